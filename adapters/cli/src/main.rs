@@ -1,0 +1,3 @@
+//! The stepgraph command line.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Real time, MCP servers and files for stepgraph pipelines.

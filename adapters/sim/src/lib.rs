@@ -1,0 +1,1 @@
+//! Virtual time, scripted servers and fault exploration for stepgraph pipelines.

@@ -1,0 +1,105 @@
+//! Names for a step and for one attempt of it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// A step of a run: `2`, or `2[7].1` for the second nested step of item 7 of step 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StepId {
+    pub(crate) index: u32,
+    pub(crate) inner: Option<Inner>,
+}
+
+/// A place inside a for-each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Inner {
+    pub(crate) item: u32,
+    pub(crate) step: u32,
+}
+
+impl StepId {
+    /// The index in the pipeline of this step, or of the for-each around it.
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+
+    /// The index of the for-each item.
+    pub fn item(self) -> Option<usize> {
+        self.inner.map(|inner| inner.item as usize)
+    }
+
+    /// The index among the steps of the for-each.
+    pub fn nested(self) -> Option<usize> {
+        self.inner.map(|inner| inner.step as usize)
+    }
+}
+
+impl fmt::Display for StepId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.index)?;
+        match self.inner {
+            Some(Inner { item, step }) => write!(formatter, "[{item}].{step}"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// One request of a step, shown as `2#5`. No two requests of a run share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptId {
+    pub(crate) step: StepId,
+    pub(crate) number: u64,
+}
+
+impl AttemptId {
+    /// The step that made the request.
+    pub fn step(self) -> StepId {
+        self.step
+    }
+
+    /// Counts the step's requests from 1.
+    pub fn number(self) -> u64 {
+        self.number
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        fn number<T: FromStr>(digits: &str) -> Option<T> {
+            digits.parse().ok()
+        }
+        let (step, attempt) = text.split_once('#')?;
+        let (index, inner) = match step.split_once('[') {
+            None => (step, None),
+            Some((index, rest)) => {
+                let (item, step) = rest.split_once("].")?;
+                let (item, step) = (number(item)?, number(step)?);
+                (index, Some(Inner { item, step }))
+            }
+        };
+        let index = number(index)?;
+        Some(Self {
+            step: StepId { index, inner },
+            number: number(attempt)?,
+        })
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}#{}", self.step, self.number)
+    }
+}
+
+impl Serialize for AttemptId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for AttemptId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        Self::parse(&text).ok_or_else(|| de::Error::custom("not an attempt id"))
+    }
+}

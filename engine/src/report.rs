@@ -1,0 +1,147 @@
+//! How a run ended.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::StepId;
+
+/// The end of a run, good or bad.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The JSON that the command prints. After a failure, as much of it as there is.
+    pub result: Value,
+    /// What ended the run, unless it succeeded.
+    pub failure: Option<Failure>,
+    /// Every other step that failed, those under `onError: continue` included.
+    pub other_failures: Vec<Failure>,
+    /// Every call that is not safe to repeat and may or may not have run.
+    pub in_doubt: Vec<StepId>,
+    /// The paths of the files that were downloaded or saved, in step order.
+    pub files: Vec<String>,
+    /// The run's time on its clock, without the pauses before a resume.
+    pub elapsed: Duration,
+    /// Some request may have reached a server, so the journal is worth keeping.
+    pub sent: bool,
+}
+
+impl Report {
+    /// The exit code of the command line for this run.
+    pub fn exit_code(&self) -> u8 {
+        self.failure
+            .as_ref()
+            .map_or(0, |failure| failure.kind.exit_code())
+    }
+}
+
+/// What went wrong, where, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The class, which gives the exit code.
+    pub kind: FailureKind,
+    /// Names the step and the cause. It may quote a server, control characters included.
+    pub message: String,
+    /// What to do next, apart from resuming.
+    pub advice: Option<String>,
+    /// The step that failed.
+    pub step: Option<StepId>,
+    /// The job's id, if one is known.
+    pub job_id: Option<String>,
+    /// The step's call may have run, so a resume repeats it only when told to resend.
+    pub needs_resend: bool,
+}
+
+impl Failure {
+    /// A failure that belongs to no step.
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            advice: None,
+            step: None,
+            job_id: None,
+            needs_resend: false,
+        }
+    }
+
+    /// Adds what to do next.
+    #[must_use]
+    pub fn advise(mut self, advice: impl Into<String>) -> Self {
+        self.advice = Some(advice.into());
+        self
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// The classes of [`Failure`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// The tool or the job failed, or a reply lacked a path or passed a limit.
+    Failed,
+    /// Bad usage or a bad envelope. Nothing was sent.
+    Invalid,
+    /// A server could not be reached or broke the protocol.
+    Server,
+    /// Credentials are missing or were refused.
+    Auth,
+    /// A download or a local file failed.
+    Download,
+    /// A call may or may not have run.
+    Unknown,
+    /// A poll timed out.
+    Timeout,
+    /// The host stopped the run.
+    Interrupted(Signal),
+}
+
+/// How the host stopped a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Signal {
+    /// SIGINT, or a caller's cancellation.
+    Interrupt,
+    /// SIGTERM.
+    Terminate,
+}
+
+impl FailureKind {
+    /// The exit code of the command line.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Failed => 1,
+            Self::Invalid => 2,
+            Self::Server => 3,
+            Self::Auth => 4,
+            Self::Download => 5,
+            Self::Unknown => 6,
+            Self::Timeout => 124,
+            Self::Interrupted(Signal::Interrupt) => 130,
+            Self::Interrupted(Signal::Terminate) => 143,
+        }
+    }
+
+    /// The `kind` of the command line's JSON error.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Invalid => "invalid",
+            Self::Server => "server",
+            Self::Auth => "auth",
+            Self::Download => "download",
+            Self::Unknown => "unknown",
+            Self::Timeout => "timeout",
+            Self::Interrupted(_) => "interrupted",
+        }
+    }
+}

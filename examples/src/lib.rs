@@ -1,0 +1,1 @@
+//! Envelopes with their scenarios, and programs that embed the engine.

@@ -1,0 +1,148 @@
+//! The kinds of step and their settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Condition, Reference, Template};
+
+/// An earlier step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StepRef {
+    /// By its index in the pipeline.
+    Top(usize),
+    /// By its index among the steps of the same for-each.
+    Sibling(usize),
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub id: Option<String>,
+    pub when: Option<Condition>,
+    /// `None` waits for the step before.
+    pub after: Option<Vec<StepRef>>,
+    pub on_error: OnError,
+    pub retry: Retry,
+    /// `timeoutSec`. The default depends on the action.
+    pub timeout: Option<Duration>,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnError {
+    #[default]
+    Fail,
+    Continue,
+}
+
+/// The `retry` field as written. The engine supplies what is left out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retry {
+    /// At least 1.
+    pub attempts: Option<u32>,
+    pub delay: Option<Duration>,
+    /// Finite and at least 1.
+    pub factor: Option<f64>,
+    pub max_delay: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Call(Box<Call>),
+    Download(Box<Download>),
+    Save(Box<Save>),
+    ForEach(Box<ForEach>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The step's own `server`, else the command's.
+    pub server: Arc<str>,
+    pub tool: Arc<str>,
+    /// Gives an object.
+    pub args: Template,
+    pub idempotent: bool,
+    pub fail_when: Option<Condition>,
+    pub fail_message: Option<Template>,
+    pub retry_when: Option<Condition>,
+    /// Never together with `paginate`.
+    pub poll: Option<Poll>,
+    pub paginate: Option<Paginate>,
+}
+
+/// Has `until`, or `field` with at least one of `done_values`, or both.
+#[derive(Clone, Debug)]
+pub struct Poll {
+    /// `pollUntilField`, as a path in `$reply`.
+    pub field: Option<Reference>,
+    pub done_values: Vec<Value>,
+    /// `pollFailValues`, or the default failure states.
+    pub fail_values: Arc<[Value]>,
+    pub until: Option<Condition>,
+    /// Never empty, each at least a millisecond. The last repeats.
+    pub intervals: Vec<Duration>,
+    pub backoff: Option<Backoff>,
+    pub timeout: Duration,
+}
+
+/// Growth of the last poll interval.
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    /// Finite and at least 1.
+    pub factor: f64,
+    pub max: Option<Duration>,
+    /// From 0 to 1: the share of an interval by which it may be shorter or longer.
+    pub jitter: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Paginate {
+    pub arg: String,
+    pub next: Option<Template>,
+    pub items: Template,
+    pub max_pages: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Download {
+    pub url: Template,
+    /// A key of [`crate::Inputs::flags`]. Without one, nothing is fetched.
+    pub output_flag: Option<String>,
+    pub filename: Option<Template>,
+    pub headers: Vec<(String, Template)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Save {
+    pub value: Template,
+    /// A key of [`crate::Inputs::flags`].
+    pub output_flag: String,
+    pub filename: Option<Template>,
+    pub format: SaveAs,
+    /// The command's server, which reads a linked resource if no step supplied the link.
+    pub server: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SaveAs {
+    Json,
+    JsonLines,
+    Text,
+    Base64,
+    Block,
+}
+
+/// A step with `forEach`.
+///
+/// `id`, `when`, `after` and `onError` stay on the outer step. The outer `retry` and
+/// `timeoutSec` are copied to the inner steps that have none of their own.
+#[derive(Clone, Debug)]
+pub struct ForEach {
+    pub items: Template,
+    /// At least 1.
+    pub concurrency: usize,
+    /// The nested `steps`, or the step's own action as a list of one.
+    /// Never empty, and holds no further for-each.
+    pub steps: Vec<Step>,
+}
