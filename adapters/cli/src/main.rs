@@ -1,3 +1,44 @@
 //! The stepgraph command line.
 
-fn main() {}
+mod completions;
+mod console;
+mod error;
+mod input;
+mod state;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Outcome;
+
+/// Run submit, poll and download pipelines of MCP tool calls
+#[derive(Parser)]
+#[command(name = "stepgraph", version)]
+struct Cli {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+impl Action {
+    fn run(self) -> Outcome {
+        match self {
+            Self::Completions(args) => completions::run(&args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => cli.action.run(),
+        Err(usage) => error::usage(&usage),
+    };
+    outcome.unwrap_or_else(|error| error.report())
+}
