@@ -4,6 +4,7 @@ mod completions;
 mod console;
 mod error;
 mod input;
+mod server;
 mod state;
 mod text;
 
@@ -25,12 +26,15 @@ struct Cli {
 enum Action {
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Run an MCP server with one slow export job on stdio, to try pipelines on
+    DemoServer,
 }
 
 impl Action {
     fn run(self) -> Outcome {
         match self {
             Self::Completions(args) => completions::run(&args),
+            Self::DemoServer => server::demo::run(),
         }
     }
 }

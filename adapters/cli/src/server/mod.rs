@@ -1,0 +1,7 @@
+//! The subcommands that are themselves MCP servers, and the protocol code they share.
+
+pub(crate) mod demo;
+mod rpc;
+mod service;
+mod session;
+mod stdio;
