@@ -1,0 +1,198 @@
+//! An MCP and file server on loopback, whose answers a test scripts.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use serde_json::{Value, json};
+
+use super::wait_until;
+
+/// One request.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    /// The tool of a call, the method of any other MCP request, or `GET`.
+    pub(crate) name: String,
+    /// How many requests of that name came before.
+    pub(crate) earlier: usize,
+    pub(crate) path: String,
+    /// By their names in lower case.
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) body: Value,
+}
+
+impl Seen {
+    pub(crate) fn args(&self) -> &Value {
+        &self.body["params"]["arguments"]
+    }
+
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(String::as_str)
+    }
+
+    /// The URL of `path` on this server.
+    pub(crate) fn link(&self, path: &str) -> String {
+        format!("http://{}{path}", self.headers["host"])
+    }
+}
+
+pub(crate) enum Answer {
+    /// The `result` of an MCP request.
+    Result(Value),
+    /// These bytes, on a connection that stays open. Too few of them make a stall.
+    Bytes(Vec<u8>),
+    /// These bytes, and then the connection closes.
+    Cut(Vec<u8>),
+}
+
+impl Answer {
+    pub(crate) const HANG: Self = Self::Bytes(Vec::new());
+    pub(crate) const DROP: Self = Self::Cut(Vec::new());
+
+    /// A tool's result, as JSON in a text block.
+    pub(crate) fn content(content: Value) -> Self {
+        Self::Result(json!({"content": [{"type": "text", "text": content.to_string()}]}))
+    }
+
+    pub(crate) fn http(status: u16, headers: &[&str], body: &str) -> Self {
+        Self::Bytes(Self::response(status, headers, body.len(), body))
+    }
+
+    /// A response that declares `length` bytes, whatever `body` has.
+    pub(crate) fn response(status: u16, headers: &[&str], length: usize, body: &str) -> Vec<u8> {
+        let headers: String = headers.iter().flat_map(|line| [line, "\r\n"]).collect();
+        format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\n\r\n{body}").into()
+    }
+}
+
+type Script = dyn Fn(&Seen) -> Answer + Send + Sync;
+
+struct Shared {
+    script: Box<Script>,
+    tools: Value,
+    seen: Mutex<BTreeMap<String, Vec<Seen>>>,
+}
+
+pub(crate) struct HttpServer {
+    pub(crate) url: String,
+    shared: Arc<Shared>,
+}
+
+impl HttpServer {
+    /// `script` answers tool calls and GETs.
+    pub(crate) fn start(script: impl Fn(&Seen) -> Answer + Send + Sync + 'static) -> Self {
+        Self::listing(json!([]), script)
+    }
+
+    /// A server that lists `tools`.
+    pub(crate) fn listing(
+        tools: Value,
+        script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+        let shared = Arc::new(Shared {
+            script: Box::new(script),
+            tools,
+            seen: Mutex::default(),
+        });
+        let state = Arc::clone(&shared);
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let state = Arc::clone(&state);
+                thread::spawn(move || state.serve(&stream));
+            }
+        });
+        Self { url, shared }
+    }
+
+    pub(crate) fn seen(&self, name: &str) -> Vec<Seen> {
+        let seen = self.shared.seen.lock().unwrap();
+        seen.get(name).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn count(&self, name: &str) -> usize {
+        self.shared
+            .seen
+            .lock()
+            .unwrap()
+            .get(name)
+            .map_or(0, Vec::len)
+    }
+
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.shared.seen.lock().unwrap().is_empty()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_count(&self, name: &str, count: usize) {
+        wait_until(name, || self.count(name) >= count);
+    }
+}
+
+impl Shared {
+    fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut reader = BufReader::new(stream);
+        loop {
+            let mut request = read_request(&mut reader)?;
+            let mut seen = self.seen.lock().unwrap();
+            let namesakes = seen.entry(request.name.clone()).or_default();
+            request.earlier = namesakes.len();
+            namesakes.push(request.clone());
+            drop(seen);
+            match self.answer(&request) {
+                Answer::Result(result) => {
+                    let id = &request.body["id"];
+                    let body = json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string();
+                    let kind = ["Content-Type: application/json"];
+                    stream.write_all(&Answer::response(200, &kind, body.len(), &body))?;
+                }
+                Answer::Bytes(bytes) => stream.write_all(&bytes)?,
+                Answer::Cut(bytes) => return stream.write_all(&bytes),
+            }
+        }
+    }
+
+    fn answer(&self, request: &Seen) -> Answer {
+        match request.name.as_str() {
+            "server/discover" => Answer::Result(
+                json!({"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}),
+            ),
+            "tools/list" => Answer::Result(json!({"tools": self.tools})),
+            _ => (self.script)(request),
+        }
+    }
+}
+
+fn read_request(reader: &mut impl BufRead) -> io::Result<Seen> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        if reader.read_until(b'\n', &mut head)? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    let mut slots = [httparse::EMPTY_HEADER; 32];
+    let mut request = httparse::Request::new(&mut slots);
+    request.parse(&head).unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let headers: BTreeMap<_, _> = (request.headers.iter())
+        .map(|header| (header.name.to_lowercase(), text(header.value)))
+        .collect();
+    let length = headers.get("content-length");
+    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+    Read::read_exact(reader, &mut body)?;
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let name = (body["params"]["name"].as_str())
+        .or(body["method"].as_str())
+        .or(request.method);
+    Ok(Seen {
+        name: name.unwrap().to_owned(),
+        earlier: 0,
+        path: request.path.unwrap().to_owned(),
+        headers,
+        body,
+    })
+}
