@@ -4,8 +4,10 @@ mod completions;
 mod console;
 mod error;
 mod input;
+mod output;
+mod prompt;
 mod server;
-mod state;
+mod signals;
 mod text;
 
 use std::process::ExitCode;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde_json::Value;
+
 /// `text` on one line, with every control character escaped.
 pub(crate) fn line(text: &str) -> Cow<'_, str> {
     escape(text, steers)
@@ -12,19 +14,50 @@ pub(crate) fn block(text: &str) -> Cow<'_, str> {
     escape(text, |c| steers(c) && !matches!(c, '\n' | '\t'))
 }
 
+/// The same JSON, with `\u` escapes for the control characters that JSON lets through.
+pub(crate) fn json(json: String) -> String {
+    let raw = |c| steers(c) && c != '\n';
+    let spell = |c| format!("\\u{:04x}", u32::from(c));
+    match escape_with(&json, raw, spell) {
+        Cow::Owned(escaped) => escaped,
+        Cow::Borrowed(_) => json,
+    }
+}
+
+/// A string without its quotes, or any other value as JSON. Nothing is escaped.
+pub(crate) fn of_value(value: &Value) -> Cow<'_, str> {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string().into(), Cow::from)
+}
+
+/// `word` as a shell reads it back.
+pub(crate) fn quoted(word: &str) -> Cow<'_, str> {
+    // Only a NUL cannot be quoted, and no argument or path holds one.
+    shlex::try_quote(word).unwrap_or(word.into())
+}
+
 /// Control characters, line separators, and the marks that reorder what a terminal shows.
 fn steers(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn escape(text: &str, unsafe_char: impl Fn(char) -> bool) -> Cow<'_, str> {
+    escape_with(text, unsafe_char, |c| c.escape_default().collect())
+}
+
+fn escape_with(
+    text: &str,
+    unsafe_char: impl Fn(char) -> bool,
+    spell: impl Fn(char) -> String,
+) -> Cow<'_, str> {
     if !text.contains(&unsafe_char) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::with_capacity(text.len() + 8);
     for c in text.chars() {
         if unsafe_char(c) {
-            safe.extend(c.escape_default());
+            safe.push_str(&spell(c));
         } else {
             safe.push(c);
         }

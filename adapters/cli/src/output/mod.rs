@@ -1,0 +1,158 @@
+//! Printing a result in the format that was asked for.
+
+mod fields;
+mod grid;
+mod jq;
+mod rows;
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stepgraph_engine::FailureKind;
+
+use self::grid::Grid;
+pub(crate) use self::grid::align;
+use self::jq::Filter;
+use crate::error::Error;
+use crate::{console, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    Json,
+    Raw,
+    Ndjson,
+    Table,
+    Csv,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct OutputOptions {
+    /// Print the result in this format, and nothing else on stdout
+    #[arg(long, short)]
+    pub(crate) format: Option<Format>,
+    /// Pass the result through a jq filter
+    #[arg(long, value_name = "FILTER", allow_hyphen_values = true)]
+    pub(crate) jq: Option<String>,
+    /// Keep only these keys
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
+    pub(crate) fields: Vec<String>,
+}
+
+impl OutputOptions {
+    /// Stdout is to hold one format and nothing else.
+    pub(crate) fn is_explicit(&self) -> bool {
+        *self != Self::default()
+    }
+
+    pub(crate) fn wants_json_errors(&self) -> bool {
+        self.format == Some(Format::Json)
+    }
+}
+
+/// What the envelope says about a command's result.
+#[derive(Default)]
+pub(crate) struct Shape {
+    /// The columns of a table, from `outputFormat`.
+    pub(crate) columns: Vec<String>,
+    /// The result is a pipeline's `{response, downloads}`.
+    pub(crate) wrapped: bool,
+}
+
+pub(crate) struct Printer {
+    format: Format,
+    filter: Option<Filter>,
+    fields: Vec<String>,
+    shape: Shape,
+}
+
+impl Printer {
+    /// Fails on a bad filter, so make one before anything is sent.
+    pub(crate) fn new(options: &OutputOptions, mut shape: Shape) -> Result<Self, Error> {
+        let fields = options.fields.iter().map(|field| field.trim().to_owned());
+        let fields: Vec<_> = fields.filter(|field| !field.is_empty()).collect();
+        if !fields.is_empty() || options.jq.is_some() {
+            shape.columns.clear();
+        }
+        Ok(Self {
+            format: options.format.unwrap_or(Format::Json),
+            filter: options.jq.as_deref().map(Filter::compile).transpose()?,
+            fields,
+            shape,
+        })
+    }
+
+    /// If `result` cannot be printed as asked it goes to stderr, for it may have been paid for.
+    pub(crate) fn print(&self, result: &Value) -> Result<(), Error> {
+        let printed = self.render(result).and_then(|text| {
+            if io::stdout().is_terminal() {
+                console::print(text::block(&text).as_bytes())
+            } else {
+                console::print(text)
+            }
+        });
+        printed.inspect_err(|_| {
+            console::say("The command succeeded, with this result:");
+            console::say(pretty(result));
+        })
+    }
+
+    fn render(&self, result: &Value) -> Result<String, Error> {
+        let mut result = Cow::Borrowed(result);
+        let mut narrowed = None;
+        if !self.fields.is_empty() {
+            narrowed = fields::keep(result.to_mut(), &self.fields, self.shape.wrapped);
+        }
+        let Some(filter) = &self.filter else {
+            let subject = match narrowed.and_then(|part| result.pointer(&part)) {
+                Some(part) => part,
+                None if self.shape.wrapped => rows::unwrap(&result, self.shape.columns.is_empty()),
+                None => &result,
+            };
+            return self.lay_out(&result, subject);
+        };
+        let outputs = filter.run(&result)?;
+        match (self.format, outputs.as_slice()) {
+            (Format::Ndjson, [Value::Array(items)]) => Ok(items.iter().map(compact).collect()),
+            (Format::Ndjson, outputs) => Ok(outputs.iter().map(compact).collect()),
+            (Format::Table | Format::Csv, [] | [_, _, ..]) => {
+                let rows = outputs.into();
+                self.lay_out(&rows, &rows)
+            }
+            (_, outputs) => outputs.iter().map(|one| self.lay_out(one, one)).collect(),
+        }
+    }
+
+    /// Formats that need rows look for them in `subject`, which is `value` or a part of it.
+    fn lay_out(&self, value: &Value, subject: &Value) -> Result<String, Error> {
+        let columns = &self.shape.columns;
+        Ok(match (self.format, value) {
+            (Format::Json, _) => pretty(value),
+            (Format::Raw, Value::String(text)) => format!("{text}\n"),
+            (Format::Raw, _) => compact(value),
+            (Format::Ndjson, _) => match rows::find(subject) {
+                Some(rows) => rows.iter().map(compact).collect(),
+                None => compact(value),
+            },
+            (Format::Table, _) => Grid::of(subject, columns).table(),
+            (Format::Csv, _) => Grid::of(subject, columns).csv().map_err(|cause| {
+                Error::new(FailureKind::Failed, format!("cannot write CSV: {cause}"))
+            })?,
+        })
+    }
+}
+
+/// Indented JSON and a newline.
+pub(crate) fn pretty(value: &Value) -> String {
+    text::json(format!("{value:#}\n"))
+}
+
+fn compact(value: &Value) -> String {
+    text::json(format!("{value}\n"))
+}
+
+#[cfg(test)]
+mod tests;
