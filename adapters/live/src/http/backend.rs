@@ -1,0 +1,200 @@
+//! surf's `HttpClient`, on hyper.
+//!
+//! The bundled back ends panic on unusual statuses and headers, accept cut bodies, or send a POST
+//! again on their own.
+
+use std::fmt;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
+
+use futures_util::{AsyncBufRead, AsyncRead};
+use http_body_util::Full;
+use hyper::body::{Body, Buf, Bytes, Incoming};
+use hyper::header::PROXY_AUTHORIZATION;
+use percent_encoding::{AsciiSet, percent_encode};
+use stepgraph_engine::{Cause, Fault, Progress, Update};
+use surf::{StatusCode, http};
+
+use super::connect::Connector;
+use super::pool::{Connection, Outgoing, Pool};
+use super::{Address, root_cause};
+
+/// The status as it was sent. surf knows only the registered ones.
+pub(super) struct ExactStatus(pub(super) u16);
+
+/// Whether a response's connection goes back to the pool when the response is dropped.
+#[derive(Clone, Default)]
+pub(super) struct Reuse(Arc<AtomicBool>);
+
+impl Reuse {
+    pub(super) fn allow(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Backend {
+    connector: Connector,
+    pool: Arc<Pool>,
+}
+
+impl fmt::Debug for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Backend").finish_non_exhaustive()
+    }
+}
+
+#[surf::utils::async_trait]
+impl surf::HttpClient for Backend {
+    async fn send(&self, request: http::Request) -> surf::Result<http::Response> {
+        Ok(self.exchange(request).await?)
+    }
+}
+
+impl Backend {
+    async fn exchange(&self, mut request: http::Request) -> Result<http::Response, Fault> {
+        let address = match request.ext_mut().remove() {
+            Some(address) => address,
+            None => Address::parse(request.url().as_str())?,
+        };
+        let progress = request.ext_mut().remove::<Progress>();
+        let outgoing = self.translate(request, &address).await.map_err(|error| {
+            let message = format!("no request to {address} can be made: {error}");
+            Fault::new(Cause::Unusable, message)
+        })?;
+        let origin = address.origin();
+        let mut connection = match self.pool.take(&origin) {
+            Some(connection) => connection,
+            None => {
+                let report = |update| progress.as_ref().map(|progress| progress.report(update));
+                report(Update::Connecting);
+                let connection = self.connector.connect(&address).await?;
+                report(Update::Sending);
+                connection
+            }
+        };
+        let response = connection.send(outgoing).await.map_err(|failure| {
+            let cause = match failure.message() {
+                Some(_) => Cause::NotSent,
+                None if failure.error().is_parse() => Cause::Protocol,
+                None => Cause::Lost,
+            };
+            let detail = root_cause(failure.error());
+            Fault::new(cause, format!("no HTTP reply from {address}: {detail}"))
+        })?;
+        let (head, body) = response.into_parts();
+        let reader = BodyReader {
+            live: Some((connection, body)),
+            chunk: Bytes::new(),
+            origin,
+            pool: Arc::clone(&self.pool),
+            reuse: Reuse::default(),
+        };
+        Ok(surf_response(&head, reader))
+    }
+
+    async fn translate(
+        &self,
+        mut request: http::Request,
+        address: &Address,
+    ) -> surf::Result<Outgoing> {
+        let mut builder = hyper::Request::builder().method(request.method().as_ref());
+        // An https request goes through a tunnel, where it looks like a direct one.
+        match self.connector.proxy(address) {
+            Some(proxy) if !address.is_https() => {
+                builder = builder.uri(address.origin() + address.target());
+                if let Some(credentials) = proxy.basic_auth() {
+                    builder = builder.header(PROXY_AUTHORIZATION, credentials);
+                }
+            }
+            _ => builder = builder.uri(address.target()),
+        }
+        for (name, values) in &request {
+            builder = builder.header(name.as_str(), values.as_str());
+        }
+        let body = request.take_body().into_bytes().await?;
+        Ok(builder.body(Full::from(body))?)
+    }
+}
+
+fn surf_response(head: &hyper::http::response::Parts, reader: BodyReader) -> http::Response {
+    let status = head.status.as_u16();
+    let known = StatusCode::try_from(status).or_else(|_| StatusCode::try_from(status / 100 * 100));
+    let mut response = http::Response::new(known.unwrap_or(StatusCode::InternalServerError));
+    response.ext_mut().insert(ExactStatus(status));
+    response.ext_mut().insert(reader.reuse.clone());
+    // Without a length, hyper alone judges where the body ends.
+    response.set_body(http::Body::from_reader(reader, None));
+    response.remove_header("content-type");
+    for (name, value) in &head.headers {
+        let ascii = percent_encode(value.as_bytes(), &AsciiSet::EMPTY).to_string();
+        response.append_header(name.as_str(), ascii);
+    }
+    response
+}
+
+/// Lends out hyper's buffers without copying them.
+struct BodyReader {
+    /// `None` once the body has ended.
+    live: Option<(Connection, Incoming)>,
+    chunk: Bytes,
+    origin: String,
+    pool: Arc<Pool>,
+    reuse: Reuse,
+}
+
+impl BodyReader {
+    fn release(&mut self) {
+        if let Some((connection, rest)) = self.live.take() {
+            let origin = std::mem::take(&mut self.origin);
+            self.pool.put(origin, connection, rest);
+        }
+    }
+}
+
+impl AsyncBufRead for BodyReader {
+    fn poll_fill_buf(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+        let this = self.get_mut();
+        while this.chunk.is_empty()
+            && let Some((connection, body)) = &mut this.live
+        {
+            // hyper reuses its buffer only if nothing else points into it.
+            this.chunk = Bytes::new();
+            match ready!(connection.poll_chunk(body, context)) {
+                Some(chunk) => this.chunk = chunk.map_err(io::Error::other)?,
+                None => this.release(),
+            }
+        }
+        Poll::Ready(Ok(&this.chunk))
+    }
+
+    fn consume(mut self: Pin<&mut Self>, amount: usize) {
+        let amount = amount.min(self.chunk.len());
+        self.chunk.advance(amount);
+    }
+}
+
+impl AsyncRead for BodyReader {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let mut chunk = ready!(self.as_mut().poll_fill_buf(context))?;
+        let amount = io::Read::read(&mut chunk, buffer)?;
+        self.consume(amount);
+        Poll::Ready(Ok(amount))
+    }
+}
+
+impl Drop for BodyReader {
+    fn drop(&mut self) {
+        let has_ended = |(_, body): &(_, Incoming)| body.is_end_stream();
+        if self.reuse.0.load(Ordering::Relaxed) || self.live.as_ref().is_some_and(has_ended) {
+            self.release();
+        }
+    }
+}

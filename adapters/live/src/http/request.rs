@@ -1,0 +1,129 @@
+//! A request that can be sent again to where a redirect points.
+
+use hyper::header::HeaderName;
+use stepgraph_engine::{Cause, Fault, Progress};
+use surf::http::Method;
+
+use super::Address;
+
+const USER_AGENT: &str = concat!("stepgraph/", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    method: Method,
+    address: Address,
+    headers: Vec<Header>,
+    body: Vec<u8>,
+    progress: Option<Progress>,
+}
+
+#[derive(Clone)]
+struct Header {
+    name: String,
+    value: String,
+    own_origin_only: bool,
+}
+
+impl Request {
+    pub(crate) fn get(address: &Address) -> Self {
+        Self::new(Method::Get, address, Vec::new())
+    }
+
+    pub(crate) fn delete(address: &Address) -> Self {
+        Self::new(Method::Delete, address, Vec::new())
+    }
+
+    pub(crate) fn post(address: &Address, body: Vec<u8>) -> Self {
+        Self::new(Method::Post, address, body)
+    }
+
+    fn new(method: Method, address: &Address, body: Vec<u8>) -> Self {
+        Self {
+            method,
+            address: address.clone(),
+            headers: Vec::new(),
+            body,
+            progress: None,
+        }
+    }
+
+    /// Sets a header, replacing an earlier one of that name.
+    pub(crate) fn header(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.with(name.as_ref(), value.as_ref(), false)
+    }
+
+    /// Sets a header that is dropped when a redirect leads to another origin.
+    pub(crate) fn credential(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.with(name.as_ref(), value.as_ref(), true)
+    }
+
+    fn with(mut self, name: &str, value: &str, own_origin_only: bool) -> Self {
+        self.headers.push(Header {
+            name: name.trim().to_owned(),
+            value: value.trim().to_owned(),
+            own_origin_only,
+        });
+        self
+    }
+
+    /// Tells `progress` while the request waits for a connection, and so has surely not run.
+    pub(crate) fn progress(mut self, progress: &Progress) -> Self {
+        self.progress = Some(progress.clone());
+        self
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Only 307 and 308 promise that a POST was not acted on and may go elsewhere.
+    pub(super) fn follows(&self, status: u16) -> bool {
+        matches!(status, 307 | 308) || (self.method == Method::Get && matches!(status, 301..=303))
+    }
+
+    pub(super) fn redirect(&mut self, next: Address) {
+        if !next.same_origin(&self.address) {
+            self.headers.retain(|header| !header.own_origin_only);
+        }
+        self.address = next;
+    }
+
+    pub(super) fn to_surf(&self) -> Result<surf::Request, Fault> {
+        let mut request = surf::Request::new(self.method, self.address.url().clone());
+        if !self.body.is_empty() {
+            request.set_body(self.body.as_slice());
+        }
+        request.set_header("host", self.address.authority());
+        request.set_header("user-agent", USER_AGENT);
+        request.set_header("accept", "*/*");
+        if let Some(basic) = self.address.basic_auth() {
+            request.set_header("authorization", basic);
+        }
+        for header in &self.headers {
+            header.check()?;
+            request.set_header(header.name.as_str(), header.value.as_str());
+        }
+        request.set_ext(self.address.clone());
+        if let Some(progress) = &self.progress {
+            request.set_ext(progress.clone());
+        }
+        Ok(request)
+    }
+}
+
+impl Header {
+    /// surf panics on anything but ASCII. The value may be a secret, so it is not shown.
+    fn check(&self) -> Result<(), Fault> {
+        let is_sendable = |byte| matches!(byte, b' '..=b'~' | b'\t');
+        let problem = match HeaderName::try_from(&self.name) {
+            Err(_) => "its name may hold only letters, digits and the likes of `-`",
+            Ok(name) if matches!(name.as_str(), "content-length" | "transfer-encoding") => {
+                "it is worked out from the body; leave it out"
+            }
+            Ok(_) if self.value.bytes().all(is_sendable) => return Ok(()),
+            Ok(_) => "its value holds a line break, a control character or a non-ASCII character",
+        };
+        let message = format!("the header {:?} cannot be sent: {problem}", self.name);
+        Err(Fault::new(Cause::Unusable, message))
+    }
+}

@@ -1,0 +1,146 @@
+//! A response whose body is still on the wire.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::AsyncBufReadExt;
+use hyper::StatusCode;
+use stepgraph_engine::{Cause, Fault};
+
+use super::backend::{ExactStatus, Reuse};
+use super::{Address, root_cause};
+
+/// A fast server always has more to read, and must not keep timers and signals waiting.
+const BYTES_PER_TURN: usize = 1 << 20;
+
+pub(crate) struct Response {
+    inner: surf::Response,
+    body: surf::Body,
+    /// The length of the chunk that was last lent out.
+    lent: usize,
+    /// Bytes read since other futures last had a turn.
+    streak: usize,
+    address: Address,
+}
+
+impl Response {
+    pub(super) fn new(mut inner: surf::Response, address: Address) -> Self {
+        // Taking the body makes surf invent a Content-Type where there is none.
+        let has_type = inner.header("content-type").is_some();
+        let body = inner.take_body();
+        if !has_type {
+            inner.remove_header("content-type");
+        }
+        Self {
+            inner,
+            body,
+            lent: 0,
+            streak: 0,
+            address,
+        }
+    }
+
+    pub(crate) fn status(&self) -> u16 {
+        self.inner.ext().map_or(0, |ExactStatus(status)| *status)
+    }
+
+    pub(crate) fn is_success(&self) -> bool {
+        (200..300).contains(&self.status())
+    }
+
+    /// Such as `HTTP 404 Not Found`.
+    pub(crate) fn status_line(&self) -> String {
+        let status = self.status();
+        let known = StatusCode::from_u16(status).ok();
+        match known.and_then(|code| code.canonical_reason()) {
+            Some(reason) => format!("HTTP {status} {reason}"),
+            None => format!("HTTP {status}"),
+        }
+    }
+
+    /// Where the response came from, after redirects.
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The first value of a header. Bytes outside ASCII come percent-encoded.
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers(name).next()
+    }
+
+    pub(crate) fn headers<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        let values = self.inner.header(name).into_iter().flatten();
+        values.map(|value| value.as_str())
+    }
+
+    /// `Content-Type` in lower case, without parameters.
+    pub(crate) fn media_type(&self) -> Option<String> {
+        let essence = self.header("content-type")?.split(';').next()?;
+        Some(essence.trim().to_ascii_lowercase())
+    }
+
+    pub(crate) fn content_length(&self) -> Option<u64> {
+        self.header("content-length")?.parse().ok()
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let value = self.header("retry-after")?;
+        if let Ok(seconds) = value.parse() {
+            return Duration::try_from_secs_f64(seconds).ok();
+        }
+        // The server's own clock, where it tells it, cancels out any skew.
+        let now = self.date("date").unwrap_or_else(SystemTime::now);
+        let wait = self.date("retry-after")?.duration_since(now);
+        Some(wait.unwrap_or_default())
+    }
+
+    fn date(&self, name: &str) -> Option<SystemTime> {
+        httpdate::parse_http_date(self.header(name)?).ok()
+    }
+
+    /// The next piece of the body, or `None` at its end. Dropping the future loses nothing.
+    pub(crate) async fn chunk(&mut self) -> Result<Option<&[u8]>, Fault> {
+        self.body.consume_unpin(std::mem::take(&mut self.lent));
+        if self.streak >= BYTES_PER_TURN {
+            self.streak = 0;
+            smol::future::yield_now().await;
+        }
+        let chunk = self.body.fill_buf().await.map_err(|error| {
+            let cause = root_cause(&error);
+            let message = format!("the reply from {} broke off: {cause}", self.address);
+            Fault::new(Cause::Lost, message)
+        })?;
+        self.lent = chunk.len();
+        self.streak += chunk.len();
+        Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
+    }
+
+    /// The rest of the body, which must not be longer than `limit`.
+    pub(crate) async fn bytes(&mut self, limit: usize) -> Result<Vec<u8>, Fault> {
+        let mut bytes = Vec::new();
+        if self.content_length().unwrap_or(0) <= limit as u64 {
+            loop {
+                match self.chunk().await? {
+                    None => return Ok(bytes),
+                    Some(chunk) if chunk.len() > limit - bytes.len() => break,
+                    Some(chunk) => bytes.extend_from_slice(chunk),
+                }
+            }
+        }
+        let limit = match limit >> 20 {
+            0 => format!("{limit} bytes"),
+            mebibytes => format!("{mebibytes} MiB"),
+        };
+        let message = format!(
+            "the reply from {} passes the limit of {limit}",
+            self.address
+        );
+        Err(Fault::new(Cause::Failed, message))
+    }
+
+    /// Gives up on the rest of the body but, unlike dropping, keeps the connection for reuse.
+    pub(crate) fn finish(self) {
+        if let Some(reuse) = self.inner.ext::<Reuse>() {
+            reuse.allow();
+        }
+    }
+}

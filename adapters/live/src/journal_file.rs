@@ -1,0 +1,165 @@
+//! A run's journal on disk.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, BufRead, BufReader, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use stepgraph_engine::JournalSink;
+
+use crate::state;
+
+/// A journal that only its owner can read, and that is locked for as long as this value lives.
+#[derive(Debug)]
+pub struct JournalFile {
+    file: File,
+    path: PathBuf,
+    /// Whether the file's name, too, would outlast a power cut.
+    is_listed: bool,
+}
+
+/// Why a journal's file cannot be used. The file is left as it was.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum JournalFileError {
+    /// Another run is using it.
+    #[error("the journal {} is in use by another run; wait for that to end, or stop it", path.display())]
+    #[non_exhaustive]
+    Locked {
+        /// The journal.
+        path: PathBuf,
+    },
+    /// A new journal would overwrite something.
+    #[error("{} already exists; resume it, remove it, or choose another file for the journal", path.display())]
+    #[non_exhaustive]
+    Exists {
+        /// The file that is in the way.
+        path: PathBuf,
+    },
+    /// The system refused.
+    #[error("cannot open the journal {}: {source}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The journal.
+        path: PathBuf,
+        /// The system's reason.
+        source: io::Error,
+    },
+}
+
+impl JournalFile {
+    /// Starts a journal, and makes any folder that is missing above it.
+    ///
+    /// # Errors
+    /// If the file holds anything, is in use, or cannot be written.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self, JournalFileError> {
+        let path = path.as_ref();
+        let failed = |source| io_error(path, source);
+        state::create_private_directory(state::parent(path)).map_err(failed)?;
+        let mut options = OpenOptions::new();
+        options.read(true).append(true).create(true);
+        let file = open_locked(path, options.mode(state::PRIVATE), File::try_lock)?;
+        let metadata = file.metadata().map_err(failed)?;
+        if metadata.len() > 0 {
+            return Err(JournalFileError::Exists { path: path.into() });
+        }
+        state::make_private(&file, &metadata).map_err(failed)?;
+        Ok(Self::new(file, path))
+    }
+
+    /// Opens a journal in order to resume it. Nothing changes until it is cut or appended to.
+    ///
+    /// # Errors
+    /// If the file is missing, in use, or cannot be written.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, JournalFileError> {
+        let path = path.as_ref();
+        let mut options = OpenOptions::new();
+        let file = open_locked(path, options.read(true).append(true), File::try_lock)?;
+        Ok(Self::new(file, path))
+    }
+
+    /// Opens a journal that is only to be read. No run can take it up while the reader lives.
+    ///
+    /// # Errors
+    /// If the file is missing, unreadable or in use by a run.
+    pub fn read<P: AsRef<Path>>(path: P) -> Result<impl BufRead + use<P>, JournalFileError> {
+        let mut options = OpenOptions::new();
+        open_locked(path.as_ref(), options.read(true), File::try_lock_shared).map(BufReader::new)
+    }
+
+    fn new(file: File, path: &Path) -> Self {
+        Self {
+            file,
+            path: path.into(),
+            is_listed: false,
+        }
+    }
+
+    /// Where the journal is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Reads the journal from its start.
+    ///
+    /// # Errors
+    /// If the system refuses.
+    pub fn reader(&self) -> io::Result<impl BufRead + '_> {
+        (&self.file).rewind()?;
+        Ok(BufReader::new(&self.file))
+    }
+
+    /// Cuts off what follows the first `length` bytes, such as a torn last line.
+    ///
+    /// # Errors
+    /// If the system refuses.
+    pub fn truncate(&mut self, length: u64) -> io::Result<()> {
+        if length < self.file.metadata()?.len() {
+            self.file.set_len(length)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the journal.
+    ///
+    /// # Errors
+    /// If the system refuses.
+    pub fn remove(self) -> io::Result<()> {
+        fs::remove_file(&self.path)
+    }
+}
+
+impl JournalSink for JournalFile {
+    fn append(&mut self, lines: &[u8], sync: bool) -> io::Result<()> {
+        self.file.write_all(lines)?;
+        if sync {
+            self.file.sync_data()?;
+            if !std::mem::replace(&mut self.is_listed, true) {
+                state::sync_directory(state::parent(&self.path));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_locked(
+    path: &Path,
+    options: &OpenOptions,
+    lock: fn(&File) -> Result<(), TryLockError>,
+) -> Result<File, JournalFileError> {
+    // A device or a pipe can be neither synced nor read back, and must never be removed.
+    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(io_error(path, io::Error::other("it is not a regular file")));
+    }
+    let file = options.open(path).map_err(|error| io_error(path, error))?;
+    match lock(&file) {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(JournalFileError::Locked { path: path.into() }),
+        Err(TryLockError::Error(error)) => Err(io_error(path, error)),
+    }
+}
+
+fn io_error(path: &Path, source: io::Error) -> JournalFileError {
+    let path = path.into();
+    JournalFileError::Io { path, source }
+}
