@@ -2,6 +2,7 @@
 
 mod fault;
 mod id;
+mod naming;
 mod notice;
 mod ports;
 mod report;

@@ -1,5 +1,6 @@
 //! Real time, MCP servers and files for stepgraph pipelines.
 
+mod files;
 mod http;
 mod journal_file;
 mod oauth;

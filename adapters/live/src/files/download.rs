@@ -1,0 +1,165 @@
+//! One attempt at a download.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use percent_encoding::percent_decode_str;
+use stepgraph_engine::{Cause, Download, Fault, Progress, Reply, Update};
+
+use super::destination::Destination;
+use super::range::{self, Prefix, Span};
+use super::sink::Sink;
+use super::{Files, file_fault};
+use crate::http::{Address, Client, Request, Response};
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Files {
+    pub(crate) async fn download(
+        &self,
+        client: &Client,
+        download: &Download,
+        progress: &Progress,
+    ) -> Result<Reply, Fault> {
+        let target = &download.target;
+        let failed = |error| file_fault(target, &error);
+        let destination = Destination::of(&self.base, target).map_err(failed)?;
+        let prefix = download.validator.as_deref().and_then(|validator| {
+            let partial = fs::symlink_metadata(destination.partial(target)).ok()?;
+            let length = partial.len();
+            (partial.is_file() && length > 0).then_some(Prefix { length, validator })
+        });
+        let (mut response, span) = fetch(client, download, prefix.as_ref()).await?;
+        let sink = Sink::open(self, target, destination, span.start).await;
+        let mut sink = sink.map_err(failed)?;
+
+        let validator = range::validator(&response).filter(|_| !has_own_range(download));
+        let is_resumable = span.start > 0 || validator.is_some();
+        if span.start == 0 && validator != download.validator.as_deref() {
+            progress.report(Update::Validator(validator.map(str::to_owned)));
+        }
+        if is_resumable {
+            sink.mark_resumable();
+        }
+        warn_of_encoding(&response, progress);
+
+        if let Err(fault) = copy(&mut response, &mut sink, span.total, download, progress).await {
+            report_length(&sink, span.total, progress);
+            if is_resumable {
+                sink.set_aside();
+            }
+            return Err(fault);
+        }
+        let suggested = suggested_name(&response);
+        let name = target.file_name(suggested.as_deref(), Some(&download.url));
+        sink.finish(&name).await.map_err(failed)
+    }
+}
+
+/// Gets a body that continues `prefix` if the server has one, else the whole file.
+async fn fetch(
+    client: &Client,
+    download: &Download,
+    prefix: Option<&Prefix<'_>>,
+) -> Result<(Response, Span), Fault> {
+    let address = Address::parse(&download.url)?;
+    let mut request = Request::get(&address).header("accept-encoding", "identity");
+    for (name, value) in &download.headers {
+        request = request.credential(name, value);
+    }
+    if let Some(prefix) = prefix {
+        let rest = request
+            .clone()
+            .header("range", format!("bytes={}-", prefix.length))
+            .header("if-range", prefix.validator);
+        let response = client.send(rest).await?;
+        if response.status() != 416 {
+            let response = accepted(response)?;
+            if let Some(span) = Span::of(&response, Some(prefix)) {
+                return Ok((response, span));
+            }
+        }
+    }
+    let response = accepted(client.send(request).await?)?;
+    let span = if has_own_range(download) {
+        Some(Span::whole(&response))
+    } else {
+        Span::of(&response, None)
+    };
+    let span = span.ok_or_else(|| {
+        let message = format!("{address} sent only a part of the file, though none was asked for");
+        Fault::new(Cause::Protocol, message)
+    })?;
+    Ok((response, span))
+}
+
+/// The step's own headers ask for a part, which is then all that is wanted.
+fn has_own_range(download: &Download) -> bool {
+    let mut names = download.headers.iter().map(|(name, _)| name);
+    names.any(|name| name.eq_ignore_ascii_case("range"))
+}
+
+/// An error's body is left unread: storage services echo the link's signature in it.
+fn accepted(response: Response) -> Result<Response, Fault> {
+    if response.is_success() {
+        return Ok(response);
+    }
+    let message = format!("{} answered {}", response.address(), response.status_line());
+    Err(Fault::new(Cause::Http(response.status()), message).retry_after(response.retry_after()))
+}
+
+fn warn_of_encoding(response: &Response, progress: &Progress) {
+    if let Some(encoding @ ("gzip" | "br" | "zstd" | "deflate")) =
+        response.header("content-encoding")
+    {
+        let warning =
+            format!("the file is saved as the server sent it, compressed with {encoding}");
+        progress.report(Update::Warning(warning));
+    }
+}
+
+async fn copy(
+    response: &mut Response,
+    sink: &mut Sink<'_>,
+    total: Option<u64>,
+    download: &Download,
+    progress: &Progress,
+) -> Result<(), Fault> {
+    report_length(sink, total, progress);
+    let mut reported = Instant::now();
+    while let Some(chunk) = response.chunk().await? {
+        let written = sink.write(chunk).await;
+        written.map_err(|error| file_fault(&download.target, &error))?;
+        if reported.elapsed() >= REPORT_INTERVAL {
+            report_length(sink, total, progress);
+            reported = Instant::now();
+        }
+    }
+    // A server may answer with a shorter range than was asked for.
+    match total {
+        Some(total) if total != sink.length() => {
+            let (address, length) = (response.address(), sink.length());
+            let message = format!("{address} sent {length} of {total} bytes");
+            Err(Fault::new(Cause::Lost, message))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn report_length(sink: &Sink, total: Option<u64>, progress: &Progress) {
+    let received = sink.length();
+    progress.report(Update::Bytes { received, total });
+}
+
+fn suggested_name(response: &Response) -> Option<String> {
+    let parameters = |header: &str| mailparse::parse_content_disposition(header).params;
+    let mut given = parameters(response.header("content-disposition")?);
+    // Where both forms stand, mail prefers the plain one and HTTP the extended (RFC 6266).
+    let extended = given.remove("filename*");
+    extended
+        .and_then(|name| parameters(&format!("attachment; filename*={name}")).remove("filename"))
+        .or_else(|| {
+            let plain = given.remove("filename")?;
+            Some(percent_decode_str(&plain).decode_utf8_lossy().into_owned())
+        })
+}

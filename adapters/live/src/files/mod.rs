@@ -1,0 +1,87 @@
+//! Downloads and saves. A file appears under its name only when it is whole.
+
+mod destination;
+mod download;
+mod range;
+mod sink;
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use stepgraph_engine::{Cause, Fault, Reply, Save, Target};
+use tempfile::TempPath;
+
+use destination::Destination;
+use sink::Sink;
+
+/// Writes the files of one transport.
+#[derive(Debug)]
+pub(crate) struct Files {
+    /// What relative outputs are relative to. Empty for the working directory.
+    base: PathBuf,
+    /// Whether partial files outlive this value, for a later resume.
+    keep_partial: bool,
+    memory: Mutex<Memory>,
+}
+
+/// What one attempt leaves for the next ones.
+#[derive(Debug, Default)]
+struct Memory {
+    /// The partial files of failed attempts, by the target's key.
+    partials: HashMap<String, TempPath>,
+    /// The keys whose bytes have begun to go into a pipe, which cannot take them back.
+    piped: HashSet<String>,
+    /// For a name that was taken, the next number to try, so that a for-each stays linear.
+    numbers: HashMap<PathBuf, u64>,
+}
+
+impl Files {
+    pub(crate) fn new(base: Option<PathBuf>, keep_partial: bool) -> Self {
+        Self {
+            base: base.unwrap_or_default(),
+            keep_partial,
+            memory: Mutex::default(),
+        }
+    }
+
+    /// Tells whether `target` could be written now, and leaves nothing behind.
+    pub(crate) fn check(&self, target: &Target) -> Result<(), Fault> {
+        Destination::of(&self.base, target)
+            .and_then(|destination| destination.probe())
+            .map_err(|error| file_fault(target, &error))
+    }
+
+    pub(crate) async fn save(&self, save: &Save) -> Result<Reply, Fault> {
+        let target = &save.target;
+        let saved = async {
+            let destination = Destination::of(&self.base, target)?;
+            let mut sink = Sink::open(self, target, destination, 0).await?;
+            sink.write(&save.bytes).await?;
+            sink.finish(&target.file_name(None, None)).await
+        };
+        saved.await.map_err(|error| file_fault(target, &error))
+    }
+
+    /// Removes the partial files that failed attempts have left.
+    pub(crate) fn discard_partials(&self) {
+        for (_, mut partial) in self.memory().partials.drain() {
+            partial.disable_cleanup(false);
+        }
+    }
+
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn file_fault(target: &Target, error: &io::Error) -> Fault {
+    let advice = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; free some space",
+        io::ErrorKind::Other => "",
+        _ => "; choose another output",
+    };
+    let message = format!("cannot write {}: {error}{advice}", target.output);
+    Fault::new(Cause::File, message)
+}

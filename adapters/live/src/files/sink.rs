@@ -1,0 +1,189 @@
+//! Where one attempt's bytes go, and how they get their final name.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use futures_util::AsyncWriteExt;
+use rustix::fs::OFlags;
+use smol::Unblock;
+use stepgraph_engine::{Reply, Target};
+use tempfile::TempPath;
+
+use super::Files;
+use super::destination::{Destination, Kind};
+
+const PIPE_BUFFER: usize = 256 << 10;
+/// Up to this size, waiting for the disk is cheaper than starting a thread to do it.
+const QUICK_SYNC: u64 = 1 << 20;
+
+pub(super) struct Sink<'a> {
+    files: &'a Files,
+    target: &'a Target,
+    destination: Destination,
+    writer: Writer,
+    length: u64,
+}
+
+enum Writer {
+    /// Written without a thread: the page cache takes bytes faster than one could be handed them.
+    Partial(File, TempPath),
+    /// On a thread, because the other end may never read.
+    Stream(Unblock<File>),
+}
+
+impl<'a> Sink<'a> {
+    /// Goes on after the first `kept` bytes of the partial file.
+    pub(super) async fn open(
+        files: &'a Files,
+        target: &'a Target,
+        destination: Destination,
+        kept: u64,
+    ) -> io::Result<Self> {
+        let writer = if let Kind::Stream = destination.kind {
+            let path = destination.path.clone();
+            let is_first = files.memory().piped.insert(target.key.clone());
+            if !is_first && path != Path::new("/dev/null") {
+                return Err(io::Error::other(
+                    "the download broke off, and a pipe or device cannot take back what it was \
+                     given; save to a file instead",
+                ));
+            }
+            let stream = smol::unblock(move || open_stream(&path)).await?;
+            Writer::Stream(Unblock::with_capacity(PIPE_BUFFER, stream))
+        } else {
+            if let Some(mut earlier) = files.memory().partials.remove(&target.key) {
+                earlier.disable_cleanup(true);
+            }
+            let path = destination.partial(target);
+            let file = open_partial(&path, &destination, kept)?;
+            Writer::Partial(file, TempPath::try_from_path(path)?)
+        };
+        Ok(Self {
+            files,
+            target,
+            destination,
+            writer,
+            length: kept,
+        })
+    }
+
+    pub(super) fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Says that a resume could use the bytes, so that they stay if the host wants that.
+    pub(super) fn mark_resumable(&mut self) {
+        if let Writer::Partial(_, path) = &mut self.writer {
+            path.disable_cleanup(self.files.keep_partial);
+        }
+    }
+
+    pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.writer {
+            Writer::Partial(file, _) => file.write_all(bytes)?,
+            Writer::Stream(stream) => stream.write_all(bytes).await?,
+        }
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Keeps the partial file for the step's next attempt.
+    pub(super) fn set_aside(self) {
+        if let Writer::Partial(_, path) = self.writer {
+            let key = self.target.key.clone();
+            self.files.memory().partials.insert(key, path);
+        }
+    }
+
+    /// Puts the file in its place. `name` is used if the destination is a directory.
+    pub(super) async fn finish(self, name: &str) -> io::Result<Reply> {
+        let Self {
+            target,
+            destination,
+            ..
+        } = self;
+        match (self.writer, destination.kind) {
+            (Writer::Stream(mut stream), _) => stream.flush().await?,
+            (Writer::Partial(_, partial), Kind::Directory) => {
+                let name = claim_name(self.files, partial, &destination.path, name)?;
+                return Ok(Reply::file(target.path_of(&name), self.length));
+            }
+            (Writer::Partial(file, partial), kind) => {
+                if let Kind::OldFile(_) = kind {
+                    sync(file, self.length).await?;
+                }
+                partial.persist(&destination.path)?;
+            }
+        }
+        Ok(Reply::file(destination.shown, self.length))
+    }
+}
+
+fn open_stream(path: &Path) -> io::Result<File> {
+    // Opened anew, a redirected stdout would have a second position, and later output would
+    // overwrite the file's bytes.
+    if path == Path::new("/dev/stdout") {
+        return Ok(io::stdout().as_fd().try_clone_to_owned()?.into());
+    }
+    OpenOptions::new().append(true).open(path)
+}
+
+/// The name can be guessed, so a link that someone has put there is never followed.
+fn open_partial(path: &Path, destination: &Destination, kept: u64) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.append(true);
+    if kept > 0 {
+        let no_follow = OFlags::NOFOLLOW.bits().cast_signed();
+        let file = options.custom_flags(no_follow).open(path)?;
+        file.set_len(kept)?;
+        return Ok(file);
+    }
+    options.create_new(true);
+    let file = options.open(path).or_else(|error| {
+        match error.kind() {
+            ErrorKind::NotFound => fs::create_dir_all(destination.directory())?,
+            ErrorKind::AlreadyExists => fs::remove_file(path)?,
+            _ => return Err(error),
+        }
+        options.open(path)
+    })?;
+    if let Kind::OldFile(permissions) = &destination.kind {
+        // Some file systems have no permissions to set.
+        let _ = file.set_permissions(permissions.clone());
+    }
+    Ok(file)
+}
+
+/// Before a file is replaced: a power cut must not leave neither the old bytes nor the new.
+async fn sync(file: File, length: u64) -> io::Result<()> {
+    if length <= QUICK_SYNC {
+        return file.sync_data();
+    }
+    smol::unblock(move || file.sync_data()).await
+}
+
+/// The rename itself refuses a name that is taken, so two writers cannot pick the same one.
+fn claim_name(
+    files: &Files,
+    mut partial: TempPath,
+    directory: &Path,
+    name: &str,
+) -> io::Result<String> {
+    let wanted = directory.join(name);
+    let mut number = 0;
+    loop {
+        let candidate = Target::numbered(name, number);
+        match partial.persist_noclobber(directory.join(&candidate)) {
+            Ok(()) => return Ok(candidate),
+            Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => partial = taken.path,
+            Err(failure) => return Err(failure.error),
+        }
+        let mut memory = files.memory();
+        let last = memory.numbers.entry(wanted.clone()).or_default();
+        *last += 1;
+        number = *last;
+    }
+}
