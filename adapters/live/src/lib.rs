@@ -1,11 +1,20 @@
 //! Real time, MCP servers and files for stepgraph pipelines.
+//!
+//! Give the engine's driver a [`SmolClock`], a [`LiveTransport`] and, for a run that can be
+//! resumed, a [`JournalFile`]. They work under any executor, tokio's included.
 
+mod clock;
 mod files;
 mod http;
 mod journal_file;
+mod mcp;
 mod oauth;
 mod state;
+mod transport;
 
+pub use clock::SmolClock;
 pub use journal_file::{JournalFile, JournalFileError};
+pub use mcp::{Answer, Elicitation, ToolList};
 pub use oauth::Logins;
 pub use state::state_directory;
+pub use transport::LiveTransport;

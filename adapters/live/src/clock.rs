@@ -1,0 +1,68 @@
+//! Real time.
+
+use std::time::{Duration, Instant};
+
+use smol::Timer;
+use smol::future::FutureExt;
+use stepgraph_engine::Clock;
+
+/// The system's monotonic clock. Its timers work under any executor.
+#[derive(Clone, Copy, Debug)]
+pub struct SmolClock {
+    origin: Instant,
+}
+
+impl SmolClock {
+    /// A clock that reads zero now.
+    pub fn new() -> Self {
+        Self {
+            origin: Instant::now(),
+        }
+    }
+}
+
+impl Default for SmolClock {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Clock for SmolClock {
+    fn now(&self) -> Duration {
+        self.origin.elapsed()
+    }
+
+    async fn sleep_until(&self, deadline: Duration) {
+        let moment = self.origin.checked_add(deadline);
+        moment.map_or_else(Timer::never, Timer::at).await;
+    }
+}
+
+/// What `work` gives, unless `limit` passes first.
+pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let expired = async {
+        Timer::after(limit).await;
+        None
+    };
+    async { Some(work.await) }.or(expired).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sleep_ends_no_sooner_than_its_deadline() {
+        let clock = SmolClock::new();
+        let deadline = clock.now() + Duration::from_millis(5);
+        smol::block_on(clock.sleep_until(deadline));
+        assert!(clock.now() >= deadline);
+    }
+
+    #[test]
+    fn a_deadline_beyond_the_calendar_never_comes() {
+        let clock = SmolClock::new();
+        let sleep = clock.sleep_until(Duration::MAX);
+        assert_eq!(smol::block_on(within(Duration::ZERO, sleep)), None);
+    }
+}

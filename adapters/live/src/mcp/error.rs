@@ -1,0 +1,136 @@
+//! Why a request brought no result, and how its class changes with what the request was for.
+
+use serde_json::Value;
+use stepgraph_engine::{Cause, Fault};
+
+pub(super) const METHOD_NOT_FOUND: i64 = -32601;
+pub(super) const INVALID_PARAMS: i64 = -32602;
+pub(super) const INTERNAL_ERROR: i64 = -32603;
+pub(super) const HEADER_MISMATCH: i64 = -32020;
+pub(super) const MISSING_CAPABILITY: i64 = -32021;
+pub(super) const UNSUPPORTED_VERSION: i64 = -32022;
+const NEEDS_BROWSER: i64 = -32042;
+
+/// The most bytes that one message from a server may have.
+pub(super) const REPLY_LIMIT: usize = 128 << 20;
+
+pub(super) type Outcome = Result<Value, Error>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Error {
+    Rpc(Box<RpcError>),
+    Fault(Fault),
+}
+
+/// The `error` of a JSON-RPC response.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct RpcError {
+    pub(super) code: i64,
+    pub(super) message: String,
+    pub(super) data: Value,
+}
+
+impl RpcError {
+    /// Takes whatever stands there: some servers send a bare string, or no code.
+    pub(super) fn read(error: &Value) -> Self {
+        let words = error["message"].as_str().or(error.as_str());
+        Self {
+            code: error["code"].as_i64().unwrap_or(INTERNAL_ERROR),
+            message: words.map_or_else(|| error.to_string(), str::to_owned),
+            data: error["data"].clone(),
+        }
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let Self {
+            code,
+            message,
+            data,
+        } = self;
+        let detail = match data {
+            Value::Null => String::new(),
+            Value::String(text) if text.is_empty() => String::new(),
+            Value::String(text) => format!(": {text}"),
+            other => format!(": {other}"),
+        };
+        let advice = match *code {
+            NEEDS_BROWSER => "; open that link in a browser, then run again",
+            MISSING_CAPABILITY => "; this tool needs something that stepgraph does not offer",
+            _ => "",
+        };
+        format!("{message} (JSON-RPC error {code}){detail}{advice}")
+    }
+}
+
+impl Error {
+    pub(super) fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self::Fault(Fault::new(cause, message))
+    }
+
+    pub(super) fn code(&self) -> Option<i64> {
+        match self {
+            Self::Rpc(error) => Some(error.code),
+            Self::Fault(_) => None,
+        }
+    }
+
+    pub(super) fn cause(&self) -> Cause {
+        match self {
+            Self::Rpc(error) => Cause::Rpc(error.code),
+            Self::Fault(fault) => fault.cause,
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<RpcError> for Error {
+    fn from(error: RpcError) -> Self {
+        Self::Rpc(Box::new(error))
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Rpc(error) => Self::new(Cause::Rpc(error.code), error.describe()),
+            Error::Fault(fault) => fault,
+        }
+    }
+}
+
+/// Classifies a fault of a request that only prepares the call, which therefore did not run.
+pub(super) fn before_the_call(error: impl Into<Fault>) -> Fault {
+    let mut fault = error.into();
+    fault.cause = match fault.cause {
+        Cause::Auth => Cause::Auth,
+        Cause::NotSent
+        | Cause::Lost
+        | Cause::Http(408 | 429 | 500..)
+        | Cause::Rpc(INTERNAL_ERROR) => Cause::NotSent,
+        _ => Cause::Unusable,
+    };
+    fault
+}
+
+/// Classifies a fault that came after the server took the call. That a later request was turned
+/// away says nothing about the call itself.
+pub(super) fn after_the_call(error: impl Into<Fault>) -> Fault {
+    let mut fault = error.into();
+    if let Cause::NotSent | Cause::Unusable | Cause::Auth | Cause::Http(_) = fault.cause {
+        fault.cause = Cause::Lost;
+    }
+    fault
+}
+
+pub(super) fn too_long() -> Fault {
+    let message = format!(
+        "a reply passed the limit of {} MiB; ask for less at a time, or for a link to download",
+        REPLY_LIMIT >> 20
+    );
+    Fault::new(Cause::Failed, message)
+}

@@ -1,0 +1,224 @@
+//! What both HTTP transports share: addressing a session, and reading a refusal.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use smol::Task;
+use smol::channel::Receiver;
+use stepgraph_engine::{Cause, Fault};
+use stepgraph_schema::HttpEndpoint;
+
+use super::Ask;
+use crate::clock::within;
+use crate::http::{self, Address, Request, Response};
+use crate::mcp::error::{Error, METHOD_NOT_FOUND, RpcError};
+use crate::mcp::lock;
+use crate::mcp::rpc::{self, Message};
+use crate::mcp::switchboard::{Outgoing, Switchboard};
+use crate::oauth::{Authorizer, Logins};
+
+/// How long each part of saying goodbye may take.
+pub(super) const FAREWELL: Duration = Duration::from_millis(400);
+/// The status is the answer; its body only explains it, and is not waited for long.
+const ERROR_BODY_TIME: Duration = Duration::from_secs(5);
+const ERROR_BODY_BYTES: usize = 1 << 20;
+const NOTES_AT_ONCE: usize = 32;
+const NOTE_TIME: Duration = Duration::from_secs(30);
+
+/// A server's URL and credentials, which outlive its connections.
+pub(in crate::mcp) struct Site {
+    pub(in crate::mcp) address: Address,
+    headers: Vec<(String, String)>,
+    authorizer: Authorizer,
+}
+
+impl Site {
+    pub(in crate::mcp) fn new(
+        endpoint: &HttpEndpoint,
+        client: &http::Client,
+        logins: Option<Logins>,
+    ) -> Result<Self, Fault> {
+        let address = Address::parse(&endpoint.url)?;
+        Ok(Self {
+            authorizer: Authorizer::new(logins, client, &address, &endpoint.headers),
+            headers: endpoint.headers.clone(),
+            address,
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Session {
+    pub(super) address: Address,
+    pub(super) id: Option<String>,
+    /// Set once a handshake has agreed on one.
+    pub(super) revision: Option<&'static str>,
+}
+
+pub(super) struct Route {
+    pub(super) board: Arc<Switchboard>,
+    pub(super) session: Mutex<Session>,
+    site: Arc<Site>,
+    outgoing: Receiver<Outgoing>,
+    courier: Mutex<Option<Task<()>>>,
+}
+
+impl Route {
+    pub(super) fn new(
+        site: &Arc<Site>,
+        board: Arc<Switchboard>,
+        outgoing: Receiver<Outgoing>,
+    ) -> Arc<Self> {
+        let session = Session {
+            address: site.address.clone(),
+            id: None,
+            revision: None,
+        };
+        Arc::new(Self {
+            board,
+            session: Mutex::new(session),
+            site: site.clone(),
+            outgoing,
+            courier: Mutex::default(),
+        })
+    }
+
+    /// A request with the configured headers and the session's.
+    pub(super) fn request(&self, start: impl FnOnce(&Address) -> Request) -> Request {
+        let session = lock(&self.session);
+        let mut request = start(&session.address);
+        for (name, value) in &self.site.headers {
+            request = request.credential(name, value);
+        }
+        if let Some(id) = &session.id {
+            request = request.credential("Mcp-Session-Id", id);
+        }
+        if let Some(revision) = session.revision {
+            request = request.header("MCP-Protocol-Version", revision);
+        }
+        request
+    }
+
+    /// Sends `request`. Only a 2xx status is a response.
+    pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
+        let response = self.site.authorizer.send(request).await?;
+        if response.is_success() {
+            Ok(response)
+        } else {
+            Err(self.refusal(response).await)
+        }
+    }
+
+    pub(super) async fn post(&self, ask: &Ask<'_>, text: String) -> Result<Response, Error> {
+        let mut request = self
+            .request(|address| Request::post(address, text.into_bytes()))
+            .header("Content-Type", "application/json")
+            .header("Accept", "application/json, text/event-stream");
+        for (name, value) in &ask.headers {
+            request = request.header(name, value);
+        }
+        if let Some(progress) = ask.departure {
+            request = request.progress(progress);
+        }
+        self.send(request).await
+    }
+
+    /// Posts a notification or a response.
+    async fn note(&self, text: String) -> Result<(), Error> {
+        self.post(&Ask::default(), text).await.map(Response::finish)
+    }
+
+    /// Ends the handshake, and from then on posts what the switchboard queues.
+    pub(super) async fn initialized(self: &Arc<Self>, revision: &'static str) -> Result<(), Error> {
+        lock(&self.session).revision = Some(revision);
+        // The task is kept in the route, so it must not keep the route.
+        let route = Arc::downgrade(self);
+        let deliver = move |Outgoing { text, .. }| {
+            let route = route.upgrade();
+            async move {
+                if let Some(route) = route {
+                    within(NOTE_TIME, route.note(text)).await;
+                }
+            }
+        };
+        let outgoing = self.outgoing.clone();
+        let courier = smol::spawn(outgoing.for_each_concurrent(NOTES_AT_ONCE, deliver));
+        *lock(&self.courier) = Some(courier);
+        match self.note(rpc::initialized()).await {
+            // A server that has no use for the notification may say so, and still take calls.
+            Err(error) if matches!(error.cause(), Cause::Rpc(_) | Cause::Http(400..=405)) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Waits a moment for the last of the closed outbox to be posted.
+    pub(super) async fn flush(&self) {
+        let courier = lock(&self.courier).take();
+        if let Some(courier) = courier {
+            within(FAREWELL, courier).await;
+        }
+    }
+
+    /// Says that the server has forgotten the session, and so refused the request.
+    pub(super) fn expired(&self, detail: &str) -> Error {
+        self.board.retire();
+        Error::new(Cause::NotSent, format!("the session has expired: {detail}"))
+    }
+
+    async fn refusal(&self, mut response: Response) -> Error {
+        let body = within(ERROR_BODY_TIME, response.bytes(ERROR_BODY_BYTES)).await;
+        let body = body.and_then(Result::ok).unwrap_or_default();
+        let error = rpc_error(&body);
+        let words = match &error {
+            Some(error) => error.describe(),
+            None => self.body_in_words(&response, &body),
+        };
+        let mut message = format!("{} answered {}", response.address(), response.status_line());
+        if !words.is_empty() {
+            message = format!("{message}: {words}");
+        }
+
+        let status = response.status();
+        // The specification says 404; servers written after the TypeScript SDK's examples say 400.
+        let forgotten = status == 404 || (status == 400 && blames_the_session(&words));
+        let no_such_method = error.as_ref().is_some_and(|e| e.code == METHOD_NOT_FOUND);
+        let (cause, advice) = match (status, error) {
+            (401 | 403, _) => (Cause::Auth, "; check the server's credentials"),
+            (408 | 429, _) => (Cause::Http(status), ""),
+            (_, Some(error)) if no_such_method => return error.into(),
+            _ if forgotten && lock(&self.session).id.is_some() => return self.expired(&message),
+            (400..500, Some(error)) => return error.into(),
+            (300..400 | 404 | 405, _) => (Cause::Http(status), "; check the server's URL"),
+            _ => (Cause::Http(status), ""),
+        };
+        let fault = Fault::new(cause, message + advice);
+        fault.retry_after(response.retry_after()).into()
+    }
+
+    /// The start of a body that is not JSON-RPC, on one line. A web page says nothing of use.
+    pub(super) fn body_in_words(&self, response: &Response, body: &[u8]) -> String {
+        if response.media_type().as_deref() == Some("text/html") {
+            return "a web page".to_owned();
+        }
+        let start = self.board.peer.excerpt(&String::from_utf8_lossy(body), 300);
+        start.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// The JSON-RPC error in a body, whatever its id. A proxy's `{"error": …}` is none.
+fn rpc_error(body: &[u8]) -> Option<RpcError> {
+    memchr::memmem::find(body, br#""jsonrpc""#)?;
+    match rpc::parse(body).ok()?.pop()? {
+        Message::Response {
+            outcome: Err(Error::Rpc(error)),
+            ..
+        } => Some(*error),
+        _ => None,
+    }
+}
+
+fn blames_the_session(words: &str) -> bool {
+    let words = words.to_lowercase();
+    words.contains("session") || words.contains("not initialized")
+}

@@ -1,0 +1,163 @@
+//! The stdio transport: one message a line, to and from a child process.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::maybe_done;
+use smol::Task;
+use smol::channel::Receiver;
+use smol::future::FutureExt;
+use smol::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use smol::process::{ChildStdin, ChildStdout};
+use stepgraph_engine::{Cause, Fault};
+use stepgraph_schema::StdioEndpoint;
+
+use super::process::{Group, Process, StderrTail};
+use crate::clock::within;
+use crate::mcp::error::{REPLY_LIMIT, too_long};
+use crate::mcp::switchboard::{Outgoing, Switchboard};
+use crate::mcp::{lock, rpc};
+
+/// How long a server gets to leave after the end of its input, and again after SIGTERM.
+const GRACE: Duration = Duration::from_millis(300);
+/// How long the exit status and the last of stderr may take after SIGKILL.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+const STRAY_LINES_SHOWN: usize = 3;
+
+/// A running server. Dropping it kills the server's process group.
+pub(in crate::mcp) struct Stdio {
+    shared: Arc<Shared>,
+    supervisor: Mutex<Option<Task<()>>>,
+}
+
+struct Shared {
+    board: Arc<Switchboard>,
+    group: Group,
+    stderr: StderrTail,
+}
+
+impl Stdio {
+    pub(super) fn start(
+        endpoint: &StdioEndpoint,
+        board: Arc<Switchboard>,
+        outgoing: Receiver<Outgoing>,
+    ) -> Result<Self, Fault> {
+        let process = Process::start(endpoint)?;
+        let shared = Arc::new(Shared {
+            board,
+            group: Group::led_by(&process.child),
+            stderr: StderrTail::default(),
+        });
+        let supervisor = smol::spawn(supervise(shared.clone(), process, outgoing));
+        Ok(Self {
+            shared,
+            supervisor: Mutex::new(Some(supervisor)),
+        })
+    }
+
+    pub(super) fn stderr(&self) -> String {
+        self.shared.stderr.describe(&self.shared.board.peer)
+    }
+
+    /// Waits for the shutdown that closing the outbox began.
+    pub(super) async fn close(&self) {
+        let supervisor = lock(&self.supervisor).take();
+        if let Some(supervisor) = supervisor {
+            // It does not begin while the writer is stuck on a server that has stopped reading.
+            within(2 * GRACE + LAST_WORDS, supervisor).await;
+        }
+        self.shared.group.kill();
+    }
+}
+
+impl Drop for Stdio {
+    fn drop(&mut self) {
+        self.shared.group.kill();
+    }
+}
+
+/// Carries messages until either side is done, then sees the server out.
+async fn supervise(shared: Arc<Shared>, process: Process, outgoing: Receiver<Outgoing>) {
+    let Process {
+        mut child,
+        stdin,
+        stdout,
+        stderr,
+    } = process;
+    let Shared { board, group, .. } = &*shared;
+    let logger = shared.clone();
+    let logging = smol::spawn(async move { logger.stderr.fill(stderr).await });
+    let mut reading = pin!(maybe_done(read(board, stdout)));
+
+    let exit = async { drop(child.status().await) };
+    let writing = write(board, stdin, &outgoing);
+    writing.or(reading.as_mut()).or(exit).await;
+    board.close_outbox();
+
+    // A launcher may leave before its server does, so the end of the output is awaited too.
+    let mut gone = pin!(async {
+        reading.await;
+        child.status().await
+    });
+    let status = within(GRACE, gone.as_mut()).await;
+    if status.is_none() {
+        group.terminate();
+        within(GRACE, gone).await;
+    }
+    group.kill();
+    within(LAST_WORDS, logging).await;
+
+    let ending = match status {
+        Some(Ok(status)) => format!("the process ended ({status})"),
+        _ => "the process ended or closed its standard streams".to_owned(),
+    };
+    let message = ending + &shared.stderr.describe(&board.peer);
+    board.end(&Fault::new(Cause::Lost, message));
+}
+
+async fn write(board: &Switchboard, mut stdin: ChildStdin, outgoing: &Receiver<Outgoing>) {
+    while let Ok(Outgoing { mut text, request }) = outgoing.recv().await {
+        if request.is_some_and(|id| !board.mark_sent(id, true)) {
+            continue;
+        }
+        text.push('\n');
+        if stdin.write_all(text.as_bytes()).await.is_err() {
+            if let Some(id) = request {
+                board.mark_sent(id, false);
+            }
+            return;
+        }
+    }
+}
+
+async fn read(board: &Switchboard, stdout: ChildStdout) {
+    let mut stdout = BufReader::with_capacity(64 << 10, stdout);
+    let mut stray_lines = 0;
+    loop {
+        let mut line = Vec::new();
+        let mut bounded = (&mut stdout).take(REPLY_LIMIT as u64 + 1);
+        let Ok(1..) = bounded.read_until(b'\n', &mut line).await else {
+            return;
+        };
+        let whole = line.ends_with(b"\n");
+        if !whole && line.len() > REPLY_LIMIT {
+            return board.end(&too_long());
+        }
+        match rpc::parse(&line) {
+            Ok(messages) if !messages.is_empty() => {
+                messages.into_iter().for_each(|m| board.deliver(m, None));
+            }
+            Err(fault) if whole => return board.end(&fault),
+            Err(_) => return,
+            _ if line.trim_ascii().is_empty() || stray_lines == STRAY_LINES_SHOWN => {}
+            _ => {
+                stray_lines += 1;
+                let line = board.peer.excerpt(&String::from_utf8_lossy(&line), 200);
+                let warning = format!("skipped a line on its stdout that is not MCP: {line}");
+                board.peer.warn(&warning);
+            }
+        }
+        smol::future::yield_now().await;
+    }
+}

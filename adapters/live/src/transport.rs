@@ -1,0 +1,157 @@
+//! The [`Transport`] that reaches real servers and files.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use stepgraph_engine::{Cause, Fault, Progress, Reply, Request, Target, Transport};
+use stepgraph_schema::Server;
+
+use crate::files::Files;
+use crate::mcp::{self, Answer, Elicitation, ToolList};
+use crate::{Logins, http};
+
+/// Calls MCP servers, downloads and saves, under any executor.
+///
+/// A server is started or connected to when a request first needs it, and again if it goes away.
+/// End with [`close`](Self::close); dropping the transport kills its child processes at once.
+/// They are in process groups of their own, where Ctrl-C does not reach them, so do one or the
+/// other before the program exits.
+#[derive(Default)]
+pub struct LiveTransport {
+    servers: BTreeMap<String, (Server, OnceLock<mcp::Client>)>,
+    base_dir: Option<PathBuf>,
+    keep_partial_files: bool,
+    logins: Option<Logins>,
+    hook: Option<mcp::Hook>,
+    http: http::Client,
+    files: OnceLock<Files>,
+}
+
+impl LiveTransport {
+    /// A transport that knows no server yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the server that steps call `name`.
+    #[must_use]
+    pub fn server(mut self, name: impl Into<String>, server: Server) -> Self {
+        self.servers.insert(name.into(), (server, OnceLock::new()));
+        self
+    }
+
+    /// Puts relative outputs under `folder` instead of the working directory.
+    #[must_use]
+    pub fn base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.base_dir = Some(folder.into());
+        self
+    }
+
+    /// Whether unfinished downloads stay on disk for a resumed run. By default they do not.
+    #[must_use]
+    pub fn keep_partial_files(mut self, keep: bool) -> Self {
+        self.keep_partial_files = keep;
+        self
+    }
+
+    /// Takes OAuth tokens from `logins`, and refreshes them there.
+    #[must_use]
+    pub fn logins(mut self, logins: Logins) -> Self {
+        self.logins = Some(logins);
+        self
+    }
+
+    /// Puts servers' questions to `ask`, instead of giving [`Elicitation::default_answer`].
+    ///
+    /// Its future may be polled on smol's executor thread, so it must not block.
+    #[must_use]
+    pub fn on_elicit<F>(mut self, ask: impl Fn(Elicitation) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Answer> + Send + 'static,
+    {
+        self.hook = Some(Arc::new(move |question| ask(question).boxed()));
+        self
+    }
+
+    /// Checks that `target` can be written, leaving nothing behind.
+    pub fn check_output(&self, target: &Target) -> Result<(), Fault> {
+        self.files().check(target)
+    }
+
+    /// Removes the partial files kept so far, for a run that will not be resumed after all.
+    pub fn discard_partial_files(&self) {
+        self.files().discard_partials();
+    }
+
+    /// Asks a server for all of its tools. Like any request, this has no time limit of its own.
+    pub async fn list_tools(&self, server: &str) -> Result<ToolList, Fault> {
+        self.client(server)?.list_tools().await
+    }
+
+    /// Sends the cancellations of dropped requests, ends sessions and stops child processes.
+    ///
+    /// It waits less than a second for all that.
+    pub async fn close(&self) {
+        let clients = self.servers.values().filter_map(|(_, client)| client.get());
+        join_all(clients.map(mcp::Client::close)).await;
+    }
+
+    fn files(&self) -> &Files {
+        self.files
+            .get_or_init(|| Files::new(self.base_dir.clone(), self.keep_partial_files))
+    }
+
+    fn client(&self, name: &str) -> Result<&mcp::Client, Fault> {
+        let Some((server, client)) = self.servers.get(name) else {
+            let message = format!("no server is named `{name}`; add it with LiveTransport::server");
+            return Err(Fault::new(Cause::Unusable, message));
+        };
+        Ok(client.get_or_init(|| {
+            mcp::Client::new(
+                name,
+                server,
+                &self.http,
+                self.logins.clone(),
+                self.hook.clone(),
+            )
+        }))
+    }
+}
+
+impl Transport for LiveTransport {
+    async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
+        let progress = &progress;
+        // Boxed, so that the many small attempts are not as large as the largest kind.
+        let attempt = match &request {
+            Request::Call(call) => self.client(&call.server)?.call(call, progress).boxed(),
+            Request::Task { server, id, .. } => self.client(server)?.look(id, progress).boxed(),
+            Request::Resource { server, uri, .. } => {
+                self.client(server)?.read(uri, progress).boxed()
+            }
+            Request::Download(download) => self
+                .files()
+                .download(&self.http, download, progress)
+                .boxed(),
+            Request::Save(save) => self.files().save(save).boxed(),
+            _ => {
+                let message = "this kind of request needs a newer stepgraph-live";
+                return Err(Fault::new(Cause::Unusable, message));
+            }
+        };
+        attempt.await
+    }
+}
+
+impl fmt::Debug for LiveTransport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("LiveTransport")
+            .field("servers", &self.servers.len())
+            .field("base_dir", &self.base_dir)
+            .finish_non_exhaustive()
+    }
+}
