@@ -15,6 +15,6 @@ mod transport;
 pub use clock::SmolClock;
 pub use journal_file::{JournalFile, JournalFileError};
 pub use mcp::{Answer, Elicitation, ToolList};
-pub use oauth::Logins;
+pub use oauth::{BrowserLogin, Login, LoginOptions, Logins, Logout, Redirect};
 pub use state::state_directory;
 pub use transport::LiveTransport;

@@ -1,7 +1,7 @@
 //! A request that can be sent again to where a redirect points.
 
 use hyper::header::HeaderName;
-use stepgraph_engine::{Cause, Fault, Progress};
+use stepgraph_engine::{Cause, Fault, Progress, Update};
 use surf::http::Method;
 
 use super::Address;
@@ -70,6 +70,12 @@ impl Request {
     pub(crate) fn progress(mut self, progress: &Progress) -> Self {
         self.progress = Some(progress.clone());
         self
+    }
+
+    pub(crate) fn report(&self, update: Update) {
+        if let Some(progress) = &self.progress {
+            progress.report(update);
+        }
     }
 
     pub(crate) fn address(&self) -> &Address {

@@ -51,6 +51,9 @@ impl Secrets {
 
     /// Adds `value` and its long parts, in the spellings that a server is likely to echo.
     pub(super) fn add(&mut self, value: &str) {
+        if self.0.iter().any(|known| known == value) {
+            return;
+        }
         let parts = value.split(|c: char| c.is_whitespace() || ";,=&:@\"".contains(c));
         let parts = parts.filter(|part| part.len() >= DISTINCTIVE);
         for plain in parts.chain([value.trim()]) {

@@ -1,41 +1,41 @@
-//! OAuth for MCP servers.
+//! OAuth for MCP servers: logging in once, and keeping the token fresh while runs use it.
 
-use std::path::PathBuf;
+mod assertion;
+mod authorizer;
+mod browser;
+mod challenge;
+mod discovery;
+mod grants;
+mod login;
+mod record;
+mod registration;
+mod store;
+mod web;
 
-use stepgraph_engine::Fault;
+use stepgraph_engine::{Cause, Fault};
 
-use crate::http::{Address, Client, Request, Response};
+pub(crate) use authorizer::Authorizer;
+pub use browser::{BrowserLogin, Redirect};
+pub use login::{Login, LoginOptions, Logout};
+pub use store::Logins;
 
-/// The folder in which logins are kept.
-#[derive(Clone, Debug)]
-pub struct Logins(PathBuf);
+use crate::http::Address;
 
-impl Logins {
-    /// The logins in `directory`.
-    pub fn in_directory(directory: impl Into<PathBuf>) -> Self {
-        Self(directory.into())
-    }
-
-    /// The user's own logins, if the user has a home.
-    pub fn for_user() -> Option<Self> {
-        Some(Self(crate::state_directory()?.join("logins")))
-    }
+fn refused(message: impl Into<String>) -> Fault {
+    Fault::new(Cause::Auth, message)
 }
 
-#[derive(Debug)]
-pub(crate) struct Authorizer(Client);
+/// What a login is kept under. The query may hold a secret, and does not make another server.
+fn server_key(server: &Address) -> String {
+    server.to_string().trim_end_matches('/').to_owned()
+}
 
-impl Authorizer {
-    pub(crate) fn new(
-        _: Option<Logins>,
-        client: &Client,
-        _: &Address,
-        _: &[(String, String)],
-    ) -> Self {
-        Self(client.clone())
+/// The command to type. The scopes are the server's text, so they are quoted for a shell.
+fn login_command(server: &Address, scopes: &[String]) -> String {
+    let (server, scopes) = (server.to_string(), scopes.join(" "));
+    let mut words = vec!["stepgraph", "login", &server];
+    if !scopes.is_empty() {
+        words.extend(["--scope", &scopes]);
     }
-
-    pub(crate) async fn send(&self, request: Request) -> Result<Response, Fault> {
-        self.0.send(request).await
-    }
+    format!("`{}`", shlex::try_join(words).unwrap_or_default())
 }

@@ -102,7 +102,8 @@ impl Route {
 
     /// Sends `request`. Only a 2xx status is a response.
     pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
-        let response = self.site.authorizer.send(request).await?;
+        let hide = |token: &str| self.board.peer.keep_secret(token);
+        let response = self.site.authorizer.send(request, hide).await?;
         if response.is_success() {
             Ok(response)
         } else {

@@ -1,0 +1,204 @@
+//! The authorization code flow, with PKCE and a redirect to loopback (RFC 8252).
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::time::Duration;
+
+use futures_util::io::BufReader;
+use futures_util::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, StreamExt, TryStreamExt};
+use oauth2::basic::BasicClient;
+use oauth2::{AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, PkceCodeVerifier, Scope};
+use smol::Async;
+use stepgraph_engine::{Cause, Fault};
+use url::form_urlencoded;
+
+use super::discovery::lists;
+use super::login::Login;
+use super::record::{Grant, Terms};
+use super::{refused, registration};
+use crate::clock::within;
+use crate::http::Address;
+
+/// Browsers open connections that they never use, which must not hold up the real one.
+const VISITS_AT_ONCE: usize = 32;
+const VISIT_TIME: Duration = Duration::from_secs(10);
+const MAX_HEAD: u64 = 64 << 10;
+
+/// A login that waits for its user to agree in a browser.
+#[doc(hidden)]
+pub struct BrowserLogin {
+    login: Login,
+    terms: Terms,
+    listener: Async<TcpListener>,
+    redirect_uri: String,
+    url: String,
+    state: CsrfToken,
+    verifier: PkceCodeVerifier,
+}
+
+/// The query of a redirect that answers this very login.
+#[doc(hidden)]
+pub struct Redirect(HashMap<String, String>);
+
+impl Login {
+    pub async fn with_browser(self) -> Result<BrowserLogin, Fault> {
+        let provider = &self.found.provider;
+        let has_pkce = lists(provider.code_challenge_methods_supported.as_ref(), "S256");
+        let Some(endpoint) = provider
+            .authorization_endpoint
+            .as_ref()
+            .filter(|_| has_pkce)
+        else {
+            return Err(refused(format!(
+                "{} offers no browser login with PKCE (S256), which MCP requires; try \
+                 --client-credentials, or put a token in the server's headers",
+                provider.issuer
+            )));
+        };
+        let (listener, redirect_uri) = listen(self.grant).map_err(|error| {
+            let message = format!("cannot listen for the browser: {error}; try another --port");
+            Fault::new(Cause::Unusable, message)
+        })?;
+        // Registering anew costs one request, and an old registration may have lapsed unseen.
+        let terms = self.terms(match self.identity.clone() {
+            Some(identity) => identity,
+            None => registration::register(&self.client, provider, &redirect_uri).await?,
+        });
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let (url, state) = BasicClient::new(ClientId::new(terms.client.id.clone()))
+            .set_auth_uri(AuthUrl::from_url(Address::parse(endpoint)?.url().clone()))
+            .authorize_url(CsrfToken::new_random)
+            .set_pkce_challenge(challenge)
+            .add_scopes(terms.scopes.iter().cloned().map(Scope::new))
+            .add_extra_param("redirect_uri", &redirect_uri)
+            .add_extra_param("resource", &terms.resource)
+            .url();
+        Ok(BrowserLogin {
+            login: self,
+            terms,
+            listener,
+            redirect_uri,
+            url: url.into(),
+            state,
+            verifier,
+        })
+    }
+}
+
+fn listen(grant: Grant) -> io::Result<(Async<TcpListener>, String)> {
+    let port = match grant {
+        Grant::AuthorizationCode { port: Some(port) } => port,
+        _ => 0,
+    };
+    let listener = Async::<TcpListener>::bind((Ipv4Addr::LOCALHOST, port))?;
+    let redirect_uri = format!("http://{}/callback", listener.get_ref().local_addr()?);
+    Ok((listener, redirect_uri))
+}
+
+impl BrowserLogin {
+    /// The page on which the user agrees.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Reads the address that a browser was sent to. `None` if it is not this login's.
+    pub fn recognize(&self, address: &str) -> Option<Redirect> {
+        let (_, query) = address.trim().trim_matches(['"', '\'']).split_once('?')?;
+        let query = query.split('#').next()?;
+        let pairs: HashMap<_, _> = form_urlencoded::parse(query.as_bytes())
+            .into_owned()
+            .collect();
+        let is_answer = pairs.contains_key("code") || pairs.contains_key("error");
+        (is_answer && pairs.get("state") == Some(self.state.secret())).then_some(Redirect(pairs))
+    }
+
+    /// Waits for a browser on this machine. Anything else that knocks is turned away.
+    pub async fn redirected(&self) -> Result<Redirect, Fault> {
+        let visit = |socket| async { Ok(within(VISIT_TIME, self.receive(socket)).await.flatten()) };
+        let visits = self.listener.incoming().map_ok(visit);
+        let mut visits = Box::pin(visits.try_buffer_unordered(VISITS_AT_ONCE));
+        loop {
+            match visits.next().await {
+                Some(Ok(Some(redirect))) => return Ok(redirect),
+                Some(Err(error)) if error.kind() != io::ErrorKind::ConnectionAborted => {
+                    let message = format!("cannot listen for the browser: {error}");
+                    return Err(Fault::new(Cause::Unusable, message));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn receive(&self, socket: Async<TcpStream>) -> Option<Redirect> {
+        let mut head = BufReader::new((&socket).take(MAX_HEAD)).lines();
+        let request_line = head.next().await?.ok()?;
+        // Closing with unread bytes would reset the connection and lose the page.
+        while !head.next().await?.ok()?.is_empty() {}
+        let redirect = self.recognize(request_line.split(' ').nth(1)?);
+        let (status, page) = match redirect {
+            Some(_) => (
+                "200 OK",
+                "stepgraph has the answer. Go back to the terminal.\n",
+            ),
+            None => (
+                "404 Not Found",
+                "This is not the login that stepgraph waits for.\n",
+            ),
+        };
+        let response = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\
+             Cache-Control: no-store\r\nConnection: close\r\n\r\n{page}",
+            page.len()
+        );
+        // The code is good even if the browser has already gone.
+        let _ = (&socket).write_all(response.as_bytes()).await;
+        redirect
+    }
+
+    /// Trades the redirect's code for tokens, and stores them.
+    pub async fn finish(self, Redirect(mut answer): Redirect) -> Result<(), Fault> {
+        self.check_issuer(answer.get("iss"))?;
+        let (None, Some(code)) = (answer.get("error").cloned(), answer.remove("code")) else {
+            let words = answer.get("error_description").or(answer.get("error"));
+            return Err(refused(format!(
+                "{} did not grant the login: {:.300}",
+                self.terms.issuer,
+                words.map_or("", String::as_str)
+            )));
+        };
+        let Self { login, terms, .. } = self;
+        let redeemed = terms.redeem(&login.client, code, self.verifier, &self.redirect_uri);
+        let tokens = redeemed.await?;
+        login.keep(terms, tokens).await
+    }
+
+    /// A code from another provider must not go to this one's token endpoint (RFC 9207).
+    fn check_issuer(&self, named: Option<&String>) -> Result<(), Fault> {
+        let provider = &self.login.found.provider;
+        let is_promised = provider.authorization_response_iss_parameter_supported == Some(true);
+        let problem = match named {
+            Some(named) if *named != provider.issuer => format!("came from {named:?}"),
+            None if is_promised => "does not say who sent it".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(refused(format!(
+            "the login went to {:?} but the answer {problem}, so it is not trusted; tell the \
+             server's operator",
+            provider.issuer
+        )))
+    }
+}
+
+impl fmt::Debug for BrowserLogin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.login.fmt(formatter)
+    }
+}
+
+impl fmt::Debug for Redirect {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_set().entries(self.0.keys()).finish()
+    }
+}

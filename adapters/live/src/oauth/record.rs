@@ -1,0 +1,89 @@
+//! A login as it is stored. Nothing here is `Debug`, since it is full of secrets.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+pub(super) const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Record {
+    pub(super) version: u32,
+    /// The only server that gets the access token.
+    pub(super) server: String,
+    pub(super) terms: Terms,
+    pub(super) tokens: Tokens,
+}
+
+/// All that it takes to get a token again without asking the MCP server where to go.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Terms {
+    pub(super) issuer: String,
+    pub(super) token_endpoint: String,
+    pub(super) revocation_endpoint: Option<String>,
+    /// The server's name for itself (RFC 8707).
+    pub(super) resource: String,
+    pub(super) scopes: Vec<String>,
+    pub(super) grant: Grant,
+    pub(super) client: Identity,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Grant {
+    /// A person agreed in a browser. `port` is the redirect's, if the user fixed it.
+    AuthorizationCode {
+        port: Option<u16>,
+    },
+    ClientCredentials,
+}
+
+/// Who we are to the authorization server.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Identity {
+    pub(super) id: String,
+    pub(super) proof: Proof,
+    /// The id came from dynamic registration, not from the user.
+    pub(super) registered: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Proof {
+    None,
+    SecretBasic(String),
+    SecretPost(String),
+    PrivateKey { file: PathBuf, id: Option<String> },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Tokens {
+    pub(super) access: String,
+    pub(super) refresh: Option<String>,
+    /// In seconds since 1970, a little before the access token expires.
+    pub(super) renew_at: Option<u64>,
+}
+
+impl Tokens {
+    /// A minute early, but no sooner than half-way, or a short-lived token would never be used.
+    pub(super) fn renewal_time(lifetime: Duration) -> u64 {
+        let lifetime = lifetime.as_secs();
+        unix_time().saturating_add(lifetime - (lifetime / 2).min(60))
+    }
+
+    pub(super) fn are_due(&self) -> bool {
+        self.renew_at.is_some_and(|time| time <= unix_time())
+    }
+}
+
+pub(super) fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
+}

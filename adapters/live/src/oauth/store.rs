@@ -1,0 +1,157 @@
+//! One private file for each server's login.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use ring::digest::{SHA256, digest};
+use serde::Deserialize;
+use smol::Timer;
+use stepgraph_engine::{Cause, Fault};
+use tempfile::NamedTempFile;
+
+use super::record::{Record, VERSION};
+use super::{login_command, refused, server_key};
+use crate::http::Address;
+use crate::state;
+
+const LOCK_RETRY: Duration = Duration::from_millis(20);
+/// Longer than the one request that a holder makes.
+const LOCK_TIME: Duration = Duration::from_secs(45);
+
+/// The folder in which `stepgraph login` keeps OAuth tokens.
+#[derive(Clone, Debug)]
+pub struct Logins {
+    directory: PathBuf,
+}
+
+impl Logins {
+    /// The logins in `directory`, which need not exist.
+    pub fn in_directory(directory: impl Into<PathBuf>) -> Self {
+        let directory = directory.into();
+        Self { directory }
+    }
+
+    /// Those that the command line uses, unless the user has no home directory.
+    pub fn for_user() -> Option<Self> {
+        Some(Self::in_directory(state::state_directory()?.join("logins")))
+    }
+
+    pub(super) fn slot(&self, server: &Address) -> Slot {
+        let hash = digest(&SHA256, server_key(server).as_bytes());
+        let hash = BASE64_URL_SAFE_NO_PAD.encode(hash);
+        let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '-';
+        let host = server.authority().replace(is_odd, "_");
+        Slot {
+            path: self.directory.join(format!("{host:.100}-{hash:.22}.json")),
+            server: server.clone(),
+        }
+    }
+}
+
+/// The place of one server's login.
+pub(super) struct Slot {
+    pub(super) server: Address,
+    path: PathBuf,
+}
+
+/// The right to change a login. Readers need none, since a login is replaced in one step.
+pub(super) struct Lock<'a> {
+    slot: &'a Slot,
+    _held: File,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+impl Slot {
+    pub(super) fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// A damaged login is [`Cause::Auth`], as a new one mends it. Other faults must stop that.
+    pub(super) fn read(&self) -> Result<Option<Record>, Fault> {
+        let bytes = match fs::read(&self.path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(self.fault("read", &error)),
+        };
+        let path = self.path.display();
+        if serde_json::from_slice(&bytes).is_ok_and(|Versioned { version }| version > VERSION) {
+            let message =
+                format!("the login in {path} is from a newer stepgraph; upgrade this one");
+            return Err(Fault::new(Cause::File, message));
+        }
+        match serde_json::from_slice::<Record>(&bytes) {
+            Ok(record) if record.server == server_key(&self.server) => Ok(Some(record)),
+            // The parser's words could quote a token.
+            _ => {
+                let command = login_command(&self.server, &[]);
+                Err(refused(format!(
+                    "the login in {path} is damaged; run {command}"
+                )))
+            }
+        }
+    }
+
+    /// The lock has a file of its own, since the login's is swapped for another at each change.
+    pub(super) async fn lock(&self) -> Result<Lock<'_>, Fault> {
+        let failed = |error| self.fault("lock", &error);
+        state::create_private_directory(state::parent(&self.path)).map_err(failed)?;
+        let mut options = OpenOptions::new();
+        options.append(true).create(true).mode(state::PRIVATE);
+        let file = options.open(self.path.with_extension("lock"));
+        let file = file.map_err(failed)?;
+        let start = Instant::now();
+        while start.elapsed() < LOCK_TIME {
+            match file.try_lock() {
+                Ok(()) => {
+                    return Ok(Lock {
+                        slot: self,
+                        _held: file,
+                    });
+                }
+                Err(TryLockError::WouldBlock) => Timer::after(LOCK_RETRY).await,
+                Err(TryLockError::Error(error)) => return Err(failed(error)),
+            };
+        }
+        let message = format!(
+            "another process keeps the login in {} locked; is it suspended?",
+            self.path.display()
+        );
+        Err(Fault::new(Cause::NotSent, message))
+    }
+
+    fn fault(&self, verb: &str, error: &io::Error) -> Fault {
+        let message = format!(
+            "cannot {verb} the login in {}: {error}; set XDG_STATE_HOME to a folder of your own",
+            self.path.display()
+        );
+        Fault::new(Cause::File, message)
+    }
+}
+
+impl Lock<'_> {
+    /// Synced, because the refresh token that it replaces may already be void.
+    pub(super) fn write(&self, record: &Record) -> Result<(), Fault> {
+        let path = &self.slot.path;
+        let write = || {
+            let mut file = NamedTempFile::new_in(state::parent(path))?;
+            file.write_all(&serde_json::to_vec_pretty(record)?)?;
+            file.as_file().sync_data()?;
+            file.persist(path)?;
+            state::sync_directory(state::parent(path));
+            Ok(())
+        };
+        write().map_err(|error| self.slot.fault("write", &error))
+    }
+
+    pub(super) fn remove(&self) -> Result<(), Fault> {
+        fs::remove_file(&self.slot.path).map_err(|error| self.slot.fault("remove", &error))
+    }
+}

@@ -1,0 +1,69 @@
+//! Small, bounded exchanges with an authorization server.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use stepgraph_engine::{Cause, Fault};
+
+use crate::clock::within;
+use crate::http::{Address, Client, Request, Response};
+
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+const SIZE_LIMIT: usize = 1 << 20;
+
+/// Gives up on `work` after the time limit.
+pub(super) async fn in_time<T>(
+    address: &Address,
+    work: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    within(TIME_LIMIT, work).await.unwrap_or_else(|| {
+        let message = format!("{address} did not answer in {} s", TIME_LIMIT.as_secs());
+        Err(Fault::new(Cause::NotSent, message))
+    })
+}
+
+/// A metadata document, or `None` if there is none at this address.
+pub(super) async fn document<T: DeserializeOwned>(
+    client: &Client,
+    address: &Address,
+) -> Result<Option<T>, Fault> {
+    let request = Request::get(address).header("accept", "application/json");
+    in_time(address, async {
+        let mut response = available(client.send(request).await?)?;
+        let is_downgraded = address.is_https() && !response.address().is_https();
+        // Sites answer unknown paths with anything, their front page included.
+        let is_page = response.media_type().as_deref() == Some("text/html");
+        if !response.is_success() || is_downgraded || is_page {
+            return Ok(None);
+        }
+        Ok(serde_json::from_slice(&response.bytes(SIZE_LIMIT).await?).ok())
+    })
+    .await
+}
+
+/// Follows no redirect, since the body holds secrets that are for this address alone.
+pub(super) async fn post(client: &Client, request: Request) -> Result<(u16, Vec<u8>), Fault> {
+    let request = request.header("accept", "application/json");
+    in_time(request.address(), async {
+        let mut response = available(client.send_once(&request).await?)?;
+        if (300..400).contains(&response.status()) {
+            let message = format!(
+                "{} answered {}, and credentials do not follow redirects",
+                request.address(),
+                response.status_line()
+            );
+            return Err(Fault::new(Cause::Unusable, message));
+        }
+        Ok((response.status(), response.bytes(SIZE_LIMIT).await?))
+    })
+    .await
+}
+
+/// An outage says nothing about the credentials, and must not be taken for a refusal.
+fn available(response: Response) -> Result<Response, Fault> {
+    if !matches!(response.status(), 408 | 429 | 500..) {
+        return Ok(response);
+    }
+    let message = format!("{} answered {}", response.address(), response.status_line());
+    Err(Fault::new(Cause::NotSent, message).retry_after(response.retry_after()))
+}
