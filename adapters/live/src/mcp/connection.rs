@@ -8,7 +8,9 @@ use serde_json::{Map, Value, json};
 use stepgraph_engine::{Cause, Fault, Progress, Reply, ToolCall};
 
 use super::Departure;
-use super::error::{Error, HEADER_MISMATCH, Outcome, UNSUPPORTED_VERSION, after_the_call};
+use super::error::{
+    HEADER_MISMATCH, INVALID_REQUEST, Outcome, SERVER_ERROR, UNSUPPORTED_VERSION, after_the_call,
+};
 use super::greeting::Terms;
 use super::headers::Headers;
 use super::link::{Ask, Link};
@@ -24,6 +26,8 @@ const TASK_LIFE_MS: u64 = 24 * 60 * 60 * 1000;
 pub(super) struct Connection {
     pub(super) link: Link,
     pub(super) terms: Terms,
+    /// Why the handshake failed, if calls are sent bare for want of one.
+    pub(super) refused_handshake: Option<String>,
     pub(super) catalogue: smol::lock::Mutex<Option<Arc<Catalogue>>>,
     /// The questions of unfinished tasks that have been answered, by task id and key.
     pub(super) answered: Mutex<HashSet<(String, String)>>,
@@ -34,6 +38,7 @@ impl Connection {
         Self {
             link,
             terms,
+            refused_handshake: None,
             catalogue: smol::lock::Mutex::default(),
             answered: Mutex::default(),
         }
@@ -48,15 +53,28 @@ impl Connection {
         self.send(self.terms.dialect.ask(method, params)).await
     }
 
+    /// Sends a request. If the answer shows that the server is not what it was taken for, the next
+    /// attempt detects it afresh.
     async fn send(&self, ask: Ask<'_>) -> Outcome {
         let outcome = self.link.request(ask).await;
-        // These suggest that the server is not what it was taken for.
-        match (self.terms.dialect, outcome.as_ref().map_err(Error::cause)) {
-            (_, Err(Cause::Rpc(UNSUPPORTED_VERSION)))
-            | (Dialect::Bare, Err(Cause::Http(400 | 404..=406))) => self.link.board.retire(),
-            _ => {}
-        }
-        outcome
+        outcome.map_err(|error| match (error.cause(), &self.refused_handshake) {
+            (Cause::Rpc(UNSUPPORTED_VERSION), _) => {
+                self.link.board.retire();
+                error
+            }
+            (
+                Cause::Http(400 | 404..=406) | Cause::Rpc(SERVER_ERROR | INVALID_REQUEST),
+                Some(why),
+            ) => {
+                self.link.board.retire();
+                let mut fault = Fault::from(error);
+                if fault.message != *why {
+                    fault.message += &format!("; it had refused the handshake: {why}");
+                }
+                fault.into()
+            }
+            _ => error,
+        })
     }
 
     pub(super) async fn call(

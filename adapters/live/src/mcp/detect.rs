@@ -150,7 +150,10 @@ async fn over_streamable(
         return Err(refusal);
     }
     let link = Link::streamable(peer, site);
-    Ok(Connection::new(link, Terms::plain(Dialect::Bare)))
+    Ok(Connection {
+        refused_handshake: Some(Fault::from(refusal).message),
+        ..Connection::new(link, Terms::plain(Dialect::Bare))
+    })
 }
 
 async fn probe_site(link: &Link) -> Result<Dialect, Error> {

@@ -3,6 +3,8 @@
 use serde_json::Value;
 use stepgraph_engine::{Cause, Fault};
 
+pub(super) const SERVER_ERROR: i64 = -32000;
+pub(super) const INVALID_REQUEST: i64 = -32600;
 pub(super) const METHOD_NOT_FOUND: i64 = -32601;
 pub(super) const INVALID_PARAMS: i64 = -32602;
 pub(super) const INTERNAL_ERROR: i64 = -32603;

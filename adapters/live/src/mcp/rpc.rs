@@ -1,5 +1,6 @@
 //! JSON-RPC 2.0 messages, to and from text.
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -27,6 +28,7 @@ pub(super) enum Message {
 /// The payloads stay raw at first, so that one which cannot be read still finds its request.
 #[derive(Deserialize)]
 struct Frame<'a> {
+    jsonrpc: Option<IgnoredAny>,
     #[serde(default)]
     id: Value,
     method: Option<String>,
@@ -67,6 +69,8 @@ impl Frame<'_> {
     fn message(self) -> Option<Message> {
         let id = self.id;
         let outcome = match (self.error, self.result) {
+            // A log line, or a proxy's complaint.
+            (Some(_), _) if id.is_null() && self.jsonrpc.is_none() => return None,
             (Some(error), _) => payload(error).and_then(|e| Err(RpcError::read(&e).into())),
             (None, Some(result)) => payload(result),
             (None, None) => {

@@ -12,7 +12,9 @@ use stepgraph_schema::HttpEndpoint;
 use super::Ask;
 use crate::clock::within;
 use crate::http::{self, Address, Request, Response};
-use crate::mcp::error::{Error, METHOD_NOT_FOUND, RpcError};
+use crate::mcp::error::{
+    Error, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError, SERVER_ERROR,
+};
 use crate::mcp::lock;
 use crate::mcp::rpc::{self, Message};
 use crate::mcp::switchboard::{Outgoing, Switchboard};
@@ -181,14 +183,14 @@ impl Route {
         }
 
         let status = response.status();
-        // The specification says 404; servers written after the TypeScript SDK's examples say 400.
-        let forgotten = status == 404 || (status == 400 && blames_the_session(&words));
-        let no_such_method = error.as_ref().is_some_and(|e| e.code == METHOD_NOT_FOUND);
+        let code = error.as_ref().map(|error| error.code);
+        let forgotten =
+            lock(&self.session).id.is_some() && blames_the_session(status, code, &words);
         let (cause, advice) = match (status, error) {
             (401 | 403, _) => (Cause::Auth, "; check the server's credentials"),
             (408 | 429, _) => (Cause::Http(status), ""),
-            (_, Some(error)) if no_such_method => return error.into(),
-            _ if forgotten && lock(&self.session).id.is_some() => return self.expired(&message),
+            (_, Some(error)) if error.code == METHOD_NOT_FOUND => return error.into(),
+            _ if forgotten => return self.expired(&message),
             (400..500, Some(error)) => return error.into(),
             (300..400 | 404 | 405, _) => (Cause::Http(status), "; check the server's URL"),
             _ => (Cause::Http(status), ""),
@@ -207,9 +209,8 @@ impl Route {
     }
 }
 
-/// The JSON-RPC error in a body, whatever its id. A proxy's `{"error": …}` is none.
+/// The JSON-RPC error in a body, whatever its id.
 fn rpc_error(body: &[u8]) -> Option<RpcError> {
-    memchr::memmem::find(body, br#""jsonrpc""#)?;
     match rpc::parse(body).ok()?.pop()? {
         Message::Response {
             outcome: Err(Error::Rpc(error)),
@@ -219,7 +220,15 @@ fn rpc_error(body: &[u8]) -> Option<RpcError> {
     }
 }
 
-fn blames_the_session(words: &str) -> bool {
+/// The specification says 404, but servers written after the TypeScript SDK's examples say 400.
+/// A tool's own error must not pass for either, since the call would be sent again.
+fn blames_the_session(status: u16, code: Option<i64>, words: &str) -> bool {
     let words = words.to_lowercase();
-    words.contains("session") || words.contains("not initialized")
+    match (status, code) {
+        (404, _) => code != Some(INVALID_PARAMS),
+        (400, None | Some(SERVER_ERROR | INVALID_REQUEST)) => {
+            words.contains("session") || words.contains("not initialized")
+        }
+        _ => false,
+    }
 }

@@ -9,7 +9,7 @@ use smol::Task;
 use smol::channel::Receiver;
 use smol::future::FutureExt;
 use smol::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use smol::process::{ChildStdin, ChildStdout};
+use smol::process::{Child, ChildStdin, ChildStdout};
 use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::StdioEndpoint;
 
@@ -21,7 +21,7 @@ use crate::mcp::{lock, rpc};
 
 /// How long a server gets to leave after the end of its input, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(300);
-/// How long the exit status and the last of stderr may take after SIGKILL.
+/// How long the last of stderr may take after SIGKILL.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 const STRAY_LINES_SHOWN: usize = 3;
 
@@ -95,25 +95,27 @@ async fn supervise(shared: Arc<Shared>, process: Process, outgoing: Receiver<Out
     writing.or(reading.as_mut()).or(exit).await;
     board.close_outbox();
 
-    // A launcher may leave before its server does, so the end of the output is awaited too.
-    let mut gone = pin!(async {
-        reading.await;
-        child.status().await
-    });
-    let status = within(GRACE, gone.as_mut()).await;
-    if status.is_none() {
+    let left = within(GRACE, gone(reading.as_mut(), &mut child)).await;
+    let status = child.try_status();
+    if left.is_none() {
         group.terminate();
-        within(GRACE, gone).await;
+        within(GRACE, gone(reading, &mut child)).await;
     }
     group.kill();
     within(LAST_WORDS, logging).await;
 
     let ending = match status {
-        Some(Ok(status)) => format!("the process ended ({status})"),
-        _ => "the process ended or closed its standard streams".to_owned(),
+        Ok(Some(status)) => format!("the process ended ({status})"),
+        _ => "the process closed its standard streams".to_owned(),
     };
     let message = ending + &shared.stderr.describe(&board.peer);
     board.end(&Fault::new(Cause::Lost, message));
+}
+
+/// A launcher may leave before its server does, so the end of the output is awaited too.
+async fn gone(reading: impl Future<Output = ()>, child: &mut Child) {
+    reading.await;
+    child.status().await.ok();
 }
 
 async fn write(board: &Switchboard, mut stdin: ChildStdin, outgoing: &Receiver<Outgoing>) {

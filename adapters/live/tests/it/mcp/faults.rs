@@ -1,0 +1,134 @@
+//! A fault says truly whether the call may have run, and gives no credentials away.
+
+use std::time::Duration;
+
+use serde_json::json;
+use stepgraph_engine::Cause;
+use stepgraph_schema::{Endpoint, Server};
+
+use super::rig::*;
+
+type Misbehaviour = fn(&mut Exchange<'_>);
+
+/// Each with its class when it answers the call itself, and when it answers what comes before.
+const MISBEHAVIOURS: [(Misbehaviour, Cause, Cause); 8] = [
+    (|x| x.wire.hang_up(), Cause::Lost, Cause::NotSent),
+    (|x| x.stream(), Cause::Lost, Cause::NotSent),
+    (|x| x.status(503), Cause::Http(503), Cause::NotSent),
+    (|x| x.status(520), Cause::Http(520), Cause::NotSent),
+    (
+        |x| x.refuse(502, -32000, "upstream"),
+        Cause::Http(502),
+        Cause::NotSent,
+    ),
+    (
+        |x| x.refuse(429, -32000, "slow down"),
+        Cause::Http(429),
+        Cause::NotSent,
+    ),
+    (|x| x.status(401), Cause::Auth, Cause::Auth),
+    (|x| x.refuse(403, -32000, "no"), Cause::Auth, Cause::Auth),
+];
+
+#[test]
+fn a_call_is_posted_once_whatever_comes_back() {
+    let only_for_calls: [(Misbehaviour, Cause); 7] = [
+        (|x| x.refuse(200, -32602, "bad"), Cause::Rpc(-32602)),
+        (|x| x.refuse(400, -32602, "bad"), Cause::Rpc(-32602)),
+        (
+            |x| x.wire.reply(400, &[], r#"{"error":"bad"}"#),
+            Cause::Http(400),
+        ),
+        (
+            |x| x.wire.reply(303, &[("Location", "/mcp")], ""),
+            Cause::Http(303),
+        ),
+        (|x| x.status(202), Cause::Protocol),
+        (
+            |x| x.wire.reply(200, &[], r#"{"jsonrpc":"2.0","result":NaN}"#),
+            Cause::Protocol,
+        ),
+        (
+            |x| x.result(&json!({"resultType": "novel"})),
+            Cause::Protocol,
+        ),
+    ];
+    let general = MISBEHAVIOURS.map(|(misbehave, cause, _)| (misbehave, cause));
+    for (misbehave, cause) in general.into_iter().chain(only_for_calls) {
+        let server = serve_calls(misbehave);
+        assert_fault(Client::at(&server).call("a"), cause, "server `s`");
+        assert_eq!(received(&server, "tools/call").len(), 1);
+    }
+}
+
+#[test]
+fn a_fault_before_the_call_leaves_no_doubt() {
+    for stage in ["server/discover", "tools/list", "initialize"] {
+        for (misbehave, _, cause) in MISBEHAVIOURS {
+            let server = serve(move |x| match (x.method.as_str(), stage) {
+                ("initialize", _) => misbehave(x),
+                (method, _) if method == stage => misbehave(x),
+                (_, "initialize") => x.handshake(),
+                _ => x.stateless(),
+            });
+            assert_fault(Client::at(&server).call("a"), cause, "while");
+            assert_eq!(received(&server, "tools/call").len(), 0);
+        }
+    }
+}
+
+#[test]
+fn a_failed_connecting_keeps_retry_after_and_is_tried_afresh() {
+    let first = First::default();
+    let server = serve(move |x| match first.time() {
+        true => x.wire.reply(429, &[("Retry-After", "7")], ""),
+        false => x.stateless(),
+    });
+    let client = Client::at(&server);
+    let fault = assert_fault(client.call("a"), Cause::NotSent, "429");
+    assert_eq!(fault.retry_after, Some(Duration::from_secs(7)));
+    assert_done(client.call("a"));
+}
+
+#[test]
+fn a_refusal_in_a_later_round_does_not_mean_that_nothing_ran() {
+    let server = serve_calls(|x| match x.params().get("requestState") {
+        None => x.result(&json!({"resultType": "input_required", "requestState": "half"})),
+        Some(_) => x.status(429),
+    });
+    assert_fault(Client::at(&server).call("a"), Cause::Lost, "429");
+}
+
+#[test]
+fn what_cannot_work_as_configured_is_unusable() {
+    let client = Client::of(Server::http("example/mcp?key=0123456789"));
+    let fault = assert_fault(client.call("a"), Cause::Unusable, "http://");
+    assert!(!fault.message.contains("0123456789"));
+    let unknown = Client::with(stepgraph_live::LiveTransport::new());
+    assert_fault(unknown.call("a"), Cause::Unusable, "no server is named `s`");
+}
+
+#[test]
+fn echoed_credentials_are_masked() {
+    fn echo(x: &Exchange<'_>) -> String {
+        let token = x.seen.header("authorization").unwrap();
+        format!("echo {token} / {} / {}", &token[7..], x.seen.target)
+    }
+    let echoes: [Misbehaviour; 4] = [
+        |x| x.wire.reply(403, &[], echo(x)),
+        |x| x.refuse(200, -32602, &echo(x)),
+        |x| x.error(400, &json!({"code": 1, "data": {"why": echo(x)}})),
+        // The excerpt ends inside the token.
+        |x| x.wire.reply(500, &[], "x".repeat(281) + &echo(x)),
+    ];
+    for misbehave in echoes {
+        let server = serve_calls(misbehave);
+        let mut configured = Server::http(server.url("/hush0123456789abcdef012345/mcp?k=hush%2F1"));
+        if let Endpoint::Http(endpoint) = &mut configured.endpoint {
+            endpoint.headers = vec![("Authorization".into(), "Bearer hush-token".into())];
+        }
+        let fault = Client::of(configured).call("a").unwrap_err();
+        assert!(fault.message.contains("echo ***"), "{fault}");
+        assert!(!fault.message.contains("hush"), "{fault}");
+    }
+}

@@ -1,0 +1,85 @@
+//! The HTTP+SSE transport of 2024-11-05.
+
+use serde_json::{Value, json};
+use smol::channel::unbounded;
+use stepgraph_engine::Cause;
+use stepgraph_schema::{Endpoint, Server};
+
+use super::rig::*;
+use crate::loopback::Loopback;
+
+/// Its tool `quit` closes the stream instead of replying.
+fn old_server(endpoint: String) -> Loopback {
+    let (replies, queue) = unbounded::<Option<Value>>();
+    serve(move |x| {
+        let result = match (x.method.as_str(), x.seen.target.as_str()) {
+            ("GET", _) => {
+                x.stream();
+                x.wire
+                    .write(format!("event: endpoint\ndata: {endpoint}\n\n"));
+                while let Ok(Some(reply)) = queue.recv_blocking() {
+                    x.event(&reply);
+                }
+                return;
+            }
+            (_, "/mcp") => return x.status(405),
+            ("initialize", _) => Some(json!({"protocolVersion": "2024-11-05"})),
+            ("tools/call", _) => (x.params()["name"] != "quit").then(done),
+            _ => return x.status(202),
+        };
+        x.status(202);
+        replies
+            .send_blocking(result.map(|result| x.response(&result)))
+            .unwrap();
+    })
+}
+
+fn declared_old(server: &Loopback) -> Client {
+    let mut configured = Server::http(server.url("/mcp"));
+    if let Endpoint::Http(endpoint) = &mut configured.endpoint {
+        endpoint.sse = true;
+    }
+    Client::of(configured)
+}
+
+#[test]
+fn it_is_detected_and_opened_again_after_its_stream_ends() {
+    let server = old_server("/message?session=1".into());
+    let client = Client::at(&server);
+    assert_done(client.call("a"));
+    assert_eq!(
+        received(&server, "tools/call")[0].target,
+        "/message?session=1"
+    );
+    assert_fault(client.call("quit"), Cause::Lost, "closed its stream");
+    assert_done(client.call("a"));
+    assert_eq!(received(&server, "GET").len(), 2);
+}
+
+#[test]
+fn a_configuration_that_names_it_is_believed_but_not_blindly() {
+    let old = old_server("message".into());
+    assert_done(declared_old(&old).call("a"));
+    let expected = [
+        "GET",
+        "initialize",
+        "notifications/initialized",
+        "tools/call",
+    ];
+    assert_eq!(methods(&old), expected);
+
+    let moved_on = serve(|x| x.handshake());
+    assert_done(declared_old(&moved_on).call("a"));
+}
+
+#[test]
+fn an_endpoint_on_another_origin_is_refused() {
+    let other = serve(|x| x.status(202));
+    let server = old_server(other.url("/message"));
+    assert_fault(
+        Client::at(&server).call("a"),
+        Cause::Unusable,
+        "another origin",
+    );
+    assert_eq!(other.seen().len(), 0);
+}

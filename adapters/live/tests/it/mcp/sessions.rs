@@ -1,0 +1,152 @@
+//! Streamable HTTP with a handshake: sessions, resumed streams and the server's own requests.
+
+use serde_json::json;
+use smol::channel::unbounded;
+use stepgraph_engine::Cause;
+
+use super::rig::*;
+
+#[test]
+fn an_expired_session_did_not_run_the_call_and_is_renewed() {
+    for status in [404, 400] {
+        let first = First::default();
+        let server = serve(move |x| match x.method.as_str() {
+            "tools/call" if first.time() => x.refuse(status, -32000, "No valid session ID"),
+            _ => x.handshake(),
+        });
+        let client = Client::at(&server);
+        assert_fault(client.call("a"), Cause::NotSent, "session has expired");
+        assert_eq!(received(&server, "tools/call").len(), 1);
+        assert_done(client.call("a"));
+        let handshakes = received(&server, "initialize");
+        assert_eq!(handshakes[1].header("mcp-session-id"), None);
+        assert_eq!(received(&server, "server/discover").len(), 1);
+    }
+}
+
+#[test]
+fn a_tool_that_speaks_of_its_own_session_is_not_called_again() {
+    for (status, code) in [(400, -32602), (404, -32602), (400, -32603), (200, -32000)] {
+        let server = serve(move |x| match x.method.as_str() {
+            "tools/call" => {
+                let error = json!({"code": code, "message": "no such browser session"});
+                let body = json!({"jsonrpc": "2.0", "id": x.message["id"], "error": error});
+                x.wire.reply(status, &[], body.to_string());
+            }
+            _ => x.handshake(),
+        });
+        assert_fault(Client::at(&server).call("a"), Cause::Rpc(code), "browser");
+    }
+}
+
+/// A server that breaks off each call's stream inside its second event.
+fn breaking(
+    resume: impl Fn(&mut Exchange<'_>) + Send + Sync + 'static,
+) -> crate::loopback::Loopback {
+    serve(
+        move |x| match (x.method.as_str(), x.seen.header("last-event-id")) {
+            ("tools/call", _) => {
+                let id = x.message["id"].clone();
+                x.stream();
+                x.wire.write(format!(
+                    "id: {id}\nretry: 1\ndata:\n\nid: cut\ndata: {{\"jsonrpc\":"
+                ));
+                x.wire.hang_up();
+            }
+            ("GET", Some(_)) => resume(x),
+            _ => x.handshake(),
+        },
+    )
+}
+
+#[test]
+fn a_broken_stream_is_resumed_without_a_second_post() {
+    let first = First::default();
+    let server = breaking(move |x| {
+        if first.time() {
+            return x.status(503);
+        }
+        let id = x.seen.header("last-event-id");
+        x.stream();
+        x.event(&json!({"id": id, "result": done()}));
+    });
+    assert_done(Client::at(&server).call("a"));
+    assert_eq!(received(&server, "tools/call").len(), 1);
+}
+
+#[test]
+fn a_stream_that_cannot_be_resumed_leaves_the_call_in_doubt() {
+    for status in [401, 404, 405, 429] {
+        let server = breaking(move |x| x.status(status));
+        assert_fault(
+            Client::at(&server).call("a"),
+            Cause::Lost,
+            "could not be resumed",
+        );
+        assert_eq!(received(&server, "tools/call").len(), 1);
+    }
+}
+
+#[test]
+fn the_servers_requests_are_answered_during_a_call() {
+    let (answers, answered) = unbounded();
+    let server = serve(move |x| match x.method.as_str() {
+        "tools/call" => {
+            let schema = json!({"properties": {"size": {"default": 3}}});
+            x.stream();
+            // Its ids are its own, and may equal ours.
+            for method in ["ping", "roots/list", "elicitation/create"] {
+                let params = json!({"requestedSchema": schema});
+                x.event(&json!({"id": x.message["id"], "method": method, "params": params}));
+                answered.recv_blocking().unwrap();
+            }
+            x.event(&x.response(&done()));
+        }
+        "answer" => {
+            x.handshake();
+            answers.send_blocking(()).unwrap();
+        }
+        _ => x.handshake(),
+    });
+    assert_done(Client::at(&server).call("a"));
+    let answers: Vec<_> = received(&server, "answer").iter().map(message).collect();
+    assert_eq!(answers[0]["result"], json!({}));
+    assert_eq!(answers[1]["error"]["code"], -32601);
+    assert_eq!(answers[2]["result"]["content"], json!({"size": 3}));
+}
+
+#[test]
+fn the_side_stream_is_answered_and_reopened_when_needed() {
+    let server = serve(|x| match x.method.as_str() {
+        "GET" => {
+            x.stream();
+            x.event(&json!({"id": "p", "method": "ping"}));
+        }
+        _ => x.handshake(),
+    });
+    let client = Client::at(&server);
+    finish(until(|| {
+        assert_done(client.call("a"));
+        received(&server, "answer").len() >= 2
+    }));
+    assert_eq!(message(&received(&server, "answer")[0])["id"], "p");
+}
+
+#[test]
+fn a_dropped_call_is_cancelled_before_the_session_ends() {
+    let server = serve(|x| match x.method.as_str() {
+        "tools/call" | "DELETE" => x.wire.wait_for_hang_up(),
+        _ => x.handshake(),
+    });
+    let client = Client::at(&server);
+    client.abandon("a", || !received(&server, "tools/call").is_empty());
+    client.close();
+    drop(client);
+
+    finish(until(|| {
+        !received(&server, "notifications/cancelled").is_empty()
+    }));
+    let cancellation = message(&received(&server, "notifications/cancelled")[0]);
+    let call = message(&received(&server, "tools/call")[0]);
+    assert_eq!(cancellation["params"]["requestId"], call["id"]);
+}

@@ -1,0 +1,263 @@
+//! Servers that are child processes, written in sh.
+
+use std::fs;
+use std::process::Command;
+
+use futures_util::future::{join, join_all};
+use stepgraph_engine::{Cause, Request};
+use stepgraph_schema::{Endpoint, Server};
+use tempfile::TempDir;
+
+use super::rig::*;
+
+/// `serve` answers as a stateless server. A test redefines the functions that it calls.
+const PRELUDE: &str = r#"
+echo $$ >>pids
+result() { printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$1"; }
+refuse() { printf '{"jsonrpc":"2.0","id":%s,"error":{"code":%s,"message":"no"}}\n' "$id" "$1"; }
+finish() { result '{"content":[{"type":"text","text":"done"}]}'; }
+modern() { result '{"supportedVersions":["2026-07-28"]}'; }
+discover() { modern; }
+initialize() { result '{"protocolVersion":"2025-06-18"}'; }
+call() { finish; }
+serve() {
+  while read -r line; do
+    printf '%s\n' "$line" >>received
+    id=${line#*\"id\":}; id=${id%%,*}
+    case $line in
+      *server/discover*) discover;;
+      *'"initialize"'*) initialize;;
+      *tools/call*) call;;
+    esac
+  done
+}
+"#;
+
+pub(super) struct Script {
+    pub(super) client: Client,
+    folder: TempDir,
+}
+
+impl Script {
+    pub(super) fn new(script: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("prelude"), PRELUDE).unwrap();
+        let mut server = Server::stdio("sh", ["-c", &format!(". ./prelude; {script}")]);
+        if let Endpoint::Stdio(endpoint) = &mut server.endpoint {
+            endpoint.cwd = Some(folder.path().into());
+            endpoint.env = vec![("API_KEY".into(), "hush-0123".into())];
+        }
+        let client = Client::of(server);
+        Self { client, folder }
+    }
+
+    fn lines(&self, file: &str) -> Vec<String> {
+        lines(&self.folder, file)
+    }
+
+    fn count(&self, words: &str) -> usize {
+        let received = self.lines("received");
+        received.iter().filter(|line| line.contains(words)).count()
+    }
+}
+
+fn lines(folder: &TempDir, file: &str) -> Vec<String> {
+    let text = fs::read_to_string(folder.path().join(file)).unwrap_or_default();
+    text.lines().map(str::to_owned).collect()
+}
+
+/// A zombie has ended, however long its new parent takes to notice.
+fn wait_until_gone(pids: &[String]) {
+    let is_gone = |pid: &String| {
+        let state = match fs::read_to_string(format!("/proc/{pid}/stat")) {
+            Ok(stat) => stat.rsplit(") ").next().unwrap().as_bytes().to_vec(),
+            Err(_) if cfg!(target_os = "linux") => Vec::new(),
+            Err(_) => {
+                Command::new("ps")
+                    .args(["-o", "stat=", "-p", pid])
+                    .output()
+                    .unwrap()
+                    .stdout
+            }
+        };
+        matches!(state.first(), None | Some(b'Z'))
+    };
+    finish(until(|| pids.iter().all(is_gone)));
+}
+
+#[test]
+fn nothing_starts_until_many_calls_start_one_process() {
+    let script = Script::new("serve");
+    script.client.close();
+    assert_eq!(script.lines("pids").len(), 0);
+    let calls = (0..128).map(|_| script.client.begin(call("a")));
+    finish(join_all(calls)).into_iter().for_each(assert_done);
+    assert_eq!(script.lines("pids").len(), 1);
+    assert_eq!(script.count("2026-07-28"), 129);
+    assert_eq!(script.count("tools/list"), 0);
+}
+
+#[test]
+fn replies_find_their_calls_in_any_order() {
+    let script = Script::new(
+        r#"call() { if [ -z "$held" ]; then held=$id; else finish; id=$held; refuse 7; fi; }; serve"#,
+    );
+    let client = &script.client;
+    finish(client.begin(Request::resource(NAME, "server/discover"))).unwrap();
+    let (first, second) = finish(join(client.begin(call("a")), client.begin(call("b"))));
+    assert_fault(first, Cause::Rpc(7), "no");
+    assert_done(second);
+}
+
+#[test]
+fn an_older_server_may_refuse_ignore_or_die_of_the_probe() {
+    for (discover, starts) in [
+        ("refuse -32602", 1),
+        (":", 1),
+        ("exit 1", 2),
+        ("read -r line; exit 1", 2),
+    ] {
+        let script = Script::new(&format!("discover() {{ {discover}; }}; serve"));
+        assert_done(script.client.call("a"));
+        assert_eq!(script.lines("pids").len(), starts, "{discover}");
+        assert_eq!(script.count("notifications/initialized"), 1);
+        assert_eq!(script.count("2026-07-28"), 1);
+    }
+}
+
+#[test]
+fn a_late_answer_to_the_probe_counts() {
+    let script = Script::new(
+        "discover() { held=$id; }; initialize() { own=$id; id=$held; modern; id=$own; refuse -32022; }; serve",
+    );
+    assert_done(script.client.call("a"));
+    assert_eq!(script.lines("pids").len(), 1);
+    assert!(
+        script
+            .lines("received")
+            .pop()
+            .unwrap()
+            .contains("2026-07-28")
+    );
+}
+
+#[test]
+fn banners_are_skipped_with_a_few_warnings() {
+    let script = Script::new(
+        r#"echo "Tool 1.2 $API_KEY"; echo; echo '{"level":30,"error":"x"}'; yes | head -n 50; serve"#,
+    );
+    assert_done(script.client.call("a"));
+    let warnings = script.client.warnings();
+    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    assert!(
+        warnings[0].ends_with("not MCP: Tool 1.2 ***"),
+        "{warnings:?}"
+    );
+}
+
+#[test]
+fn a_banner_that_swallows_the_first_reply_is_survived() {
+    let script = Script::new("printf 'Starting... '; initialize() { refuse -32022; }; serve");
+    assert_done(script.client.call("a"));
+    assert!(script.client.warnings()[0].contains("Starting..."));
+}
+
+#[test]
+fn a_noisy_server_that_dies_shows_its_last_words_and_is_started_again() {
+    let script = Script::new(
+        r#"call() {
+             head -c 1048576 /dev/zero | tr '\0' x >&2
+             case $line in *crash*) printf 'bad key %s' "$API_KEY" >&2; exit 3;; esac
+             finish
+           }; serve"#,
+    );
+    assert_done(script.client.call("a"));
+    let fault = assert_fault(script.client.call("crash"), Cause::Lost, "exit status: 3");
+    assert!(fault.message.ends_with("xxxbad key ***"), "{fault}");
+    assert!(fault.message.len() < 2_000);
+    assert_done(script.client.call("a"));
+    assert_eq!(script.lines("pids").len(), 2);
+    assert_eq!(script.count("crash"), 1);
+}
+
+#[test]
+fn a_server_that_cannot_start_is_unusable() {
+    let script = Script::new("echo 'set TOKEN first' >&2; exit 2");
+    assert_fault(script.client.call("a"), Cause::Unusable, "set TOKEN first");
+    for (command, advice) in [("/no/such", "install it"), ("/no/such -y x", "`args`")] {
+        let client = Client::of(Server::stdio(command, [""; 0]));
+        assert_fault(client.call("a"), Cause::Unusable, advice);
+    }
+}
+
+#[test]
+fn a_failed_restart_may_pass() {
+    let script = Script::new("[ -e received ] && exit 1; call() { exit 1; }; serve");
+    assert_fault(script.client.call("a"), Cause::Lost, "ended");
+    assert_fault(script.client.call("a"), Cause::NotSent, "while connecting");
+}
+
+#[test]
+fn a_reply_that_is_not_json_ends_the_wait() {
+    let script = Script::new("call() { result NaN; }; serve");
+    assert_fault(script.client.call("a"), Cause::Protocol, "not valid JSON");
+}
+
+#[test]
+fn a_dropped_call_is_cancelled_and_the_server_sees_its_input_end() {
+    let script = Script::new("call() { :; }; trap '' TERM; serve; echo eof >>received");
+    script
+        .client
+        .abandon("a", || script.count("tools/call") == 1);
+    finish(until(|| script.count("notifications/cancelled") == 1));
+    script.client.close();
+    assert_eq!(script.count("eof"), 1);
+}
+
+/// A launcher whose server, and a child of that, outlive their input and ignore SIGTERM.
+fn stubborn(then: &str) -> Script {
+    Script::new(&format!(
+        "trap '' TERM; sh -c '. ./prelude; sleep 600 & echo $! >>pids; {then}; wait'; exit"
+    ))
+}
+
+#[test]
+fn no_process_is_left_after_closing() {
+    let script = stubborn("serve");
+    assert_done(script.client.call("a"));
+    script.client.close();
+    assert_eq!(script.lines("pids").len(), 3);
+    wait_until_gone(&script.lines("pids"));
+}
+
+#[test]
+fn no_process_is_left_after_a_drop_at_any_stage() {
+    for (then, calls) in [(":", 0), ("call() { :; }; serve", 1)] {
+        let script = stubborn(then);
+        let moment = || script.lines("pids").len() == 3 && script.count("tools/call") == calls;
+        script.client.abandon("a", moment);
+        drop(script.client);
+        wait_until_gone(&lines(&script.folder, "pids"));
+    }
+}
+
+#[test]
+fn a_death_is_noticed_though_an_orphan_holds_the_pipes() {
+    let script = stubborn("call() { exit 1; }; serve");
+    assert_fault(script.client.call("a"), Cause::Lost, "exit status: 1");
+    wait_until_gone(&script.lines("pids"));
+}
+
+#[test]
+fn a_server_that_has_stopped_reading_does_not_hold_up_closing() {
+    let script =
+        Script::new("discover() { modern; head -c 1 >/dev/null; echo >stuck; sleep 600; }; serve");
+    let large = Request::call(NAME, "a", serde_json::json!({"text": "x".repeat(1 << 20)}));
+    let closing = async {
+        until(|| script.lines("stuck").len() == 1).await;
+        script.client.transport.close().await;
+    };
+    let (outcome, ()) = finish(join(script.client.begin(large), closing));
+    outcome.unwrap_err();
+    wait_until_gone(&script.lines("pids"));
+}
