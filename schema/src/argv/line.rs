@@ -1,0 +1,262 @@
+//! The clap command of one envelope command, and what it parses.
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, ArgAction, ArgMatches};
+use serde_json::Value;
+
+use super::help;
+use super::words::Early;
+use crate::flags::{Flag, FlagKind, Flags, Given, RESERVED};
+use crate::{Command, UsageError};
+
+/// Options that take a JSON object of arguments. The later one wins.
+const OBJECT_OPTIONS: [(&str, &str); 2] = [
+    (
+        "json",
+        "Arguments as one JSON object; a flag beats its entry",
+    ),
+    ("params", "The same as --json, and applied after it"),
+];
+
+pub(super) struct Line<'a> {
+    clap: clap::Command,
+    flags: &'a Flags,
+}
+
+impl<'a> Line<'a> {
+    pub(super) fn of_command(command: &'a Command, options: &clap::Command) -> Self {
+        let flags = command.flag_set();
+        let mut args: Vec<Arg> = (flags.all.iter().enumerate())
+            .filter_map(|(index, flag)| option(index, flag))
+            .collect();
+        let positionals = positionals(flags);
+        for (rank, (index, flag)) in positionals.iter().enumerate() {
+            let arg = Arg::new(position_id(*index))
+                .value_name(flag.value_name())
+                .allow_negative_numbers(true)
+                .help(help::of_flag(flag));
+            let takes_rest = flag.kind == FlagKind::List && rank + 1 == positionals.len();
+            args.push(if takes_rest {
+                arg.num_args(1..).action(ArgAction::Append)
+            } else {
+                arg
+            });
+        }
+        for (name, help) in OBJECT_OPTIONS {
+            let is_taken = |arg: &Arg| arg.get_long() == Some(name);
+            if flags.named(name).is_none() && !options.get_arguments().any(is_taken) {
+                let arg = Arg::new(object_id(name)).long(name).value_name("OBJECT");
+                args.push(arg.help(help).hide(name == "params").display_order(1000));
+            }
+        }
+        let clap = help::of_command(command, &positionals, options.get_name());
+        Self::new(clap, flags, args, options)
+    }
+
+    pub(super) fn of_secrets(
+        command: &'a Command,
+        names: &[String],
+        options: &clap::Command,
+    ) -> Self {
+        let flags = command.flag_set();
+        let args = (flags.all.iter().enumerate())
+            .filter(|(_, flag)| names.contains(&flag.name))
+            .filter_map(|(index, flag)| option(index, &typeable(flag)))
+            .collect();
+        Self::new(
+            clap::Command::new(options.get_name().to_owned()),
+            flags,
+            args,
+            options,
+        )
+    }
+
+    fn new(clap: clap::Command, flags: &'a Flags, args: Vec<Arg>, options: &clap::Command) -> Self {
+        let help = Arg::new("help")
+            .long("help")
+            .short('h')
+            .action(ArgAction::HelpShort);
+        let help = help.help("Print help");
+        let theirs = options.get_arguments().filter(|arg| !arg.is_positional());
+        let theirs = theirs.filter(|arg| arg.get_id() != "help").chain([&help]);
+        let theirs: Vec<Arg> = theirs.map(|option| giving_way(option, &args)).collect();
+        let clap = clap
+            .no_binary_name(true)
+            .disable_help_flag(true)
+            .args_override_self(true)
+            .args(args)
+            .args(theirs);
+        Self { clap, flags }
+    }
+
+    pub(super) fn parse(
+        self,
+        early: &[Early],
+        argv: &[String],
+    ) -> Result<(Given, ArgMatches), UsageError> {
+        let mut words: Vec<String> = early
+            .iter()
+            .filter_map(|option| self.spell(option))
+            .collect();
+        words.extend(self.attach_values(argv));
+        let has_secrets = self.flags.all.iter().any(|flag| flag.secret);
+        let matches = (self.clap.try_get_matches_from(words))
+            .map_err(|error| refusal(&error, has_secrets))?;
+        let texts = |id: String| {
+            let values = matches.try_get_many::<String>(&id).ok().flatten()?;
+            Some(values.map(String::as_str).collect::<Vec<_>>())
+        };
+        let mut given = Given::default();
+        for (index, flag) in self.flags.all.iter().enumerate() {
+            let typed = texts(flag_id(index)).or_else(|| texts(position_id(index)));
+            given.typed(index, flag, &typed.unwrap_or_default());
+        }
+        for (name, _) in OBJECT_OPTIONS {
+            for text in texts(object_id(name)).unwrap_or_default() {
+                match FlagKind::Json.parse(text) {
+                    Ok(Value::Object(object)) => given.extra.extend(object),
+                    Ok(_) => given
+                        .mistakes
+                        .push(format!("--{name} takes an object, such as {{\"a\": 1}}")),
+                    Err(wanted) => given.mistakes.push(format!("--{name} takes {wanted}")),
+                }
+            }
+        }
+        Ok((given, matches))
+    }
+
+    /// An early option under the name that it has beside the command's flags.
+    fn spell(&self, option: &Early) -> Option<String> {
+        let Early::Option(id, value) = option else {
+            return Some("--help".to_owned());
+        };
+        let long = self
+            .clap
+            .get_arguments()
+            .find(|arg| arg.get_id() == id)?
+            .get_long()?;
+        Some(
+            value
+                .as_ref()
+                .map_or_else(|| format!("--{long}"), |value| format!("--{long}={value}")),
+        )
+    }
+
+    /// Joins `--name -5` and `--name false` with `=`.
+    ///
+    /// clap's own `allow_hyphen_values` would let a flag with a forgotten value swallow `--dry-run`.
+    fn attach_values(&self, argv: &[String]) -> Vec<String> {
+        let mut joined = Vec::with_capacity(argv.len());
+        let mut words = argv.iter().peekable();
+        while let Some(word) = words.next() {
+            if word == "--" {
+                joined.extend([word].into_iter().chain(words).cloned());
+                break;
+            }
+            let is_value = |arg: &Arg, next: &str| {
+                if arg.is_require_equals_set() {
+                    return next.eq_ignore_ascii_case("true") || next.eq_ignore_ascii_case("false");
+                }
+                let name = next.split('=').next().unwrap_or_default();
+                arg.get_action().takes_values() && next != "--" && self.find(name).is_none()
+            };
+            let value = self
+                .find(word)
+                .and_then(|arg| words.next_if(|next| is_value(arg, next)));
+            joined.push(value.map_or_else(|| word.clone(), |value| format!("{word}={value}")));
+        }
+        joined
+    }
+
+    /// The option that `word` is the name of.
+    fn find(&self, word: &str) -> Option<&Arg> {
+        let mut args = self.clap.get_arguments();
+        match word.strip_prefix("--") {
+            Some(long) => args.find(|arg| has_long(arg, long)),
+            None => {
+                let short = word.strip_prefix('-')?.parse().ok()?;
+                args.find(|arg| arg.get_short() == Some(short))
+            }
+        }
+    }
+}
+
+/// `flag`, with an option's name even if it is only positional.
+pub(super) fn typeable(flag: &Flag) -> Flag {
+    let mut flag = flag.clone();
+    flag.long.get_or_insert_with(|| flag.name.clone());
+    flag
+}
+
+fn positionals(flags: &Flags) -> Vec<(usize, &Flag)> {
+    let all = flags.all.iter().enumerate();
+    let mut positionals: Vec<_> = all.filter(|(_, flag)| flag.position.is_some()).collect();
+    positionals.sort_by_key(|(_, flag)| flag.position);
+    positionals
+}
+
+/// Values stay text here, since clap's own errors would repeat a secret one.
+fn option(index: usize, flag: &Flag) -> Option<Arg> {
+    let arg = Arg::new(flag_id(index))
+        .long(flag.long.clone()?)
+        .short(flag.short)
+        .aliases(flag.aliases.clone())
+        .value_name(flag.value_name())
+        .hide(flag.hidden)
+        .help(help::of_flag(flag));
+    Some(match flag.kind {
+        FlagKind::Bool => arg
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true"),
+        FlagKind::List => arg.action(ArgAction::Append),
+        _ => arg,
+    })
+}
+
+/// The caller's `option`, without the names that the command's `own` arguments have.
+fn giving_way(option: &Arg, own: &[Arg]) -> Arg {
+    let long = option.get_long().unwrap_or(option.get_id().as_str());
+    let mut option = option
+        .clone()
+        .long(long.to_owned())
+        .global(false)
+        .alias(None);
+    if !RESERVED.contains(&long) && own.iter().any(|arg| has_long(arg, long)) {
+        // No flag's name has a space.
+        option = option.long(format!("stepgraph {long}")).hide(true);
+    }
+    if own.iter().any(|arg| arg.get_short() == option.get_short()) {
+        option = option.short(None);
+    }
+    option.help_heading(help::OPTIONS_HEADING)
+}
+
+fn has_long(arg: &Arg, long: &str) -> bool {
+    arg.get_long() == Some(long) || arg.get_all_aliases().is_some_and(|all| all.contains(&long))
+}
+
+fn refusal(error: &clap::Error, has_secrets: bool) -> UsageError {
+    let word = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    let is_flag = word.is_some_and(|word| word.starts_with("--"));
+    if has_secrets && error.kind() == ErrorKind::UnknownArgument && !is_flag {
+        return UsageError::mistake(
+            "an argument belongs to no flag; it is not shown, since it may be part of a secret\n\
+             put a value with spaces in quotes, or see --help",
+        );
+    }
+    UsageError::from_clap(error)
+}
+
+fn flag_id(index: usize) -> String {
+    format!("flag {index}")
+}
+
+fn position_id(index: usize) -> String {
+    format!("position {index}")
+}
+
+fn object_id(name: &str) -> String {
+    format!("object {name}")
+}

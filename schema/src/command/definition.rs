@@ -1,0 +1,262 @@
+//! A command as a small envelope of its own, without credentials, for journals.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::Command;
+use crate::flags::{Flag, RESERVED, Rule};
+use crate::json::{Document, Entry, Kind, Node};
+use crate::model::{Action, Download, Step};
+use crate::parse::{Piece, is_reference, pieces};
+use crate::{Diagnostics, Envelope, Inputs, UsageError};
+
+const FILE_NAME: &str = "the journal's command";
+const MASK: &str = "***";
+
+/// What a value is, which decides what is left out of it.
+#[derive(Clone, Copy)]
+enum Role {
+    Flags,
+    Flag {
+        secret: bool,
+    },
+    /// A step, or a list of them.
+    Step,
+    /// A download's headers, or a template among them.
+    Header,
+    /// Data in a header, where even text that looks like a reference is none.
+    HeaderData,
+    Other,
+}
+
+#[doc(hidden)]
+impl Command {
+    /// A string that holds an envelope with this one command.
+    ///
+    /// As text it is cheap for a long pipeline, and keeps its digits and key order whichever
+    /// features serde_json has. It has no server, no default of a secret flag, and `***` for the
+    /// literal text of download headers.
+    pub fn definition(&self) -> Value {
+        self.write(None).into()
+    }
+
+    pub fn from_definition(definition: &Value) -> Result<Self, Diagnostics> {
+        let text = definition
+            .as_str()
+            .filter(|text| text.len() <= 2 * Document::MAX_BYTES);
+        let text = text.ok_or_else(|| {
+            Diagnostics::about_file(FILE_NAME, "this is not a command", "the journal is damaged")
+        })?;
+        Envelope::read(&Document::from_text(FILE_NAME, text.to_owned())?, &())?.command(&[])
+    }
+
+    /// An envelope and a command line that give this command and `inputs` again, with no
+    /// variable, file or clock.
+    pub fn frozen(&self, inputs: &Inputs) -> (Value, Vec<String>) {
+        let mut argv = self.words().to_vec();
+        let mut flags = Map::new();
+        for flag in self.flags() {
+            let value = inputs.flags.get(&flag.name);
+            let is_text = flag.output || (!flag.has_parts() && value.is_none_or(Value::is_string));
+            let kind = if is_text { "string" } else { "json" };
+            let declared = json!({"alias": flag.name, "type": kind, "secret": flag.secret, "pipelineLocal": true});
+            flags.insert(format!("--{}", flag.name), declared);
+            argv.extend(value.map(|value| frozen_word(flag, value, is_text)));
+        }
+        if !inputs.arguments.is_empty() {
+            let option = if self.flag_set().named("json").is_some() {
+                "params"
+            } else {
+                "json"
+            };
+            argv.push(format!(
+                "--{option}={}",
+                Value::from(inputs.arguments.clone())
+            ));
+        }
+        let text = self.write(Some(&flags.into()));
+        (serde_json::from_str(&text).unwrap_or_default(), argv)
+    }
+
+    /// Whether [`Self::with_headers_of`] has anything to put back.
+    pub fn has_download_headers(&self) -> bool {
+        leaves(&self.pipeline.steps).any(|step| headed_download(step).is_some())
+    }
+
+    /// This command with the download headers of `fresh`, which was read from the envelope file.
+    pub fn with_headers_of(&self, fresh: &Self) -> Result<Self, UsageError> {
+        let mut command = self.clone();
+        let mut sources = leaves(&fresh.pipeline.steps).filter_map(headed_download);
+        for (index, step) in Arc::make_mut(&mut command.pipeline)
+            .steps
+            .iter_mut()
+            .enumerate()
+        {
+            let steps = match &mut step.action {
+                Action::ForEach(each) => &mut each.steps,
+                _ => std::slice::from_mut(step),
+            };
+            for step in steps {
+                let Action::Download(download) = &mut step.action else {
+                    continue;
+                };
+                if download.headers.is_empty() {
+                    continue;
+                }
+                let source = sources
+                    .next()
+                    .filter(|source| references(source) == references(download));
+                let source = source.ok_or_else(|| {
+                    UsageError::mistake(format!(
+                        "the envelope no longer has the download headers of step {index}, and a \
+                         journal keeps none; restore that step in the envelope"
+                    ))
+                })?;
+                download.headers.clone_from(&source.headers);
+            }
+        }
+        Ok(command)
+    }
+
+    fn write(&self, frozen_flags: Option<&Value>) -> String {
+        let about = &self.about;
+        let mut out = format!(
+            "{{\"id\":{},\"toolOverrides\":{{{}:{{\"cliName\":{}",
+            Value::from(&*about.server),
+            Value::from(&*about.label),
+            Value::from(about.words.join(" ")),
+        );
+        if let Some(flags) = frozen_flags {
+            out += &format!(",\"flags\":{flags}");
+        }
+        let binds = |name: &str| {
+            ["flags", "bodyWrapper"].contains(&name)
+                || Rule::NAMED.iter().any(|(rule, _)| *rule == name)
+        };
+        let names = ["cliName", "cliAliases", "group", "example"];
+        for name in super::COMMAND_FIELDS
+            .iter()
+            .filter(|name| !names.contains(name))
+        {
+            let value = about.source.node().get(name);
+            if let Some(value) = value.filter(|_| frozen_flags.is_none() || !binds(name)) {
+                out += &format!(",\"{name}\":");
+                let role = match *name {
+                    "flags" => Role::Flags,
+                    "pipeline" => Role::Step,
+                    _ => Role::Other,
+                };
+                write_value(&mut out, value, role);
+            }
+        }
+        out + "}}}"
+    }
+}
+
+fn frozen_word(flag: &Flag, value: &Value, is_text: bool) -> String {
+    let prefix = if RESERVED.contains(&&*flag.name) {
+        "flag-"
+    } else {
+        ""
+    };
+    match value.as_str().filter(|_| is_text) {
+        Some(text) => format!("--{prefix}{}={text}", flag.name),
+        None => format!("--{prefix}{}={value}", flag.name),
+    }
+}
+
+/// The steps that do something themselves, in the order written.
+pub(super) fn leaves(steps: &[Step]) -> impl Iterator<Item = &Step> {
+    steps.iter().flat_map(|step| match &step.action {
+        Action::ForEach(each) => &each.steps,
+        _ => std::slice::from_ref(step),
+    })
+}
+
+fn headed_download(step: &Step) -> Option<&Download> {
+    match &step.action {
+        Action::Download(download) if !download.headers.is_empty() => Some(download),
+        _ => None,
+    }
+}
+
+fn references(download: &Download) -> Vec<(&crate::model::Root, &str)> {
+    let mut found = Vec::new();
+    download
+        .url
+        .visit(&mut |reference| found.push((&reference.root, &*reference.text)));
+    for (_, value) in &download.headers {
+        value.visit(&mut |reference| found.push((&reference.root, &*reference.text)));
+    }
+    found
+}
+
+fn write_value(out: &mut String, node: Node<'_>, role: Role) {
+    let separate = |out: &mut String| {
+        if !out.ends_with(['[', '{']) {
+            out.push(',');
+        }
+    };
+    match (node.kind(), role) {
+        (Kind::List, _) => {
+            out.push('[');
+            for item in node.items() {
+                separate(out);
+                write_value(out, item, role);
+            }
+            out.push(']');
+        }
+        (Kind::Object, _) => {
+            out.push('{');
+            for entry in node.entries() {
+                if let Some(inner) = role.of_member(&entry) {
+                    separate(out);
+                    out.extend([entry.key.raw(), ":"]);
+                    write_value(out, entry.value, inner);
+                }
+            }
+            out.push('}');
+        }
+        (Kind::Text, Role::Header) => {
+            *out += &Value::from(masked(&node.as_str().unwrap_or_default())).to_string();
+        }
+        (Kind::Text | Kind::Number, Role::Header | Role::HeaderData) => {
+            out.extend(["\"", MASK, "\""])
+        }
+        _ => out.push_str(node.raw()),
+    }
+}
+
+impl Role {
+    /// The role of a member of an object that has this role. `None` leaves the member out.
+    fn of_member(self, entry: &Entry<'_>) -> Option<Self> {
+        let is = |name: &str| entry.name.eq_ignore_ascii_case(name);
+        Some(match self {
+            Self::Flags => Self::Flag {
+                secret: entry.value.is_on("secret"),
+            },
+            Self::Flag { secret: true } if is("default") || is("transformArgs") => return None,
+            Self::Step if is("steps") => Self::Step,
+            Self::Step if is("headers") && !entry.value.is_blank() => Self::Header,
+            Self::Header if is("$literal") => Self::HeaderData,
+            Self::Header if is("$match") || (is("all") && entry.value.as_bool().is_some()) => {
+                Self::Other
+            }
+            Self::Header | Self::HeaderData => self,
+            _ => Self::Other,
+        })
+    }
+}
+
+/// `text` with only its references left.
+fn masked(text: &str) -> String {
+    if is_reference(text) {
+        return text.to_owned();
+    }
+    let shown = pieces(text).into_iter().map(|piece| match piece {
+        Piece::Reference(reference) => format!("${{{reference}}}"),
+        Piece::Literal(_) | Piece::Unclosed => MASK.to_owned(),
+    });
+    shown.collect()
+}

@@ -1,0 +1,245 @@
+//! One command of an envelope, read in full.
+
+mod definition;
+mod uses;
+
+use std::sync::Arc;
+
+pub use uses::{ArgumentUse, ArgumentValue, ToolUse};
+
+use crate::Diagnostics;
+use crate::flags::{Constraint, Flag, Flags};
+use crate::json::{Entry, Fields, Kind, Place, Unknown};
+use crate::model::{Action, Call, OutputFormat, Pipeline, Step, Template};
+use crate::parse::Parser;
+
+#[rustfmt::skip]
+pub(crate) const COMMAND_FIELDS: &[&str] = &[
+    "cliName", "cliAliases", "group", "description", "example", "hidden", "flags", "pipeline",
+    "serverOverride", "bodyWrapper", "mutuallyExclusive", "requireOneOf", "requireTogether",
+    "rejectPositional", "isSensitive", "redirectTo", "outputFormat", "result", "jobId",
+];
+pub(crate) const OUTPUT_FORMAT_FIELDS: &[&str] = &["drop", "rename", "columns"];
+
+/// What calls name when their envelope names no server.
+pub(crate) const UNNAMED_SERVER: &str = "default";
+
+/// A command whose flags, steps and templates have passed every static check. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Command {
+    about: Arc<About>,
+    pipeline: Arc<Pipeline>,
+}
+
+#[derive(Debug)]
+struct About {
+    words: Vec<String>,
+    /// The key in `toolOverrides`.
+    label: String,
+    description: String,
+    example: String,
+    sensitive: bool,
+    server: Arc<str>,
+    server_is_implied: bool,
+    flags: Flags,
+    source: Place,
+    /// Where each call is written, in the order of the pipeline.
+    calls: Vec<Place>,
+}
+
+impl Command {
+    /// The words that choose it.
+    pub fn words(&self) -> &[String] {
+        &self.about.words
+    }
+
+    /// Its `description`, which may be empty.
+    pub fn description(&self) -> &str {
+        &self.about.description
+    }
+
+    /// Whether it should run only after a confirmation.
+    pub fn is_sensitive(&self) -> bool {
+        self.about.sensitive
+    }
+
+    /// The name of the server that its calls go to, unless a step names another.
+    ///
+    /// If the envelope declares no server, this is the overlay's `id`, or else `default`.
+    pub fn server(&self) -> &str {
+        &self.about.server
+    }
+
+    /// Whether it has no `serverOverride`, so that the only server there is may stand in.
+    #[doc(hidden)]
+    pub fn server_is_implied(&self) -> bool {
+        self.about.server_is_implied
+    }
+
+    #[doc(hidden)]
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.pipeline
+    }
+
+    #[doc(hidden)]
+    pub fn flags(&self) -> &[Flag] {
+        &self.about.flags.all
+    }
+
+    #[doc(hidden)]
+    pub fn constraints(&self) -> &[Constraint] {
+        &self.about.flags.constraints
+    }
+
+    pub(crate) fn flag_set(&self) -> &Flags {
+        &self.about.flags
+    }
+
+    pub(crate) fn example(&self) -> &str {
+        &self.about.example
+    }
+
+    /// Where its `serverOverride` and its steps' `server` are written.
+    pub(crate) fn named_servers(&self) -> impl Iterator<Item = crate::json::Node<'_>> {
+        let steps = self
+            .about
+            .calls
+            .iter()
+            .filter_map(|call| call.node().get("server"));
+        self.about
+            .source
+            .node()
+            .get("serverOverride")
+            .into_iter()
+            .chain(steps)
+    }
+
+    /// Reads a member of `toolOverrides`. The result is usable only if `report` gets no error.
+    pub(crate) fn read(
+        entry: &Entry<'_>,
+        words: Vec<String>,
+        overlay_server: Option<Arc<str>>,
+        report: &mut Diagnostics,
+    ) -> Option<Self> {
+        let fields = entry.value.fields(COMMAND_FIELDS, Unknown::Warn, report)?;
+        check_naming_fields(&fields, report);
+        let mut flags = Flags::read(&fields, report);
+        let named_server = fields.word("serverOverride", report).map(Arc::from);
+        let server_is_implied = named_server.is_none();
+        let server = named_server.or(overlay_server);
+
+        let mut parser = Parser::new(&mut flags, server.clone(), report);
+        let pipeline = read_pipeline(entry, &fields, &mut parser);
+        let calls = parser.calls;
+        let first_named = || calls.first()?.node().get_word("server").map(Arc::from);
+        let about = About {
+            words,
+            label: entry.name.to_string(),
+            description: fields.word("description", report).unwrap_or_default(),
+            example: fields.word("example", report).unwrap_or_default(),
+            sensitive: fields.is_on("isSensitive", report),
+            server: server
+                .or_else(first_named)
+                .unwrap_or_else(|| UNNAMED_SERVER.into()),
+            server_is_implied,
+            flags,
+            source: entry.value.place(),
+            calls,
+        };
+        Some(Self {
+            about: Arc::new(about),
+            pipeline: Arc::new(pipeline?),
+        })
+    }
+}
+
+/// These were read leniently when the envelope was skimmed.
+fn check_naming_fields(fields: &Fields<'_>, report: &mut Diagnostics) {
+    for name in ["cliName", "group", "redirectTo"] {
+        fields.word(name, report);
+    }
+    for name in ["hidden", "rejectPositional"] {
+        fields.is_on(name, report);
+    }
+    fields.words("cliAliases", report);
+}
+
+fn read_pipeline(
+    entry: &Entry<'_>,
+    fields: &Fields<'_>,
+    parser: &mut Parser<'_>,
+) -> Option<Pipeline> {
+    let list = fields.filled("pipeline");
+    let steps = match list {
+        Some(list) => parser.pipeline(list),
+        None => plain_call(entry, parser).map(|step| vec![step]),
+    };
+    let unwrappable = list.is_some() || fields.filled("flags").is_none();
+    if let Some(wrapper) = fields.filled("bodyWrapper").filter(|_| unwrappable) {
+        parser
+            .report
+            .warning(wrapper, "this `bodyWrapper` has no effect")
+            .help("it wraps the flags of a plain command; in a pipeline, nest the step's `args`");
+    }
+    let result = fields.get("result").and_then(|node| parser.template(node));
+    let job_id = fields
+        .filled("jobId")
+        .and_then(|node| parser.template(node));
+    let output_format = read_output_format(fields, parser.report).unwrap_or_default();
+    Some(Pipeline {
+        steps: steps?,
+        plain: list.is_none(),
+        result,
+        job_id,
+        output_format,
+    })
+}
+
+fn plain_call(entry: &Entry<'_>, parser: &mut Parser<'_>) -> Option<Step> {
+    parser.plain_call();
+    if entry.name.trim().is_empty() {
+        parser.report.error(
+            entry.key,
+            "a command without a `pipeline` needs its tool's name as key",
+        );
+    }
+    // Under a misspelt `pipeline`, the label would be called as a tool.
+    let is_step =
+        |item: crate::json::Node<'_>| item.kind() == Kind::Object && item.get("tool").is_some();
+    if let Some(stray) = entry
+        .value
+        .entries()
+        .find(|field| field.value.items().any(is_step))
+    {
+        parser
+            .report
+            .error(stray.key, "these steps would not run")
+            .help("call this field `pipeline`");
+    }
+    Some(Step::bare(Action::Call(Box::new(Call {
+        server: parser.own_server(entry.key)?,
+        tool: Arc::from(&*entry.name),
+        args: Template::Arguments,
+        idempotent: false,
+        fail_when: None,
+        fail_message: None,
+        retry_when: None,
+        poll: None,
+        paginate: None,
+    }))))
+}
+
+fn read_output_format(command: &Fields<'_>, report: &mut Diagnostics) -> Option<OutputFormat> {
+    let fields =
+        command
+            .filled("outputFormat")?
+            .fields(OUTPUT_FORMAT_FIELDS, Unknown::Warn, report)?;
+    let renames = fields.map("rename", report).into_iter();
+    Some(OutputFormat {
+        rename: renames
+            .filter_map(|entry| Some((entry.name.into_owned(), entry.value.word(report)?)))
+            .collect(),
+        drop: fields.words("drop", report),
+        columns: fields.words("columns", report),
+    })
+}

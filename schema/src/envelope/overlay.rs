@@ -1,0 +1,250 @@
+//! Skims an overlay: which words lead to which of its commands.
+
+use std::sync::Arc;
+
+use super::{Catalogue, CommandEntry, MenuId, Menus, Target};
+use crate::Diagnostics;
+use crate::command::UNNAMED_SERVER;
+use crate::json::{Entry, Fields, Node, Unknown};
+use crate::servers::{Servers, Style};
+use crate::text::{is_unprintable, kebab_case, quoted};
+
+#[rustfmt::skip]
+pub(super) const OVERLAY_FIELDS: &[&str] = &[
+    "id", "command", "description", "aliases", "parent", "hidden", "skip", "groups", "prefixes",
+    "toolOverrides", "hintCommands", "redirectTo", "mcpServers", "group", "serverDeps", "tools",
+];
+pub(super) const GROUP_FIELDS: &[&str] = &["description"];
+pub(super) const HINT_FIELDS: &[&str] = &["target", "description", "group"];
+
+pub(super) struct Overlay {
+    /// The server that the overlay came with, or else its `id`.
+    server: Option<Arc<str>>,
+    /// What is wrong with the overlay itself. Its errors stop all of its commands.
+    pub(super) problems: Diagnostics,
+}
+
+/// Where an overlay stands in its file.
+pub(super) struct Setting {
+    /// The server that it came with.
+    pub(super) server: Option<String>,
+    /// In a list or manifest, its word if it names none. Elsewhere its words start below its own.
+    pub(super) default_word: Option<String>,
+}
+
+impl Overlay {
+    /// The server of its commands, unless several are declared and it chooses none.
+    pub(super) fn server(&self, servers: &Servers) -> Option<Arc<str>> {
+        let mut names = servers.names();
+        match (&self.server, names.next(), names.next()) {
+            (Some(own), ..) if servers.has(own) => Some(Arc::clone(own)),
+            (_, Some(only), None) => Some(only.into()),
+            (None, None, _) => Some(UNNAMED_SERVER.into()),
+            (own, ..) => own.clone(),
+        }
+    }
+}
+
+impl Catalogue {
+    pub(super) fn add_overlay(&mut self, node: Node<'_>, setting: Setting) {
+        if node.is_on("skip") {
+            return;
+        }
+        let mut skim = Skim {
+            menus: &mut self.menus,
+            overlay: self.overlays.len(),
+            report: Diagnostics::default(),
+        };
+        let mut server = setting.server;
+        if let Some(fields) = node.fields(OVERLAY_FIELDS, Unknown::Warn, &mut skim.report) {
+            let id = fields.word("id", &mut skim.report);
+            for entry in fields.map("mcpServers", &mut skim.report) {
+                self.servers
+                    .declare(&entry.name, entry.value, Style::Envelope);
+            }
+            let top = skim.top_menu(&fields, id.as_deref(), setting.default_word);
+            skim.contents(&fields, top);
+            server = server.or(id);
+        }
+        self.overlays.push(Overlay {
+            server: server.map(Arc::from),
+            problems: skim.report,
+        });
+    }
+}
+
+struct Skim<'a> {
+    menus: &'a mut Menus,
+    overlay: usize,
+    report: Diagnostics,
+}
+
+impl Skim<'_> {
+    fn top_menu(
+        &mut self,
+        fields: &Fields<'_>,
+        id: Option<&str>,
+        default_word: Option<String>,
+    ) -> MenuId {
+        let word = fields.word("command", &mut self.report);
+        let parent = fields.word("parent", &mut self.report).unwrap_or_default();
+        let top = match default_word {
+            Some(default) => {
+                let word = word.unwrap_or(default);
+                self.menus
+                    .descend(MenuId::ROOT, dotted(&parent).chain(word.split_whitespace()))
+            }
+            None => {
+                if let Some(word) = word.or(id.map(str::to_owned)) {
+                    self.menus.alias(MenuId::ROOT, word);
+                }
+                MenuId::ROOT
+            }
+        };
+        for alias in fields.words("aliases", &mut self.report) {
+            self.menus.alias(top, alias);
+        }
+        fields.is_on("skip", &mut self.report);
+        let hidden = fields.is_on("hidden", &mut self.report);
+        let description = fields.word("description", &mut self.report);
+        if let Some(menu) = self.menus.get_mut(top) {
+            menu.hidden |= hidden;
+            menu.description = menu.description.take().or(description);
+        }
+        top
+    }
+
+    fn contents(&mut self, fields: &Fields<'_>, top: MenuId) {
+        if let Some(target) = fields.word("redirectTo", &mut self.report) {
+            return self.offer(top, Target::Redirect(format!("Please use: {target}")));
+        }
+        let prefixes = fields.words("prefixes", &mut self.report);
+        if let Some(commands) = fields.filled("toolOverrides") {
+            if commands.entries().next().is_none() {
+                commands
+                    .expected::<()>("an object with a member for each command", &mut self.report);
+            }
+            commands
+                .entries()
+                .for_each(|entry| self.command(&entry, top, &prefixes));
+        }
+        for entry in fields.map("groups", &mut self.report) {
+            let group = entry
+                .value
+                .fields(GROUP_FIELDS, Unknown::Warn, &mut self.report);
+            let description = group.and_then(|group| group.word("description", &mut self.report));
+            let menu = self.menus.descend(top, dotted(&entry.name));
+            if let Some(menu) = self.menus.get_mut(menu) {
+                menu.description = menu.description.take().or(description);
+            }
+        }
+        for entry in fields.map("hintCommands", &mut self.report) {
+            self.hint(&entry, top);
+        }
+    }
+
+    fn command(&mut self, entry: &Entry<'_>, top: MenuId, prefixes: &[String]) {
+        let node = entry.value;
+        if node.is_on("hidden") || entry.name == "$comment" {
+            return;
+        }
+        let name = node
+            .get_word("cliName")
+            .unwrap_or_else(|| default_name(&entry.name, prefixes));
+        let group = node.get_word("group").unwrap_or_default();
+        let words = dotted(&group).chain(name.split_whitespace());
+        if name.is_empty()
+            || words
+                .clone()
+                .any(|word| word.starts_with('-') || word.contains(is_unprintable))
+        {
+            return self
+                .report
+                .warning(
+                    entry.key,
+                    format!("{} cannot be typed as a command", quoted(&name)),
+                )
+                .help("the command is left out; give it a `cliName` that starts with a letter");
+        }
+        let menu = self.menus.descend(top, words);
+        for alias in node
+            .get("cliAliases")
+            .map(Node::one_or_many)
+            .unwrap_or_default()
+        {
+            if let Some(word) = alias.as_str() {
+                self.menus.alias(menu, word.trim().to_owned());
+            }
+        }
+        if let Some(target) = node.get_word("redirectTo") {
+            return self.offer(
+                menu,
+                Target::Redirect(format!("This command has moved. Please use: {target}")),
+            );
+        }
+        match self.menus.get_mut(menu).map(|menu| &mut menu.target) {
+            Some(Some(Target::Command(first))) if first.overlay == self.overlay => {
+                first.rival = Some(entry.key.place());
+            }
+            Some(Some(Target::Command(_))) => self
+                .report
+                .warning(
+                    entry.key,
+                    format!("an earlier overlay has a command {} here", quoted(&name)),
+                )
+                .help("this one is left out; give it another `cliName` or `group`"),
+            Some(target) => {
+                *target = Some(Target::Command(CommandEntry {
+                    overlay: self.overlay,
+                    key: entry.key.place(),
+                    value: node.place(),
+                    rival: None,
+                }));
+            }
+            None => {}
+        }
+    }
+
+    fn hint(&mut self, entry: &Entry<'_>, top: MenuId) -> Option<()> {
+        let fields = entry
+            .value
+            .fields(HINT_FIELDS, Unknown::Warn, &mut self.report)?;
+        let group = fields.word("group", &mut self.report).unwrap_or_default();
+        let target = fields
+            .word("target", &mut self.report)
+            .unwrap_or("--help".to_owned());
+        let description = fields.word("description", &mut self.report);
+        let why = description
+            .map(|text| format!("\n{text}"))
+            .unwrap_or_default();
+        let menu = self
+            .menus
+            .descend(top, dotted(&group).chain(entry.name.split_whitespace()));
+        let message = format!(
+            "{} is not a command. Please use: {target}{why}",
+            quoted(&entry.name)
+        );
+        self.offer(menu, Target::Hint(message));
+        Some(())
+    }
+
+    /// Sets a redirect or hint, unless the words already lead somewhere.
+    fn offer(&mut self, menu: MenuId, target: Target) {
+        if let Some(menu) = self.menus.get_mut(menu) {
+            menu.target.get_or_insert(target);
+        }
+    }
+}
+
+fn dotted(path: &str) -> impl Iterator<Item = &str> + Clone {
+    path.split('.').flat_map(str::split_whitespace)
+}
+
+fn default_name(tool: &str, prefixes: &[String]) -> String {
+    let stripped = prefixes.iter().find_map(|prefix| {
+        tool.strip_prefix(prefix.as_str())?
+            .strip_prefix('_')
+            .filter(|rest| !rest.is_empty())
+    });
+    kebab_case(stripped.unwrap_or(tool))
+}

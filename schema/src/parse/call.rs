@@ -1,0 +1,141 @@
+//! Call steps and their paging.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::Parser;
+use super::template::is_reference;
+use crate::json::{Fields, Node, Unknown};
+use crate::model::{Call, Paginate, Template};
+
+pub(crate) const PAGINATE_FIELDS: &[&str] = &["arg", "next", "items", "maxPages"];
+
+const DEFAULT_MAX_PAGES: u32 = 1000;
+
+impl Parser<'_> {
+    pub(super) fn call(&mut self, fields: &Fields<'_>, polls: bool) -> Option<Call> {
+        self.calls.push(fields.node.place());
+        let tool = self.name(fields, "tool");
+        let server = match fields.filled("server") {
+            Some(_) => self.name(fields, "server").map(Arc::from),
+            None => self.own_server(fields.node),
+        };
+        let args = match fields.filled("args") {
+            Some(node) if polls => self.with_reply(|parser| parser.args(node)),
+            Some(node) => self.args(node),
+            None => Some(Template::Literal(Value::Object(Map::new()))),
+        };
+        let idempotent = fields.is_on("idempotent", self.report);
+        if let Some(node) = fields
+            .get("idempotent")
+            .filter(|node| polls && node.as_bool() == Some(false))
+        {
+            self.report
+                .error(
+                    node,
+                    "a poll repeats its call, so it cannot be `idempotent: false`",
+                )
+                .help("submit in one step, and poll in the next");
+        }
+        self.with_reply(|parser| {
+            let fail_when = fields
+                .get("failWhen")
+                .and_then(|node| parser.condition(node));
+            let fail_message = fields
+                .filled("failMessage")
+                .and_then(|node| parser.template(node));
+            let retry_when = fields
+                .get("retryWhen")
+                .and_then(|node| parser.condition(node));
+            let poll = polls.then(|| parser.poll(fields)).flatten();
+            let paginate = fields
+                .get("paginate")
+                .and_then(|node| parser.paginate(node));
+            Some(Call {
+                server: server?,
+                tool: tool?.into(),
+                args: args?,
+                idempotent,
+                fail_when,
+                fail_message,
+                retry_when,
+                poll,
+                paginate,
+            })
+        })
+    }
+
+    /// The command's server, for something at `node` that names none of its own.
+    pub(crate) fn own_server(&mut self, node: Node<'_>) -> Option<Arc<str>> {
+        self.server.clone().or_else(|| {
+            let help = "name one with the step's `server`, the command's `serverOverride` or \
+                        the overlay's `id`";
+            self.fail(
+                node,
+                "several servers are declared, and this call chooses none",
+                help,
+            )
+        })
+    }
+
+    /// A field that must hold a fixed name.
+    fn name(&mut self, fields: &Fields<'_>, field: &str) -> Option<String> {
+        let node = fields.require(field, self.report)?;
+        let name = node.text(self.report)?;
+        if name.trim().is_empty() || is_reference(&name) || name.contains("${") {
+            let help = "to choose at run time, write a step for each choice, with `when`";
+            return self.fail(node, format!("`{field}` takes a fixed name"), help);
+        }
+        Some(name.trim().to_owned())
+    }
+
+    fn args(&mut self, node: Node<'_>) -> Option<Template> {
+        let args = self.template(node)?;
+        match &args {
+            Template::Literal(Value::Object(_))
+            | Template::Object(_)
+            | Template::Reference(_)
+            | Template::First(_)
+            | Template::Parse(_) => Some(args),
+            _ => self.fail(
+                node,
+                "`args` must give an object",
+                "write {\"name\": \"$flag.name\"}",
+            ),
+        }
+    }
+
+    fn paginate(&mut self, node: Node<'_>) -> Option<Paginate> {
+        let fields = node.fields(PAGINATE_FIELDS, Unknown::Error, self.report)?;
+        let arg = self.name(&fields, "arg");
+        let next = fields.get("next").and_then(|node| self.reply_reader(node));
+        let max_pages = fields
+            .get("maxPages")
+            .and_then(|node| node.count(1, self.report));
+        let items = fields.require("items", self.report)?;
+        Some(Paginate {
+            items: self.reply_reader(items)?,
+            arg: arg?,
+            next,
+            max_pages: max_pages
+                .map_or(DEFAULT_MAX_PAGES, |n| u32::try_from(n).unwrap_or(u32::MAX)),
+        })
+    }
+
+    /// A template that would be useless as a constant.
+    fn reply_reader(&mut self, node: Node<'_>) -> Option<Template> {
+        match self.template(node)? {
+            Template::Literal(_) => {
+                let path = node.as_str();
+                let path = path.filter(|path| path.len() < 60).unwrap_or("PATH".into());
+                self.fail(
+                    node,
+                    "this is the same for every page",
+                    format!("write \"$reply.{path}\""),
+                )
+            }
+            template => Some(template),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Download and save steps.
+
+use serde_json::Value;
+
+use super::{Parser, all};
+use crate::command::UNNAMED_SERVER;
+use crate::flags::FlagKind;
+use crate::json::{Entry, Fields, Node};
+use crate::model::{Download, Save, SaveAs, Template};
+use crate::servers::is_header_name;
+use crate::text::quoted;
+
+const FORMATS: [(&str, SaveAs); 5] = [
+    ("json", SaveAs::Json),
+    ("jsonl", SaveAs::JsonLines),
+    ("text", SaveAs::Text),
+    ("base64", SaveAs::Base64),
+    ("block", SaveAs::Block),
+];
+
+impl Parser<'_> {
+    pub(super) fn download(&mut self, fields: &Fields<'_>) -> Option<Download> {
+        let output_flag = fields
+            .filled("outputFlag")
+            .and_then(|node| self.output_flag(node));
+        let filename = fields
+            .filled("filename")
+            .and_then(|node| self.line_of_text(node));
+        let headers = fields.map("headers", self.report);
+        let headers = all(headers.into_iter().map(|entry| self.header(entry)));
+        let url = fields.require("downloadURLField", self.report)?;
+        Some(Download {
+            url: self.url(url)?,
+            output_flag,
+            filename,
+            headers: headers?,
+        })
+    }
+
+    pub(super) fn save(&mut self, fields: &Fields<'_>) -> Option<Save> {
+        let output_flag = fields.require("outputFlag", self.report);
+        let output_flag = output_flag.and_then(|node| self.output_flag(node));
+        let filename = fields
+            .filled("filename")
+            .and_then(|node| self.line_of_text(node));
+        let format = fields
+            .filled("as")
+            .and_then(|node| node.choice(&FORMATS, self.report));
+        let value = fields.require("value", self.report)?;
+        let first_call = self
+            .calls
+            .first()
+            .and_then(|call| call.node().get_word("server"));
+        let fallback = || first_call.as_deref().unwrap_or(UNNAMED_SERVER).into();
+        Some(Save {
+            server: self.server.clone().unwrap_or_else(fallback),
+            value: self.template(value)?,
+            output_flag: output_flag?,
+            filename,
+            format: format.unwrap_or(SaveAs::Json),
+        })
+    }
+
+    fn url(&mut self, node: Node<'_>) -> Option<Template> {
+        let is_http = |text: &str| {
+            let scheme = text
+                .trim_start()
+                .split_once("://")
+                .map(|(scheme, _)| scheme);
+            scheme.is_some_and(|scheme| ["http", "https"].contains(&&*scheme.to_lowercase()))
+        };
+        match self.line_of_text(node)? {
+            Template::Literal(value) if !value.as_str().is_some_and(is_http) => {
+                let help = "to read it from a reply, write it like \"$step.1.content.downloadUrl\"";
+                self.fail(
+                    node,
+                    "this is neither a reference nor an http or https URL",
+                    help,
+                )
+            }
+            url => Some(url),
+        }
+    }
+
+    /// A template that can give text without line breaks.
+    fn line_of_text(&mut self, node: Node<'_>) -> Option<Template> {
+        match self.template(node)? {
+            Template::Literal(Value::String(text)) if text.contains(['\r', '\n', '\0']) => {
+                self.fail(node, "this text has a line break or a NUL", "remove it")
+            }
+            Template::Literal(Value::Null | Value::Array(_) | Value::Object(_))
+            | Template::List(_)
+            | Template::Object(_) => node.expected("text", self.report),
+            template => Some(template),
+        }
+    }
+
+    fn header(&mut self, entry: Entry<'_>) -> Option<(String, Template)> {
+        let value = self.line_of_text(entry.value);
+        if !is_header_name(&entry.name) {
+            let message = format!("{} is not a header name", quoted(&entry.name));
+            return self.fail(entry.key, message, "use letters, digits and `-`");
+        }
+        let variable = |text: &str| text.starts_with(|letter: char| letter.is_ascii_uppercase());
+        if entry.value.raw().split("${").skip(1).any(variable) {
+            self.report
+                .warning(
+                    entry.value,
+                    "environment variables are not expanded in a step",
+                )
+                .help("declare a secret flag with `envDefault`, and write `${flag.NAME}`");
+        }
+        Some((entry.name.into_owned(), value?))
+    }
+
+    fn output_flag(&mut self, node: Node<'_>) -> Option<String> {
+        let written = node.text(self.report)?;
+        let name = written.trim().trim_start_matches("$flag.");
+        let Some(flag) = self.flags.named_mut(name) else {
+            self.report_unknown_flag(node, name);
+            return None;
+        };
+        flag.output = true;
+        if flag.kind == FlagKind::Text {
+            return Some(flag.name.clone());
+        }
+        let message = format!("the flag {} cannot hold a path", quoted(name));
+        self.fail(node, message, "give it the type \"string\"")
+    }
+}

@@ -1,0 +1,127 @@
+//! From a command's JSON to its [`Pipeline`](crate::model::Pipeline), with every static check.
+
+mod call;
+mod condition;
+mod files;
+mod path;
+mod poll;
+mod reference;
+mod step;
+mod template;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use regex::Regex;
+use serde_json::Value;
+
+use crate::Diagnostics;
+use crate::flags::Flags;
+use crate::json::{Node, Place};
+
+#[cfg(test)]
+pub(crate) use self::{
+    call::PAGINATE_FIELDS,
+    condition::CONDITION_FIELDS,
+    poll::BACKOFF_FIELDS,
+    step::{RETRY_FIELDS, STEP_FIELDS},
+};
+pub(crate) use template::{Piece, is_reference, pieces};
+
+/// Reads the steps and templates of one command.
+///
+/// A method that returns `None` has reported an error.
+pub(crate) struct Parser<'a> {
+    pub(crate) report: &'a mut Diagnostics,
+    /// Each call step, in the order written.
+    pub(crate) calls: Vec<Place>,
+    flags: &'a mut Flags,
+    /// The command's own server, unless several are declared and none is chosen.
+    server: Option<Arc<str>>,
+    scope: Scope,
+    steps_read: usize,
+    patterns: BTreeMap<String, Regex>,
+    default_fail_values: Arc<[Value]>,
+}
+
+/// What a reference may name at the point being read.
+#[derive(Default)]
+struct Scope {
+    top: Level,
+    /// The nested steps, while inside a for-each.
+    nested: Option<Level>,
+    has_reply: bool,
+}
+
+/// One list of steps.
+#[derive(Default)]
+struct Level {
+    ids: BTreeMap<String, usize>,
+    len: usize,
+    /// The step being read. Those before it can be referred to.
+    current: usize,
+}
+
+impl<'a> Parser<'a> {
+    pub(crate) fn new(
+        flags: &'a mut Flags,
+        server: Option<Arc<str>>,
+        report: &'a mut Diagnostics,
+    ) -> Self {
+        Self {
+            report,
+            calls: Vec::new(),
+            flags,
+            server,
+            scope: Scope::default(),
+            steps_read: 0,
+            patterns: BTreeMap::new(),
+            default_fail_values: poll::DEFAULT_FAIL_VALUES.map(Value::from).into(),
+        }
+    }
+
+    /// Runs `read` with `$reply` in scope.
+    fn with_reply<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.scope.has_reply, true);
+        let value = read(self);
+        self.scope.has_reply = outer;
+        value
+    }
+
+    /// Reports an error with advice.
+    fn fail<T>(
+        &mut self,
+        node: Node<'_>,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Option<T> {
+        self.report.error(node, message).help(help);
+        None
+    }
+
+    fn pattern(&mut self, node: Node<'_>) -> Option<Regex> {
+        let source = node.text(self.report)?;
+        if let Some(pattern) = self.patterns.get(&*source) {
+            return Some(pattern.clone());
+        }
+        match Regex::new(&source) {
+            Ok(pattern) => {
+                self.patterns.insert(source.into_owned(), pattern.clone());
+                Some(pattern)
+            }
+            Err(error) => {
+                let text = error.to_string();
+                let cause = text.lines().last().unwrap_or_default();
+                let cause = cause.trim_start_matches("error: ");
+                let help = "patterns follow Rust's regex crate; in JSON, write `\\d` as `\\\\d`";
+                self.fail(node, format!("this pattern is not valid: {cause}"), help)
+            }
+        }
+    }
+}
+
+/// All of `results`, or none. Unlike `collect`, it reads on, so that every error is reported.
+fn all<T>(results: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
+    let results: Vec<_> = results.into_iter().collect();
+    results.into_iter().collect()
+}

@@ -1,0 +1,98 @@
+//! The MCP configuration files of editors and agents.
+
+use std::path::{Path, PathBuf};
+
+use super::{Servers, Style};
+use crate::json::{Document, Kind, Node};
+use crate::{Diagnostics, Host, Server, ServerError};
+
+/// Where the files of Claude, Cursor and VS Code keep their `mcpServers` or `servers`.
+const SECTIONS: [&[&str]; 4] = [
+    &[],
+    &["mcp"],
+    &["settings", "mcp"],
+    &["customizations", "vscode", "mcp"],
+];
+
+/// The servers in a configuration file of Claude, Cursor or VS Code.
+#[derive(Clone, Debug)]
+pub struct McpConfig {
+    file_name: String,
+    servers: Servers,
+}
+
+impl McpConfig {
+    /// Reads the file. A server is checked only when it is asked for.
+    ///
+    /// `working_dir` is absolute. It chooses the project in `~/.claude.json`, and stands for
+    /// `${workspaceFolder}` unless the file lies in a project.
+    pub fn parse(file_name: &str, bytes: &[u8], working_dir: &Path) -> Result<Self, Diagnostics> {
+        let document = Document::parse(file_name, bytes)?;
+        let root = document.root();
+        let mut servers = Servers::default();
+        servers.workspace.folder = project_of(&working_dir.join(file_name));
+        servers.workspace.working_dir = Path::new(".").join(working_dir);
+
+        let projects = root.get("projects").into_iter().flat_map(Node::entries);
+        let mut projects: Vec<_> = projects
+            .filter(|project| working_dir.starts_with(&*project.name))
+            .collect();
+        projects.sort_by_key(|project| std::cmp::Reverse(project.name.len()));
+        let sections = SECTIONS
+            .iter()
+            .filter_map(|keys| keys.iter().try_fold(root, |node, key| node.get(key)));
+
+        let mut report = Diagnostics::default();
+        for section in projects.iter().map(|project| project.value).chain(sections) {
+            let maps = ["mcpServers", "servers", "mcp.servers"]
+                .into_iter()
+                .filter_map(|key| section.get(key));
+            for entry in maps
+                .filter(|map| map.kind() == Kind::Object)
+                .flat_map(|map| map.map(&mut report))
+            {
+                servers.declare(&entry.name, entry.value, Style::Editor);
+            }
+            let inputs = section.get("inputs").into_iter().flat_map(Node::items);
+            let defaults =
+                inputs.filter_map(|input| input.get_word("id").zip(input.get_word("default")));
+            servers.workspace.inputs.extend(defaults);
+        }
+        if servers.names().next().is_none() {
+            let help = match root.get("projects") {
+                Some(_) => "a project's servers count only when run from inside that project",
+                None => "servers stand in an object called `mcpServers` or `servers`",
+            };
+            report
+                .error(root, "this file declares no MCP server")
+                .help(help);
+        }
+        let file_name = file_name.to_owned();
+        report.or_value(Some(Self { file_name, servers }))
+    }
+
+    /// The server called `name`, with its variables and `envFile` taken from `host`.
+    pub fn server(&self, name: &str, host: &impl Host) -> Result<Server, ServerError> {
+        self.servers.resolve(name, &self.file_name, host)
+    }
+
+    /// The names of its servers.
+    pub fn server_names(&self) -> impl Iterator<Item = &str> {
+        self.servers.names()
+    }
+}
+
+/// The project that the configuration at `file` belongs to, if its place says so.
+fn project_of(file: &Path) -> Option<PathBuf> {
+    let folder = file.parent()?;
+    if [".vscode", ".cursor", ".devcontainer"]
+        .into_iter()
+        .any(|name| folder.ends_with(name))
+    {
+        return folder.parent().map(Path::to_owned);
+    }
+    let is_workspace = file
+        .extension()
+        .is_some_and(|extension| extension == "code-workspace");
+    (file.ends_with(".mcp.json") || is_workspace).then(|| folder.to_owned())
+}

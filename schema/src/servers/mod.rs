@@ -1,0 +1,129 @@
+//! Servers as envelopes and editors declare them. Each is read only when it is needed.
+
+mod config;
+mod read;
+mod variables;
+
+use std::collections::BTreeMap;
+
+pub use config::McpConfig;
+#[cfg(test)]
+pub(crate) use read::SERVER_FIELDS;
+pub(crate) use read::is_header_name;
+
+use crate::json::{Node, Place};
+use crate::text::{printable, quoted, suggestion};
+use crate::{Diagnostics, Host, Server};
+use read::Reader;
+use variables::{Variables, Workspace};
+
+/// Why a file gave no [`Server`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServerError {
+    /// The file declares no server of that name.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unknown {
+        /// Names the file, and what it does declare.
+        message: String,
+    },
+    /// The declaration is wrong, or a variable in it is not set.
+    #[error(transparent)]
+    Invalid(Diagnostics),
+}
+
+impl ServerError {
+    /// Whether the server may still be found in another file.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self, Self::Unknown { .. })
+    }
+}
+
+/// The kind of file that a server stands in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    Envelope,
+    /// A relative `command` starts at the manifest.
+    Plugin,
+    /// Has many fields that are not for us.
+    Editor,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Servers {
+    declared: BTreeMap<String, (Place, Style)>,
+    workspace: Workspace,
+}
+
+impl Servers {
+    /// Of two servers with one name, the first stays.
+    pub(crate) fn declare(&mut self, name: &str, node: Node<'_>, style: Style) {
+        self.declared
+            .entry(name.to_owned())
+            .or_insert_with(|| (node.place(), style));
+    }
+
+    /// Declares a server of a list, under a numbered name if its own is taken, and gives the name.
+    pub(crate) fn declare_apart(&mut self, name: &str, node: Node<'_>) -> String {
+        let name = if self.has(name) {
+            format!("{name}-{}", self.declared.len())
+        } else {
+            name.to_owned()
+        };
+        self.declare(&name, node, Style::Envelope);
+        name
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.declared.contains_key(name)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.declared.keys().map(String::as_str)
+    }
+
+    /// Reports what is wrong with any server, whatever its variables will be.
+    pub(crate) fn check(&self, report: &mut Diagnostics) {
+        for (place, style) in self.declared.values() {
+            Reader {
+                variables: None,
+                style: *style,
+                report,
+            }
+            .server(place.node());
+        }
+    }
+
+    pub(crate) fn resolve(
+        &self,
+        name: &str,
+        file_name: &str,
+        host: &dyn Host,
+    ) -> Result<Server, ServerError> {
+        let Some((place, style)) = self.declared.get(name) else {
+            let help = suggestion(name, self.names()).unwrap_or_else(|| {
+                "add it to `mcpServers`, or use --server or --mcp-config".to_owned()
+            });
+            let message = format!(
+                "{} has no server called {}; {help}",
+                printable(file_name),
+                quoted(name)
+            );
+            return Err(ServerError::Unknown { message });
+        };
+        let variables = Variables {
+            host,
+            file_name,
+            workspace: &self.workspace,
+        };
+        let mut report = Diagnostics::default();
+        let mut reader = Reader {
+            variables: Some(&variables),
+            style: *style,
+            report: &mut report,
+        };
+        let server = reader.server(place.node());
+        report.or_value(server).map_err(ServerError::Invalid)
+    }
+}

@@ -1,0 +1,240 @@
+//! From one server's JSON to a [`Server`].
+
+use std::path::{Path, PathBuf};
+
+use super::Style;
+use super::variables::{Variables, env_file};
+use crate::host::read_text;
+use crate::json::{Fields, Kind, Node, Unknown};
+use crate::text::quoted;
+use crate::{Diagnostics, Endpoint, HttpEndpoint, Server, StdioEndpoint};
+
+#[rustfmt::skip]
+pub(crate) const SERVER_FIELDS: &[&str] = &[
+    "type", "url", "endpoint", "serverUrl", "httpUrl", "headers", "command", "args", "env",
+    "envFile", "cwd", "protocol", "description", "cli",
+];
+const URL_FIELDS: [&str; 4] = ["url", "endpoint", "serverUrl", "httpUrl"];
+const PROTOCOLS: [&str; 6] = [
+    "2026-07-28",
+    "2025-11-25",
+    "2025-06-18",
+    "2025-03-26",
+    "2024-11-05",
+    "none",
+];
+
+pub(super) struct Reader<'a> {
+    /// Absent when only checking, which leaves `${…}` as it is.
+    pub(super) variables: Option<&'a Variables<'a>>,
+    pub(super) style: Style,
+    pub(super) report: &'a mut Diagnostics,
+}
+
+pub(crate) fn is_header_name(name: &str) -> bool {
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    !name.is_empty() && name.bytes().all(is_token)
+}
+
+impl Reader<'_> {
+    pub(super) fn server(&mut self, node: Node<'_>) -> Option<Server> {
+        let unknown = if self.style == Style::Editor {
+            Unknown::Ignore
+        } else {
+            Unknown::Warn
+        };
+        let fields = node.fields(SERVER_FIELDS, unknown, self.report)?;
+        let protocols = PROTOCOLS.map(|name| (name, name));
+        let protocol = fields
+            .filled("protocol")
+            .and_then(|node| node.choice(&protocols, self.report));
+        let kind = fields
+            .word("type", self.report)
+            .unwrap_or_default()
+            .to_lowercase();
+        let url = URL_FIELDS.into_iter().find_map(|name| fields.filled(name));
+        let endpoint = match (fields.filled("command"), url) {
+            (Some(_), Some(url)) if kind.is_empty() => {
+                return self.fail(
+                    url,
+                    "this server has both a `command` and a URL",
+                    "remove one, or set its `type`",
+                );
+            }
+            (Some(command), url) if url.is_none() || kind == "stdio" => {
+                Endpoint::Stdio(self.stdio(command, &fields)?)
+            }
+            (_, Some(url)) => {
+                let headers = self.headers(&fields);
+                Endpoint::Http(HttpEndpoint {
+                    url: self.url(url)?,
+                    headers,
+                    sse: kind == "sse",
+                })
+            }
+            (_, None) => {
+                return self.fail(
+                    node,
+                    "this server has neither `command` nor `url`",
+                    "add one of the two",
+                );
+            }
+        };
+        Some(Server {
+            endpoint,
+            protocol: protocol.map(str::to_owned),
+        })
+    }
+
+    fn fail<T>(
+        &mut self,
+        node: Node<'_>,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Option<T> {
+        self.report.error(node, message).help(help);
+        None
+    }
+
+    fn expanded(&mut self, node: Node<'_>) -> Option<String> {
+        let text = node.scalar(self.report)?;
+        match self.variables.map(|variables| variables.expand(&text)) {
+            None => Some(text.into_owned()),
+            Some(Ok(text)) => Some(text),
+            Some(Err(unset)) => self.fail(node, unset.message, unset.help),
+        }
+    }
+
+    fn url(&mut self, node: Node<'_>) -> Option<String> {
+        let url = self.expanded(node)?.trim().to_owned();
+        let scheme = url
+            .split_once("://")
+            .map(|(scheme, _)| scheme.to_lowercase());
+        let unexpanded = self.variables.is_none() && url.contains("${");
+        if unexpanded || matches!(scheme.as_deref(), Some("http" | "https")) {
+            return Some(url);
+        }
+        self.fail(
+            node,
+            "this is not an http or https URL",
+            "write it like https://example.com/mcp",
+        )
+    }
+
+    fn headers(&mut self, fields: &Fields<'_>) -> Vec<(String, String)> {
+        let pairs: Vec<(Node<'_>, Node<'_>)> = match fields.get("headers") {
+            // The registry's form, where a header without a value is only documentation.
+            Some(list) if list.kind() == Kind::List => list
+                .items()
+                .filter_map(|item| item.get("name").zip(item.get("value")))
+                .collect(),
+            _ => fields
+                .map("headers", self.report)
+                .iter()
+                .map(|entry| (entry.key, entry.value))
+                .collect(),
+        };
+        let set = pairs
+            .into_iter()
+            .filter(|(_, value)| value.kind() != Kind::Null);
+        set.filter_map(|(name, value)| self.header(name, value))
+            .collect()
+    }
+
+    fn header(&mut self, key: Node<'_>, node: Node<'_>) -> Option<(String, String)> {
+        let name = key.text(self.report)?.trim().to_owned();
+        if !is_header_name(&name) {
+            return self.fail(
+                key,
+                "this is not a header name",
+                "use letters, digits and `-`",
+            );
+        }
+        let value = self.expanded(node)?.trim().to_owned();
+        if value.contains(|letter: char| letter.is_control() && letter != '\t') {
+            let message = format!(
+                "the header {} has a line break or control character",
+                quoted(&name)
+            );
+            return self.fail(node, message, "remove it from the value or its variable");
+        }
+        Some((name, value))
+    }
+
+    fn stdio(&mut self, command: Node<'_>, fields: &Fields<'_>) -> Option<StdioEndpoint> {
+        let args = fields.list("args", self.report).into_iter();
+        let mut args: Vec<_> = args.filter_map(|arg| self.expanded(arg)).collect();
+        let mut env = fields
+            .filled("envFile")
+            .and_then(|node| self.env_file(node))
+            .unwrap_or_default();
+        for entry in fields.map("env", self.report) {
+            if entry.value.kind() != Kind::Null {
+                env.retain(|(name, _)| *name != entry.name);
+                env.extend(
+                    self.expanded(entry.value)
+                        .map(|value| (entry.name.into_owned(), value)),
+                );
+            }
+        }
+        let mut cwd = fields
+            .filled("cwd")
+            .and_then(|node| self.expanded(node))
+            .map(PathBuf::from);
+        let mut command = self.expanded(command)?;
+        match (self.style, self.variables) {
+            (Style::Plugin, Some(variables))
+                if command.contains('/') && !fields.get("command")?.raw().starts_with("\"${") =>
+            {
+                command = variables
+                    .file_dir()
+                    .join(&command)
+                    .to_string_lossy()
+                    .into_owned();
+            }
+            (Style::Editor, Some(variables)) => {
+                // Cursor takes a whole command line here.
+                let mut words = command.split_whitespace().map(str::to_owned);
+                let program = words
+                    .next()
+                    .filter(|word| args.is_empty() && !word.contains(['/', '\\']));
+                if let Some(program) = program {
+                    args = words.collect();
+                    command = program;
+                }
+                if variables.workspace.folder.is_some() {
+                    cwd = Some(
+                        variables
+                            .project()
+                            .join(cwd.as_deref().unwrap_or(Path::new(""))),
+                    );
+                }
+            }
+            _ => {}
+        }
+        Some(StdioEndpoint {
+            command,
+            args,
+            env,
+            cwd,
+        })
+    }
+
+    fn env_file(&mut self, node: Node<'_>) -> Option<Vec<(String, String)>> {
+        let written = self.expanded(node)?;
+        let variables = self.variables?;
+        let path = variables
+            .project()
+            .join(written)
+            .to_string_lossy()
+            .into_owned();
+        match read_text(variables.host, &path) {
+            Ok(text) => Some(env_file(&text)),
+            Err(cause) => self.fail(
+                node,
+                format!("cannot read {}: {cause}", quoted(&path)),
+                "create it, or remove `envFile`",
+            ),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Small helpers for text that ends up in messages.
+
+use std::borrow::Cow;
+
+/// The most characters of a user's word that a message repeats.
+const QUOTED_CHARS: usize = 80;
+
+/// Whether `letter` could steer a terminal or reorder what it shows.
+pub(crate) fn is_unprintable(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` with its control characters escaped.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_unprintable(letter) {
+            escaped.extend(letter.escape_default());
+        } else {
+            escaped.push(letter);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+/// Like [`printable`], but keeps line breaks.
+pub(crate) fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// `text` in backticks, escaped, and cut if it is long.
+pub(crate) fn quoted(text: &str) -> String {
+    let shown: String = text.chars().take(QUOTED_CHARS).collect();
+    let cut = if shown.len() < text.len() { "…" } else { "" };
+    format!("`{}{cut}`", printable(&shown))
+}
+
+/// The first few `names`, quoted and joined by commas.
+pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut names = names.into_iter();
+    let mut shown: Vec<String> = names.by_ref().take(30).map(quoted).collect();
+    if names.next().is_some() {
+        shown.push("…".into());
+    }
+    shown.join(", ")
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |text: &str| -> String {
+        let letters = text.chars().take(QUOTED_CHARS);
+        letters
+            .filter(|letter| letter.is_alphanumeric())
+            .flat_map(char::to_lowercase)
+            .collect()
+    };
+    let word = plain(word);
+    candidates
+        .into_iter()
+        .take(10_000)
+        .filter_map(|candidate| {
+            let other = plain(candidate);
+            let shorter = word.chars().count().min(other.chars().count());
+            let distance = strsim::osa_distance(&word, &other);
+            let extends = shorter >= 4 && (word.starts_with(&other) || other.starts_with(&word));
+            (distance <= (shorter + 1) / 4 || extends).then_some((distance, candidate))
+        })
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+/// Advice for a `word` that is none of `candidates`: the closest one, else all of them.
+pub(crate) fn suggestion<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str> + Clone,
+) -> Option<String> {
+    if let Some(candidate) = closest(word, candidates.clone()) {
+        return Some(format!("did you mean {}?", quoted(candidate)));
+    }
+    let all = listed(candidates);
+    (!all.is_empty()).then(|| format!("choose from {all}"))
+}
+
+/// The default name of a command or flag: each capital starts a word.
+pub(crate) fn kebab_case(name: &str) -> String {
+    let mut kebab = String::with_capacity(name.len() + 4);
+    for letter in name.trim().chars() {
+        let separator = matches!(letter, '_' | ' ' | '-');
+        let word_is_open = !kebab.is_empty() && !kebab.ends_with(['-', '.']);
+        if (separator || letter.is_uppercase()) && word_is_open {
+            kebab.push('-');
+        }
+        if !separator {
+            kebab.extend(letter.to_lowercase());
+        }
+    }
+    kebab.truncate(kebab.trim_end_matches('-').len());
+    kebab
+}
+
+/// `bytes` as text: UTF-8, or UTF-16 after a byte-order mark. `Err` holds what could be read.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, _, true) => Err(text.into_owned()),
+    }
+}
