@@ -34,6 +34,53 @@ impl StepId {
     pub fn nested(self) -> Option<usize> {
         self.inner.map(|inner| inner.step as usize)
     }
+
+    // The limits on steps and items keep every index far inside 32 bits.
+    pub(crate) fn top(index: usize) -> Self {
+        Self {
+            index: index as u32,
+            inner: None,
+        }
+    }
+
+    /// The first nested step of an item of this for-each.
+    pub(crate) fn in_item(self, item: usize) -> Self {
+        let inner = Inner {
+            item: item as u32,
+            step: 0,
+        };
+        Self {
+            inner: Some(inner),
+            ..self
+        }
+    }
+
+    /// The index in its own list of steps.
+    pub(crate) fn position(self) -> usize {
+        self.nested().unwrap_or(self.index())
+    }
+
+    /// The step at `position` in the same list and item.
+    pub(crate) fn beside(self, position: usize) -> Self {
+        match self.inner {
+            None => Self::top(position),
+            Some(inner) => {
+                let inner = Inner {
+                    step: position as u32,
+                    ..inner
+                };
+                Self {
+                    inner: Some(inner),
+                    ..self
+                }
+            }
+        }
+    }
+
+    /// The for-each that this step is nested in.
+    pub(crate) fn parent(self) -> Option<Self> {
+        self.inner.map(|_| Self::top(self.index()))
+    }
 }
 
 impl fmt::Display for StepId {

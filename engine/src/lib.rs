@@ -1,16 +1,35 @@
 //! The deterministic, I/O-free scheduler of stepgraph pipelines.
+//!
+//! A command compiles into a [`Plan`]. A [`Machine`] is one run of it, and holds every rule about
+//! time, retries and failure. A [`Driver`] runs a machine against a [`Clock`] and a
+//! [`Transport`], and a [`Recording`] replays and resumes its journal.
 
+mod driver;
+mod eval;
 mod fault;
 mod id;
-mod naming;
+mod journal;
+mod machine;
+mod nodes;
 mod notice;
+mod plan;
 mod ports;
+mod random;
 mod report;
 mod request;
+mod scheduler;
+mod secrets;
+mod time;
 
+pub use driver::Driver;
+#[doc(hidden)]
+pub use eval::call_value;
 pub use fault::{Cause, Fault};
 pub use id::{AttemptId, StepId};
+pub use journal::{JournalError, Recording, Replayed, Resume};
+pub use machine::{Effect, Event, Machine};
 pub use notice::Notice;
+pub use plan::Plan;
 pub use ports::{Clock, JournalSink, Progress, Transport, Update};
 pub use report::{Failure, FailureKind, Report, Signal};
 pub use request::{Download, FileName, Reply, Request, Save, Target, Task, ToolCall};

@@ -74,6 +74,16 @@ pub enum Notice {
         /// The URL.
         url: String,
     },
+    /// A for-each has started, or one of its items has ended.
+    #[non_exhaustive]
+    Items {
+        /// The for-each step.
+        step: StepId,
+        /// How many items have ended.
+        done: usize,
+        /// How many there are.
+        total: usize,
+    },
     /// A step is done.
     #[non_exhaustive]
     Done {

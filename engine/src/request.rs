@@ -155,6 +155,18 @@ impl Reply {
     }
 }
 
+impl Request {
+    /// Header values are credentials, and for the transport alone.
+    pub(crate) fn blank_headers(&mut self) {
+        if let Self::Download(download) = self {
+            download
+                .headers
+                .iter_mut()
+                .for_each(|(_, value)| value.clear());
+        }
+    }
+}
+
 // Only the machine makes requests. These let an adapter be tested without one.
 #[doc(hidden)]
 impl Request {

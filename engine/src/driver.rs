@@ -1,0 +1,264 @@
+//! Runs a machine against a clock and a transport.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::future::{pending, poll_fn};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::{AbortHandle, BoxFuture, abortable};
+use futures_util::stream::FuturesUnordered;
+use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, StreamExt};
+
+use crate::scheduler::journal_failure;
+use crate::{
+    AttemptId, Clock, Effect, Event, JournalSink, Machine, Notice, Progress, Report, Request,
+    Signal, Transport, Update,
+};
+
+type Observer<'a> = Box<dyn FnMut(Duration, &Notice) + Send + 'a>;
+
+/// Runs a [`Machine`] to its end, on any executor.
+///
+/// It spawns nothing, so dropping the future of [`run`](Self::run) drops every request in flight.
+pub struct Driver<'a, C, T> {
+    clock: &'a C,
+    transport: &'a T,
+    journal: Option<&'a mut dyn JournalSink>,
+    observer: Observer<'a>,
+    stop: BoxFuture<'a, Signal>,
+}
+
+impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
+    /// A driver with no journal, observer or way to be stopped.
+    pub fn new(clock: &'a C, transport: &'a T) -> Self {
+        Self {
+            clock,
+            transport,
+            journal: None,
+            observer: Box::new(|_, _| ()),
+            stop: Box::pin(pending()),
+        }
+    }
+
+    /// Stores the records of a [journaled](Machine::journaled) or resumed machine in `sink`.
+    #[must_use]
+    pub fn journal(self, sink: &'a mut dyn JournalSink) -> Self {
+        Self {
+            journal: Some(sink),
+            ..self
+        }
+    }
+
+    /// Calls `observer` with each notice and the run's time.
+    #[must_use]
+    pub fn observe(self, observer: impl FnMut(Duration, &Notice) + Send + 'a) -> Self {
+        Self {
+            observer: Box::new(observer),
+            ..self
+        }
+    }
+
+    /// Ends the run, with a report and a resumable journal, as soon as `signal` is ready.
+    #[must_use]
+    pub fn stop_on(self, signal: impl Future<Output = Signal> + Send + 'a) -> Self {
+        Self {
+            stop: Box::pin(signal),
+            ..self
+        }
+    }
+
+    /// Runs `machine` until it finishes.
+    pub async fn run(self, machine: Machine) -> Report {
+        let Self {
+            clock,
+            transport,
+            mut journal,
+            observer,
+            mut stop,
+        } = self;
+        let start = clock.now();
+        let now = || clock.now().saturating_sub(start);
+        let mut run = Run::new(machine, observer);
+        let mut in_flight = FuturesUnordered::new();
+        let mut sleep = pin!(None);
+        let mut sleeping_until = None;
+        poll_fn(|cx| {
+            loop {
+                run.store(&mut journal, now);
+                if let Some(report) = run.report.take() {
+                    return Poll::Ready(*report);
+                }
+                for (attempt, request) in run.unsent.drain(..) {
+                    let progress = Progress {
+                        attempt,
+                        listener: run.listener.clone(),
+                    };
+                    let (sending, handle) = abortable(transport.send(request, progress));
+                    run.cancellers.insert(attempt, handle);
+                    in_flight.push(sending.map(move |outcome| (attempt, outcome)));
+                }
+                run.busy = false;
+                while let Poll::Ready(Some((attempt, outcome))) = in_flight.poll_next_unpin(cx) {
+                    run.cancellers.remove(&attempt);
+                    run.take_updates(now);
+                    if let Ok(outcome) = outcome {
+                        run.handle(now(), Event::Settled(attempt, outcome));
+                    }
+                }
+                run.inbox.waker.register(cx.waker());
+                run.take_updates(now);
+                if let Poll::Ready(signal) = stop.poll_unpin(cx) {
+                    run.end(now(), Event::Stop(signal));
+                    continue;
+                }
+                let deadline = run.machine.deadline();
+                if deadline.is_some_and(|deadline| deadline <= now()) {
+                    run.handle(now(), Event::Tick);
+                }
+                if run.busy {
+                    continue;
+                }
+                if sleeping_until != deadline {
+                    sleeping_until = deadline;
+                    sleep.set(
+                        deadline.map(|deadline| clock.sleep_until(start.saturating_add(deadline))),
+                    );
+                }
+                if sleep
+                    .as_mut()
+                    .as_pin_mut()
+                    .is_none_or(|sleep| sleep.poll(cx).is_pending())
+                {
+                    return Poll::Pending;
+                }
+                sleep.set(None);
+                sleeping_until = None;
+            }
+        })
+        .await
+    }
+}
+
+impl<C, T> fmt::Debug for Driver<'_, C, T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Driver").finish_non_exhaustive()
+    }
+}
+
+/// Updates that transports have reported, from whichever thread.
+#[derive(Default)]
+struct Inbox {
+    updates: Mutex<Vec<(AttemptId, Update)>>,
+    waker: AtomicWaker,
+}
+
+/// The machine, and its effects between being emitted and being carried out.
+///
+/// Requests wait in `unsent` until a round's records are stored, so one sync covers them all.
+struct Run<'a> {
+    machine: Machine,
+    observer: Observer<'a>,
+    inbox: Arc<Inbox>,
+    listener: Arc<dyn Fn(AttemptId, Update) + Send + Sync>,
+    cancellers: BTreeMap<AttemptId, AbortHandle>,
+    unsent: Vec<(AttemptId, Request)>,
+    lines: Vec<u8>,
+    sync: bool,
+    report: Option<Box<Report>>,
+    /// The machine has heard something in this round.
+    busy: bool,
+}
+
+impl<'a> Run<'a> {
+    fn new(machine: Machine, observer: Observer<'a>) -> Self {
+        let inbox = Arc::<Inbox>::default();
+        let shared = inbox.clone();
+        let listener = Arc::new(move |attempt, update| {
+            shared
+                .updates
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push((attempt, update));
+            shared.waker.wake();
+        });
+        let mut run = Self {
+            machine,
+            observer,
+            inbox,
+            listener,
+            cancellers: BTreeMap::new(),
+            unsent: Vec::new(),
+            lines: Vec::new(),
+            sync: false,
+            report: None,
+            busy: false,
+        };
+        run.take_effects();
+        run
+    }
+
+    fn handle(&mut self, now: Duration, event: Event) {
+        self.busy = true;
+        self.machine.handle(now, event);
+        self.take_effects();
+    }
+
+    fn take_effects(&mut self) {
+        while let Some(effect) = self.machine.poll_effect() {
+            match effect {
+                Effect::Send(attempt, request) => self.unsent.push((attempt, request)),
+                Effect::Cancel(attempt) => match self.cancellers.remove(&attempt) {
+                    Some(canceller) => canceller.abort(),
+                    None => self.unsent.retain(|(unsent, _)| *unsent != attempt),
+                },
+                Effect::Record { line, sync } => {
+                    self.lines.extend(line);
+                    self.sync |= sync;
+                }
+                Effect::Notice(notice) => (self.observer)(self.machine.elapsed(), &notice),
+                Effect::Finished(report) => self.report = Some(report),
+            }
+        }
+    }
+
+    fn take_updates(&mut self, now: impl Fn() -> Duration) {
+        let updates = std::mem::take(
+            &mut *self
+                .inbox
+                .updates
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        );
+        for (attempt, update) in updates {
+            self.handle(now(), Event::Progress(attempt, update));
+        }
+    }
+
+    /// Ends the run, and leaves no doubt about the requests that never reached the transport.
+    fn end(&mut self, now: Duration, event: Event) {
+        for (attempt, _) in std::mem::take(&mut self.unsent) {
+            self.handle(now, Event::Progress(attempt, Update::Connecting));
+        }
+        self.handle(now, event);
+    }
+
+    fn store(&mut self, journal: &mut Option<&mut dyn JournalSink>, now: impl Fn() -> Duration) {
+        let stored = match journal {
+            Some(sink) if !self.lines.is_empty() => sink.append(&self.lines, self.sync),
+            _ => Ok(()),
+        };
+        self.lines.clear();
+        self.sync = false;
+        match (stored, &mut self.report) {
+            (Ok(()), _) => {}
+            (Err(error), Some(report)) => report
+                .other_failures
+                .push(journal_failure(&error.to_string())),
+            (Err(error), None) => self.end(now(), Event::JournalFailed(error.to_string())),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Why a template has no value, and how to say so.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde_json::Value;
+use stepgraph_schema::model::{Reference, Root};
+
+use super::excerpt;
+
+/// The most keys that an error lists.
+const LISTED_KEYS: usize = 30;
+
+pub(crate) type Found<'a> = Result<Cow<'a, Value>, Absent<'a>>;
+
+/// It borrows what it needs to explain itself, since conditions drop most of these unread.
+#[derive(Clone, Debug)]
+pub(crate) enum Absent<'a> {
+    /// An unset flag, whose object key or list item is left out.
+    Unset(&'a Reference),
+    /// A sound query that selects nothing: an empty list, but it does not exist.
+    NoneSelected(&'a Reference),
+    /// A skipped step, `$reply` before the first, or an unset flag inside text.
+    NoValue(&'a Reference),
+    /// The path goes no further than `reached`.
+    DeadEnd {
+        reference: &'a Reference,
+        reached: &'a Value,
+        key: Option<&'a str>,
+    },
+    Other(String),
+}
+
+impl fmt::Display for Absent<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unset(reference) | Self::NoValue(reference) => {
+                let text = &reference.text;
+                match &reference.root {
+                    Root::Flag(name) => {
+                        write!(formatter, "{text} needs --{name}, which is not set")
+                    }
+                    Root::Reply => write!(formatter, "{text} is missing before the first reply"),
+                    _ => write!(formatter, "{text} is missing: that step was skipped"),
+                }
+            }
+            Self::NoneSelected(reference) => {
+                write!(formatter, "{} selects nothing", reference.text)
+            }
+            Self::DeadEnd {
+                reference,
+                reached,
+                key,
+            } => {
+                write!(formatter, "{} is missing: ", reference.text)?;
+                match key {
+                    Some(key) => write!(formatter, "there is no `{key}` in ")?,
+                    None => write!(formatter, "nothing matches in ")?,
+                }
+                describe(reached, formatter)
+            }
+            Self::Other(reason) => formatter.write_str(reason),
+        }
+    }
+}
+
+fn describe(value: &Value, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match value {
+        Value::Object(fields) if fields.is_empty() => write!(formatter, "an empty object"),
+        Value::Object(fields) => {
+            let keys: Vec<_> = fields
+                .keys()
+                .take(LISTED_KEYS)
+                .map(|key| excerpt(key, 80))
+                .collect();
+            let more = if fields.len() > LISTED_KEYS {
+                ", …"
+            } else {
+                ""
+            };
+            write!(
+                formatter,
+                "an object with the keys {}{more}",
+                keys.join(", ")
+            )
+        }
+        Value::Array(items) => {
+            write!(formatter, "a list of {}", items.len())?;
+            match items.first() {
+                Some(first @ Value::Object(_)) => {
+                    write!(formatter, " that starts with ")?;
+                    describe(first, formatter)
+                }
+                _ => Ok(()),
+            }
+        }
+        Value::String(text) => write!(formatter, "the text \"{}\"", excerpt(text, 300)),
+        scalar => write!(formatter, "{scalar}"),
+    }
+}

@@ -1,0 +1,56 @@
+//! Evaluation of templates and conditions.
+
+mod absent;
+mod condition;
+mod path;
+mod template;
+mod value;
+
+use serde_json::Value;
+use stepgraph_schema::Inputs;
+use stepgraph_schema::model::StepRef;
+
+pub(crate) use absent::{Absent, Found};
+pub(crate) use condition::{equal, exists};
+pub use value::call_value;
+pub(crate) use value::{excerpt, job_id_in, text_of, too_deep};
+
+/// What references can read at one moment of one step.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub(crate) inputs: &'a Inputs,
+    pub(crate) seed: u64,
+    pub(crate) top: &'a [Option<Value>],
+    pub(crate) siblings: &'a [Option<Value>],
+    pub(crate) item: Option<(usize, &'a Value)>,
+    pub(crate) reply: Option<&'a Value>,
+    /// A newer value of a step that was asked again.
+    pub(crate) renewed: Option<(StepRef, &'a Value)>,
+}
+
+impl<'a> Scope<'a> {
+    /// A scope in which no step has run.
+    pub(crate) fn new(inputs: &'a Inputs, seed: u64) -> Self {
+        Self {
+            inputs,
+            seed,
+            top: &[],
+            siblings: &[],
+            item: None,
+            reply: None,
+            renewed: None,
+        }
+    }
+
+    pub(crate) fn with_reply(self, reply: Option<&'a Value>) -> Self {
+        Self { reply, ..self }
+    }
+
+    fn step(&self, step: StepRef) -> Option<&'a Value> {
+        match (step, self.renewed) {
+            (_, Some((renewed, value))) if renewed == step => Some(value),
+            (StepRef::Top(index), _) => self.top.get(index)?.as_ref(),
+            (StepRef::Sibling(index), _) => self.siblings.get(index)?.as_ref(),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The records of format version 1, as they are spelled in the file.
+//!
+//! They are types of their own so that no change to the API can change the format. JSON from
+//! outside is held as raw text, so its depth does not add to the record's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use stepgraph_schema::Timing;
+
+use crate::time::Millis;
+use crate::{AttemptId, Cause};
+
+pub(super) const VERSION: u64 = 1;
+
+pub(super) type Json = Box<RawValue>;
+
+pub(super) fn to_json(value: &impl Serialize) -> Json {
+    // Nothing that is recorded has a key other than text, the one thing that could fail.
+    serde_json::value::to_raw_value(value).unwrap_or_default()
+}
+
+/// The one field that every version's header has.
+#[derive(Deserialize)]
+pub(super) struct Version {
+    #[serde(rename = "stepgraphJournal")]
+    pub(super) version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Header {
+    #[serde(rename = "stepgraphJournal")]
+    pub(super) version: u64,
+    pub(super) envelope: Json,
+    pub(super) flags: BTreeMap<String, Json>,
+    pub(super) arguments: BTreeMap<String, Json>,
+    pub(super) secrets: BTreeSet<String>,
+    pub(super) timing: Times,
+    /// In hexadecimal, since many JSON tools would round the number.
+    pub(super) seed: String,
+    pub(super) host: Json,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Times {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    poll_timeout_ms: Option<Millis>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    poll_interval_ms: Option<Millis>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call_timeout_ms: Option<Millis>,
+}
+
+impl From<Timing> for Times {
+    fn from(timing: Timing) -> Self {
+        Self {
+            poll_timeout_ms: timing.poll_timeout.map(Millis::from),
+            poll_interval_ms: timing.poll_interval.map(Millis::from),
+            call_timeout_ms: timing.call_timeout.map(Millis::from),
+        }
+    }
+}
+
+impl From<Times> for Timing {
+    fn from(times: Times) -> Self {
+        let mut timing = Self::default();
+        timing.poll_timeout = times.poll_timeout_ms.map(Into::into);
+        timing.poll_interval = times.poll_interval_ms.map(Into::into);
+        timing.call_timeout = times.call_timeout_ms.map(Into::into);
+        timing
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Record<Effects> {
+    pub(super) at: Millis,
+    pub(super) event: EventRecord,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) effects: Option<Effects>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase",
+    deny_unknown_fields
+)]
+pub(super) enum EventRecord {
+    Tick,
+    Reply {
+        attempt: AttemptId,
+        result: Json,
+    },
+    /// The step's previous result again.
+    Same(AttemptId),
+    Task {
+        attempt: AttemptId,
+        id: String,
+        status: String,
+        interval_ms: Option<Millis>,
+    },
+    File {
+        attempt: AttemptId,
+        path: String,
+        size: u64,
+    },
+    Fault {
+        attempt: AttemptId,
+        #[serde(with = "CauseRecord")]
+        cause: Cause,
+        message: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        retry_after_ms: Option<Millis>,
+    },
+    Connecting(AttemptId),
+    Sending(AttemptId),
+    Validator {
+        attempt: AttemptId,
+        value: Option<String>,
+    },
+    Bytes {
+        attempt: AttemptId,
+        received: u64,
+        total: Option<u64>,
+    },
+    Interrupt,
+    Terminate,
+    Resume {
+        resend: bool,
+        timing: Times,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Cause", rename_all = "camelCase")]
+enum CauseRecord {
+    NotSent,
+    Unusable,
+    Auth,
+    Lost,
+    Http(u16),
+    Rpc(i64),
+    Protocol,
+    Failed,
+    File,
+}
+
+/// Effects are only ever compared, never read back. They hold no wording that might change.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum EffectRecord<'a> {
+    Call {
+        attempt: AttemptId,
+        server: &'a str,
+        tool: &'a str,
+        arguments: &'a Value,
+    },
+    /// The step's previous call again.
+    Again(AttemptId),
+    Task {
+        attempt: AttemptId,
+        server: &'a str,
+        id: &'a str,
+    },
+    Resource {
+        attempt: AttemptId,
+        server: &'a str,
+        uri: &'a str,
+    },
+    Download {
+        attempt: AttemptId,
+        url: &'a str,
+        output: &'a str,
+    },
+    Save {
+        attempt: AttemptId,
+        output: &'a str,
+    },
+    Cancel(AttemptId),
+    Done(String),
+    Skipped(String),
+    Failed {
+        step: Option<String>,
+        kind: &'static str,
+    },
+    Exit(u8),
+}

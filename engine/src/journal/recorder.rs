@@ -1,0 +1,268 @@
+//! Turning what the scheduler hears and decides into records, and records back into events.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::format::{EffectRecord, EventRecord, Header, Record, VERSION, to_json};
+use crate::scheduler::{Happening, Scheduler};
+use crate::time::Millis;
+use crate::{
+    AttemptId, Effect, Fault, Notice, Reply, Report, Request, Signal, StepId, ToolCall, Update,
+};
+
+/// Remembers each working step's last call and result, so that neither is stored twice in a row.
+#[derive(Default)]
+pub(crate) struct Recorder {
+    calls: BTreeMap<StepId, ToolCall>,
+    results: BTreeMap<StepId, Arc<Value>>,
+}
+
+pub(crate) fn header_line(scheduler: &Scheduler, host: &Value) -> Vec<u8> {
+    let inputs = &scheduler.inputs;
+    let each_to_json = |values: &Map<String, Value>| {
+        values
+            .iter()
+            .map(|(name, value)| (name.clone(), to_json(value)))
+            .collect()
+    };
+    line(&Header {
+        version: VERSION,
+        envelope: to_json(&scheduler.plan.command().definition()),
+        flags: each_to_json(&inputs.flags),
+        arguments: each_to_json(&inputs.arguments),
+        secrets: inputs.secrets.clone(),
+        timing: inputs.timing.into(),
+        seed: format!("{:016x}", scheduler.seed),
+        host: to_json(host),
+    })
+}
+
+fn line(record: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(record).unwrap_or_default();
+    line.push(b'\n');
+    line
+}
+
+impl Recorder {
+    /// Hands `happening` to the scheduler, and gives its record with the report, if any.
+    pub(crate) fn handle(
+        &mut self,
+        scheduler: &mut Scheduler,
+        now: Millis,
+        happening: Happening,
+    ) -> (Option<Effect>, Option<Box<Report>>) {
+        let ends_submit =
+            matches!(&happening, Happening::Settled(attempt, _) if scheduler.is_submit(*attempt));
+        let event = self.event(&happening);
+        let report = scheduler.handle(now, happening);
+        let record = event.map(|event| {
+            let starts_submit = |notice: &Notice| {
+                matches!(
+                    notice,
+                    Notice::Sent {
+                        repeatable: false,
+                        ..
+                    }
+                )
+            };
+            let effects = self.effects(&scheduler.notices, report.as_deref());
+            let effects = Some(effects).filter(|effects| !effects.is_empty());
+            Effect::Record {
+                line: line(&Record {
+                    at: scheduler.now,
+                    event,
+                    effects,
+                }),
+                sync: ends_submit || scheduler.notices.iter().any(starts_submit),
+            }
+        });
+        (record, report)
+    }
+
+    /// `None` for what changes nothing that a replay could see.
+    fn event(&mut self, happening: &Happening) -> Option<EventRecord> {
+        Some(match *happening {
+            Happening::Tick => EventRecord::Tick,
+            Happening::Settled(attempt, ref outcome) => self.outcome(attempt, outcome),
+            Happening::Progress(attempt, ref update) => match *update {
+                Update::Connecting => EventRecord::Connecting(attempt),
+                Update::Sending => EventRecord::Sending(attempt),
+                Update::Validator(ref value) => EventRecord::Validator {
+                    attempt,
+                    value: value.clone(),
+                },
+                Update::Bytes { received, total } => EventRecord::Bytes {
+                    attempt,
+                    received,
+                    total,
+                },
+                Update::Message(_) | Update::Warning(_) => return None,
+            },
+            Happening::Stop(Signal::Interrupt) => EventRecord::Interrupt,
+            Happening::Stop(Signal::Terminate) => EventRecord::Terminate,
+            Happening::Resume { resend, timing } => EventRecord::Resume {
+                resend,
+                timing: timing.into(),
+            },
+            Happening::JournalFailed(_) => return None,
+        })
+    }
+
+    fn outcome(&mut self, attempt: AttemptId, outcome: &Result<Reply, Fault>) -> EventRecord {
+        match outcome {
+            Ok(Reply::Result(result)) if self.results.get(&attempt.step) == Some(result) => {
+                EventRecord::Same(attempt)
+            }
+            Ok(Reply::Result(result)) => {
+                self.results.insert(attempt.step, result.clone());
+                EventRecord::Reply {
+                    attempt,
+                    result: to_json(result),
+                }
+            }
+            Ok(Reply::Task(task)) => EventRecord::Task {
+                attempt,
+                id: task.id.clone(),
+                status: task.status.clone(),
+                interval_ms: task.interval.map(Millis::from),
+            },
+            Ok(Reply::File { path, size }) => EventRecord::File {
+                attempt,
+                path: path.clone(),
+                size: *size,
+            },
+            Err(fault) => EventRecord::Fault {
+                attempt,
+                cause: fault.cause,
+                message: fault.message.clone(),
+                retry_after_ms: fault.retry_after.map(Millis::from),
+            },
+        }
+    }
+
+    /// The inverse of [`Self::event`].
+    pub(super) fn happening(&mut self, event: EventRecord) -> Result<Happening, String> {
+        let settled = |attempt, reply| Happening::Settled(attempt, Ok(reply));
+        Ok(match event {
+            EventRecord::Tick => Happening::Tick,
+            EventRecord::Reply { attempt, result } => {
+                let result: Arc<Value> =
+                    serde_json::from_str(result.get()).map_err(|error| error.to_string())?;
+                self.results.insert(attempt.step, result.clone());
+                settled(attempt, Reply::Result(result))
+            }
+            EventRecord::Same(attempt) => {
+                let result = self
+                    .results
+                    .get(&attempt.step)
+                    .ok_or("it repeats a reply that never came")?;
+                settled(attempt, Reply::Result(result.clone()))
+            }
+            EventRecord::Task {
+                attempt,
+                id,
+                status,
+                interval_ms,
+            } => settled(
+                attempt,
+                Reply::task(id, status, interval_ms.map(Into::into)),
+            ),
+            EventRecord::File {
+                attempt,
+                path,
+                size,
+            } => settled(attempt, Reply::file(path, size)),
+            EventRecord::Fault {
+                attempt,
+                cause,
+                message,
+                retry_after_ms,
+            } => {
+                let fault = Fault::new(cause, message).retry_after(retry_after_ms.map(Into::into));
+                Happening::Settled(attempt, Err(fault))
+            }
+            EventRecord::Connecting(attempt) => Happening::Progress(attempt, Update::Connecting),
+            EventRecord::Sending(attempt) => Happening::Progress(attempt, Update::Sending),
+            EventRecord::Validator { attempt, value } => {
+                Happening::Progress(attempt, Update::Validator(value))
+            }
+            EventRecord::Bytes {
+                attempt,
+                received,
+                total,
+            } => Happening::Progress(attempt, Update::Bytes { received, total }),
+            EventRecord::Interrupt => Happening::Stop(Signal::Interrupt),
+            EventRecord::Terminate => Happening::Stop(Signal::Terminate),
+            EventRecord::Resume { resend, timing } => Happening::Resume {
+                resend,
+                timing: timing.into(),
+            },
+        })
+    }
+
+    pub(super) fn effects<'a>(
+        &mut self,
+        notices: &'a [Notice],
+        report: Option<&Report>,
+    ) -> Vec<EffectRecord<'a>> {
+        let effects = notices.iter().filter_map(|notice| match notice {
+            Notice::Sent {
+                attempt, request, ..
+            } => Some(self.request(*attempt, request)),
+            Notice::Cancelled { attempt } => Some(EffectRecord::Cancel(*attempt)),
+            Notice::Skipped { step } => Some(EffectRecord::Skipped(step.to_string())),
+            Notice::Done { step } => {
+                self.calls.remove(step);
+                self.results.remove(step);
+                Some(EffectRecord::Done(step.to_string()))
+            }
+            Notice::Failed { failure, .. } => Some(EffectRecord::Failed {
+                step: failure.step.map(|step| step.to_string()),
+                kind: failure.kind.name(),
+            }),
+            _ => None,
+        });
+        effects
+            .chain(report.map(|report| EffectRecord::Exit(report.exit_code())))
+            .collect()
+    }
+
+    fn request<'a>(&mut self, attempt: AttemptId, request: &'a Request) -> EffectRecord<'a> {
+        match request {
+            Request::Call(call) if self.calls.get(&attempt.step) == Some(call) => {
+                EffectRecord::Again(attempt)
+            }
+            Request::Call(call) => {
+                self.calls.insert(attempt.step, call.clone());
+                EffectRecord::Call {
+                    attempt,
+                    server: &call.server,
+                    tool: &call.tool,
+                    arguments: &call.arguments,
+                }
+            }
+            Request::Task { server, id } => EffectRecord::Task {
+                attempt,
+                server,
+                id,
+            },
+            Request::Resource { server, uri } => EffectRecord::Resource {
+                attempt,
+                server,
+                uri,
+            },
+            Request::Download(download) => EffectRecord::Download {
+                attempt,
+                url: &download.url,
+                output: &download.target.output,
+            },
+            Request::Save(save) => EffectRecord::Save {
+                attempt,
+                output: &save.target.output,
+            },
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The I/O-free state machine of one run.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::Value;
+use stepgraph_schema::Inputs;
+
+use crate::eval::Scope;
+use crate::journal::{Recorder, header_line};
+use crate::scheduler::{Happening, Scheduler};
+use crate::secrets::Secrets;
+use crate::time::Millis;
+use crate::{
+    AttemptId, Failure, Fault, Notice, Plan, Reply, Report, Request, Signal, Target, Update,
+};
+
+/// Something that the host tells a [`Machine`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// [`Machine::deadline`] has come. Hand in the replies of that moment first, so that they win.
+    Tick,
+    /// A request has ended. One that was cancelled or has ended before is ignored.
+    Settled(AttemptId, Result<Reply, Fault>),
+    /// The transport reports on a request.
+    Progress(AttemptId, Update),
+    /// End the run at once.
+    Stop(Signal),
+    /// An [`Effect::Record`] could not be stored, for this reason. The run ends at once.
+    JournalFailed(String),
+}
+
+/// Something that a [`Machine`] wants done. Carry them out in order.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Effect {
+    /// Make one attempt, and hand in [`Event::Settled`] when it ends.
+    Send(AttemptId, Request),
+    /// Give that attempt up.
+    Cancel(AttemptId),
+    /// Append to the journal.
+    #[non_exhaustive]
+    Record {
+        /// One line, with its line feed.
+        line: Vec<u8>,
+        /// The journal must be on disk before any later [`Effect::Send`].
+        sync: bool,
+    },
+    /// News for a progress display.
+    Notice(Notice),
+    /// The run is over. This is the last effect.
+    Finished(Box<Report>),
+}
+
+/// One run of a [`Plan`]: events go in with the time, and effects and a deadline come out.
+///
+/// The same inputs, seed and events always give the same effects. Repeat these until
+/// [`Effect::Finished`], or leave that to a [`Driver`](crate::Driver):
+///
+/// 1. Carry out what [`poll_effect`](Self::poll_effect) gives.
+/// 2. Wait for a request to end, or for the [`deadline`](Self::deadline).
+/// 3. Tell [`handle`](Self::handle) which it was.
+///
+/// Times count from the moment at which the machine was made or resumed.
+pub struct Machine {
+    scheduler: Scheduler,
+    secrets: Option<Secrets>,
+    recorder: Option<Recorder>,
+    effects: VecDeque<Effect>,
+    /// The run's time when the host's began, which is not zero after a resume.
+    origin: Millis,
+}
+
+impl Machine {
+    /// Prepares a run, whose first deadline is at once.
+    ///
+    /// `seed` decides the jitter, the names of partial files and the placeholders of secrets, so
+    /// a live run needs a random one. It fails if a step needs a flag that `inputs` lacks.
+    pub fn new(plan: &Plan, mut inputs: Inputs, seed: u64) -> Result<Self, Failure> {
+        let secrets = Secrets::extract(&mut inputs, seed)?;
+        plan.check_flags(&Scope::new(&inputs, seed))?;
+        Ok(Self::around(
+            Scheduler::new(plan.clone(), inputs, seed),
+            secrets,
+            None,
+        ))
+    }
+
+    pub(crate) fn around(
+        scheduler: Scheduler,
+        secrets: Option<Secrets>,
+        recorder: Option<Recorder>,
+    ) -> Self {
+        Self {
+            origin: scheduler.now,
+            scheduler,
+            secrets,
+            recorder,
+            effects: VecDeque::new(),
+        }
+    }
+
+    /// Makes a machine that has handled nothing yet emit [`Effect::Record`]s.
+    ///
+    /// `host` is kept in the journal's header for whoever resumes it.
+    #[must_use]
+    pub fn journaled(mut self, host: Value) -> Self {
+        if self.recorder.is_none() && self.scheduler.is_unstarted() {
+            self.recorder = Some(Recorder::default());
+            let line = header_line(&self.scheduler, &host);
+            self.effects.push_back(Effect::Record { line, sync: false });
+        }
+        self
+    }
+
+    /// The plan that is being run.
+    pub fn plan(&self) -> &Plan {
+        &self.scheduler.plan
+    }
+
+    /// Where the run may write, so that the host can check those places before it starts.
+    pub fn outputs(&self) -> Vec<Target> {
+        let mut outputs = self
+            .plan()
+            .outputs(&Scope::new(&self.scheduler.inputs, self.scheduler.seed));
+        if let Some(secrets) = &self.secrets {
+            outputs
+                .iter_mut()
+                .for_each(|target| secrets.reveal_text(&mut target.output));
+        }
+        outputs
+    }
+
+    /// When the machine wants an [`Event::Tick`]. `None` only once the run is over.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.scheduler
+            .deadline()
+            .map(|deadline| (deadline - self.origin).into())
+    }
+
+    /// The next thing to do.
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// Takes in what happened at `now`.
+    pub fn handle(&mut self, now: Duration, mut event: Event) {
+        match (&self.secrets, &mut event) {
+            (Some(secrets), Event::Settled(_, outcome)) => secrets.mask_outcome(outcome),
+            (Some(secrets), Event::Progress(_, update)) => secrets.mask_update(update),
+            _ => {}
+        }
+        let happening = match event {
+            Event::Tick => Happening::Tick,
+            Event::Settled(attempt, outcome) => Happening::Settled(attempt, outcome),
+            Event::Progress(attempt, update) => Happening::Progress(attempt, update),
+            Event::Stop(signal) => Happening::Stop(signal),
+            Event::JournalFailed(cause) => Happening::JournalFailed(cause),
+        };
+        self.apply(self.origin + Millis::reached(now), happening);
+    }
+
+    /// The run's own time, which goes on across resumes.
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.scheduler.now.into()
+    }
+
+    pub(crate) fn apply(&mut self, now: Millis, happening: Happening) {
+        if !self.scheduler.expects(now, &happening) {
+            return;
+        }
+        let report = match &mut self.recorder {
+            None => self.scheduler.handle(now, happening),
+            Some(recorder) => {
+                let (record, report) = recorder.handle(&mut self.scheduler, now, happening);
+                self.effects.extend(record);
+                report
+            }
+        };
+        for mut notice in self.scheduler.notices.drain(..) {
+            let action = match &mut notice {
+                Notice::Sent {
+                    attempt, request, ..
+                } => {
+                    let mut real = request.clone();
+                    request.blank_headers();
+                    if let Some(secrets) = &self.secrets {
+                        secrets.reveal_request(&mut real);
+                    }
+                    Some(Effect::Send(*attempt, real))
+                }
+                Notice::Cancelled { attempt } => Some(Effect::Cancel(*attempt)),
+                _ => None,
+            };
+            self.effects.push_back(Effect::Notice(notice));
+            if let Some(action) = action {
+                self.effects.push_back(action);
+            }
+        }
+        if let Some(report) = report {
+            self.effects.push_back(Effect::Finished(report));
+        }
+    }
+}
+
+impl fmt::Debug for Machine {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Machine")
+            .field("elapsed", &self.elapsed())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,112 @@
+//! The rules that every reply to a call is held against.
+
+use serde_json::Value;
+use stepgraph_schema::model::Call;
+
+use super::advised;
+use crate::eval::{Scope, equal, excerpt, exists, job_id_in, text_of};
+use crate::{Failure, FailureKind};
+
+/// Where servers put their reason, in the order of preference.
+const REASON_KEYS: [&str; 6] = [
+    "errorMessage",
+    "errorMsg",
+    "error",
+    "message",
+    "msg",
+    "reason",
+];
+const LONGEST_REASON: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// `retryWhen` holds.
+    Again,
+    /// The result has `isError`.
+    ToolError,
+    Refused,
+    Accepted,
+}
+
+pub(super) fn judge<'a>(scope: Scope<'a>, call: &'a Call, reply: &'a Value) -> Verdict {
+    let scope = scope.with_reply(Some(reply));
+    let holds = |condition: &'a Option<_>| {
+        condition
+            .as_ref()
+            .is_some_and(|condition| scope.holds(condition))
+    };
+    if holds(&call.retry_when) {
+        Verdict::Again
+    } else if reply["raw"]["isError"] == true {
+        Verdict::ToolError
+    } else if holds(&call.fail_when) || reports_failure(&reply["content"]) {
+        Verdict::Refused
+    } else {
+        Verdict::Accepted
+    }
+}
+
+fn reports_failure(content: &Value) -> bool {
+    match content["success"].as_bool() {
+        Some(success) => !success,
+        None => is_error_code(&content["errorCode"]),
+    }
+}
+
+fn is_error_code(code: &Value) -> bool {
+    exists(code) && !equal(code, &Value::from(0))
+}
+
+/// A failure that says `what` happened, and then why in the step's or the server's words.
+pub(super) fn rejection(scope: Scope<'_>, call: &Call, reply: &Value, what: &str) -> Box<Failure> {
+    let cause = format!("{what}: {}", reason(scope, call, reply));
+    let mut failure = advised(
+        FailureKind::Failed,
+        cause,
+        "Deal with the cause that the server gives, then try again.",
+    );
+    failure.job_id = job_id_in(reply).map(|id| text_of(id).into_owned());
+    failure
+}
+
+pub(super) fn reason(scope: Scope<'_>, call: &Call, reply: &Value) -> String {
+    let scope = scope.with_reply(Some(reply));
+    let own = call
+        .fail_message
+        .as_ref()
+        .and_then(|message| scope.existing(message));
+    let words = own.map_or_else(
+        || servers_words(reply),
+        |message| text_of(&message).into_owned(),
+    );
+    excerpt(words.trim(), LONGEST_REASON).into_owned()
+}
+
+fn servers_words(reply: &Value) -> String {
+    let content = &reply["content"];
+    let places = [
+        content,
+        &content["error"],
+        &content["result"],
+        &content["data"],
+    ];
+    let mut fields = places
+        .into_iter()
+        .flat_map(|place| REASON_KEYS.map(|key| &place[key]));
+    let Some(words) = fields.find_map(|field| field.as_str().filter(|words| !words.is_empty()))
+    else {
+        let whole = [&reply["text"], content]
+            .into_iter()
+            .find(|value| exists(value));
+        return whole.map_or("the reply gives no reason".into(), |whole| {
+            text_of(whole).into_owned()
+        });
+    };
+    match [&content["errorCode"], &content["code"]]
+        .into_iter()
+        .find(|code| is_error_code(code))
+    {
+        Some(code) => format!("{words} ({})", text_of(code)),
+        None => words.to_owned(),
+    }
+}

@@ -1,0 +1,127 @@
+//! A command compiled to a graph.
+
+mod draw;
+mod foresight;
+mod graph;
+mod preview;
+mod written;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use stepgraph_schema::Command;
+use stepgraph_schema::model::{Action, Pipeline, Step, StepRef};
+
+use crate::StepId;
+pub(crate) use graph::{Graph, Kind};
+
+/// A command's steps as a graph of data and order edges. Cloning is cheap.
+#[derive(Clone)]
+pub struct Plan(Arc<Compiled>);
+
+struct Compiled {
+    command: Command,
+    graph: Graph,
+}
+
+impl Plan {
+    /// Builds the graph. It cannot fail, since parsing a command resolves every reference.
+    pub fn compile(command: &Command) -> Self {
+        Self(Arc::new(Compiled {
+            graph: Graph::of_pipeline(&command.pipeline().steps),
+            command: command.clone(),
+        }))
+    }
+
+    /// The command that was compiled.
+    pub fn command(&self) -> &Command {
+        &self.0.command
+    }
+
+    /// The names of the servers that the steps call, in order of name.
+    pub fn servers(&self) -> Vec<&str> {
+        let servers = self.actions().filter_map(|action| match action {
+            Action::Call(call) => Some(&*call.server),
+            _ => None,
+        });
+        servers.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// A step's name for people, such as `step 1 (query_export_job)`.
+    pub fn describe(&self, id: StepId) -> String {
+        let Some(step) = self.step(id) else {
+            return format!("step {id}");
+        };
+        let action = match &step.action {
+            Action::Call(call) if self.pipeline().plain => return call.tool.to_string(),
+            Action::Call(call) => &*call.tool,
+            _ => Kind::of(step).name(),
+        };
+        let item = id
+            .item()
+            .map(|item| format!(", item {item}"))
+            .unwrap_or_default();
+        match &step.id {
+            Some(name) => format!("step {}{item} ({name}: {action})", id.index),
+            None => format!("step {}{item} ({action})", id.index),
+        }
+    }
+
+    pub(crate) fn pipeline(&self) -> &Pipeline {
+        self.0.command.pipeline()
+    }
+
+    /// The actions of all steps, nested ones included.
+    fn actions(&self) -> impl Iterator<Item = &Action> {
+        let with_nested = self
+            .pipeline()
+            .steps
+            .iter()
+            .flat_map(|step| std::iter::once(step).chain(nested(step)));
+        with_nested.map(|step| &step.action)
+    }
+
+    pub(crate) fn step(&self, id: StepId) -> Option<&Step> {
+        self.steps_beside(id).get(id.position())
+    }
+
+    /// The list of steps that `id` is one of.
+    pub(crate) fn steps_beside(&self, id: StepId) -> &[Step] {
+        let top = &self.pipeline().steps;
+        match id.inner {
+            None => top,
+            Some(_) => top.get(id.index()).map_or(&[], nested),
+        }
+    }
+
+    /// The graph that `id` is a node of.
+    pub(crate) fn graph_around(&self, id: StepId) -> Option<&Graph> {
+        match id.inner {
+            None => Some(&self.0.graph),
+            Some(_) => self.0.graph.body(id.index()),
+        }
+    }
+
+    /// The step that `reference` means when `reader` holds it.
+    pub(crate) fn resolve(&self, reader: StepId, reference: StepRef) -> Option<&Step> {
+        match reference {
+            StepRef::Top(index) => self.pipeline().steps.get(index),
+            StepRef::Sibling(index) => self.steps_beside(reader).get(index),
+        }
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Plan({} steps)", self.pipeline().steps.len())
+    }
+}
+
+/// The steps inside a for-each. Other steps have none.
+pub(crate) fn nested(step: &Step) -> &[Step] {
+    match &step.action {
+        Action::ForEach(for_each) => &for_each.steps,
+        _ => &[],
+    }
+}
