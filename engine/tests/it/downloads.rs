@@ -1,0 +1,174 @@
+use serde_json::json;
+use stepgraph_engine::{Cause, Download, FileName, Notice, Request, Update};
+
+use crate::rig::*;
+
+fn gets(rig: &Rig) -> Vec<&Download> {
+    let download = |request| match request {
+        &Request::Download(ref download) => &**download,
+        other => panic!("{other:?}"),
+    };
+    rig.requests(GET).into_iter().map(download).collect()
+}
+
+fn cut_at(received: u64) -> Answer {
+    fault(Cause::Lost).reporting(Update::Bytes {
+        received,
+        total: None,
+    })
+}
+
+fn link(url: &str) -> Answer {
+    content(json!({"status": "SUCCESS", "url": url}))
+}
+
+#[test]
+fn a_download_goes_on_while_it_gets_further() {
+    let mut rig = Rig::new(export()).on(GET, (1..=20).map(cut_at).chain([file()]));
+    assert_succeeds(&rig.run());
+
+    let mut rig = Rig::new(export()).on(GET, [cut_at(4)]);
+    assert_fails(&rig.run(), 5, "after 5 attempts");
+    assert_eq!(rig.count(GET), 6);
+}
+
+#[test]
+fn a_stalled_body_ends_the_attempt_and_the_next_carries_the_validator() {
+    let stalled = silence().reporting(Update::Validator(Some("\"v1\"".into())));
+    let mut rig = Rig::new(export()).on(GET, [stalled, file()]);
+    assert_succeeds(&rig.run());
+    assert_eq!(rig.times(GET), [0.0, 60.5]);
+    assert_eq!(gets(&rig)[1].validator.as_deref(), Some("\"v1\""));
+    assert_eq!(gets(&rig)[0].target, gets(&rig)[1].target);
+}
+
+#[test]
+fn a_resume_renews_an_expired_link_without_a_new_submit() {
+    let answers = [
+        link("https://files.test/old"),
+        link("https://files.test/new"),
+    ];
+    let mut rig = Rig::new(export())
+        .on("status", answers)
+        .on(GET, [silence(), fault(Cause::Http(403)), file()]);
+    rig.stop_at = Some(1.0);
+    assert_eq!(job_of(&rig.run()), Some("J1"));
+    let report = rig.resume(|_| ());
+    assert_eq!(
+        report.result["downloads"][0]["downloadUrl"],
+        "https://files.test/new"
+    );
+    assert_eq!(
+        (rig.count("submit"), rig.count("status"), rig.count(GET)),
+        (1, 2, 3)
+    );
+}
+
+#[test]
+fn a_link_is_renewed_once_and_only_by_a_step_that_is_safe_to_repeat() {
+    let mut rig = Rig::new(export()).on(GET, [fault(Cause::Http(410))]);
+    assert_fails(&rig.run(), 5, "410");
+    assert_eq!((rig.count("status"), rig.count(GET)), (2, 2));
+
+    let command = export_with(2, json!({"downloadURLField": "$step.0.url"}));
+    let answer = content(json!({"jobId": "J1", "url": "https://files.test/a"}));
+    let mut rig = Rig::new(command)
+        .on("submit", [answer])
+        .on(GET, [fault(Cause::Http(403))]);
+    assert_eq!(
+        (rig.run().exit_code(), rig.count("submit"), rig.count(GET)),
+        (5, 1, 1)
+    );
+}
+
+#[test]
+fn an_items_link_is_renewed_through_the_list() {
+    let list = |tag: &str| {
+        content(
+            json!({"status": "SUCCESS", "urls": [format!("https://f.test/0{tag}"), format!("https://f.test/1{tag}")]}),
+        )
+    };
+    let command = export_with(
+        2,
+        json!({"forEach": "$step.1.urls", "downloadURLField": "$item"}),
+    );
+    let mut rig = Rig::new(command)
+        .on("status", [list("old"), list("new")])
+        .on(GET, [file(), fault(Cause::Http(404)), file()]);
+    assert_succeeds(&rig.run());
+    let urls: Vec<_> = gets(&rig).iter().map(|get| get.url.as_str()).collect();
+    assert_eq!(
+        urls,
+        [
+            "https://f.test/0old",
+            "https://f.test/1old",
+            "https://f.test/1new"
+        ]
+    );
+}
+
+#[test]
+fn an_empty_output_announces_the_link_and_fetches_nothing() {
+    let mut rig = Rig::with_flags(export(), &["--output", ""]);
+    let report = rig.run();
+    let announced =
+        |notice: &&Notice| matches!(notice, Notice::Link { job_id: Some(job), .. } if job == "J1");
+    assert_eq!(
+        (rig.notices.iter().filter(announced).count(), rig.count(GET)),
+        (1, 0)
+    );
+    assert_eq!(
+        report.result["downloads"],
+        json!([{"success": true, "jobId": "J1", "downloadUrl": "https://files.test/a.csv"}])
+    );
+}
+
+#[test]
+fn only_web_urls_are_fetched() {
+    for (url, exit) in [("file:///etc/hosts", 5), ("files.test/a", 5), ("", 1)] {
+        let mut rig = Rig::new(export()).on("status", [link(url)]);
+        assert_eq!((rig.run().exit_code(), rig.count(GET)), (exit, 0), "{url}");
+    }
+}
+
+#[test]
+fn only_a_name_of_the_users_own_may_replace_a_file() {
+    let cases = [
+        (
+            json!({"filename": "q3.csv"}),
+            FileName::Chosen("q3.csv".into()),
+        ),
+        (
+            json!({"filename": "${step.0.jobId}.csv"}),
+            FileName::Supplied("J1.csv".into()),
+        ),
+        (
+            json!({"filename": "q3.csv", "forEach": [1]}),
+            FileName::Supplied("q3.csv".into()),
+        ),
+        (
+            json!({"filename": "${index}.csv", "forEach": [1]}),
+            FileName::Chosen("0.csv".into()),
+        ),
+    ];
+    for (fields, expected) in cases {
+        let mut rig = Rig::new(export_with(2, fields));
+        rig.run();
+        assert_eq!(gets(&rig)[0].target.name, expected);
+    }
+}
+
+#[test]
+fn header_values_reach_the_transport_alone_also_after_a_resume() {
+    let command = export_with(2, json!({"headers": {"X-Key": "hunter2 ${step.0.jobId}"}}));
+    let mut rig = Rig::new(command).on(GET, [fault(Cause::File), file()]);
+    assert_eq!(rig.run().exit_code(), 5);
+    assert_succeeds(&rig.resume(|_| ()));
+    assert_eq!(
+        gets(&rig)[1].headers,
+        [("X-Key".to_owned(), "hunter2 J1".to_owned())]
+    );
+    assert!(
+        !format!("{:?}{}", rig.notices, String::from_utf8_lossy(&rig.journal)).contains("hunter2")
+    );
+}

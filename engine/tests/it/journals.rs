@@ -1,0 +1,115 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stepgraph_engine::{Effect, Event, JournalError, Recording, Replayed, Reply};
+
+use crate::rig::*;
+
+fn replay(journal: &[u8]) -> Result<Replayed, JournalError> {
+    Recording::read(journal)?.replay(|_, _| ())
+}
+
+fn recorded() -> String {
+    let mut rig = Rig::new(export()).on(
+        "status",
+        [status("doing"), status("doing"), status("SUCCESS")],
+    );
+    rig.run();
+    String::from_utf8(rig.journal).unwrap()
+}
+
+#[test]
+fn a_crash_after_the_submits_reply_resumes_to_the_file() {
+    let mut rig = Rig::new(export());
+    rig.run();
+    rig.crash_after(2);
+    rig.journal.extend(b"{\"at\":0,\"eve");
+    assert_eq!(
+        (rig.resume(|_| ()).files, rig.count("submit")),
+        (vec!["out/a.csv".to_owned()], 1)
+    );
+}
+
+#[test]
+fn a_resumed_poll_has_a_fresh_deadline() {
+    let mut rig = Rig::new(export()).on("status", [status("doing")]);
+    rig.run();
+    let report = rig.resume(|resume| resume.timing.poll_timeout = Some(Duration::from_secs(10)));
+    assert_eq!((report.elapsed.as_secs(), rig.count("status")), (310, 157));
+}
+
+#[test]
+fn an_unchanged_reply_and_call_are_stored_once() {
+    let journal = recorded();
+    assert_eq!(
+        (
+            journal.matches("doing").count(),
+            journal.matches("\"tool\":\"status\"").count()
+        ),
+        (1, 1)
+    );
+}
+
+#[test]
+fn only_the_records_around_a_submit_ask_for_a_sync() {
+    let mut machine = Rig::new(export()).machine().unwrap().journaled(Value::Null);
+    let mut order = Vec::new();
+    machine.handle(Duration::ZERO, Event::Tick);
+    while let Some(effect) = machine.poll_effect() {
+        match effect {
+            Effect::Record { sync, .. } => order.push(if sync { "sync" } else { "write" }),
+            Effect::Send(attempt, _) => {
+                order.push("send");
+                let reply = Reply::result(json!({"content": {"jobId": 1}}));
+                machine.handle(Duration::ZERO, Event::Settled(attempt, Ok(reply)));
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(order, ["write", "sync", "send", "sync", "send", "write"]);
+}
+
+#[test]
+fn the_first_difference_is_shown_by_field() {
+    let error = replay(
+        recorded()
+            .replace(r#"{"id":"J1"}"#, r#"{"id":"J2"}"#)
+            .as_bytes(),
+    )
+    .unwrap_err();
+    let expected = "line 3 of the journal, in effects[1].call.arguments.id\n  recorded: \"J2\"\n  replayed: \"J1\"";
+    assert!(error.to_string().ends_with(expected), "{error}");
+}
+
+#[test]
+fn damaged_newer_and_foreign_files_are_told_apart() {
+    let journal = recorded();
+    let without_line = |gone| {
+        journal
+            .lines()
+            .enumerate()
+            .filter(|(at, _)| *at != gone)
+            .map(|(_, line)| format!("{line}\n"))
+            .collect()
+    };
+    let cases: [(String, _); 5] = [
+        (
+            journal.replacen("\"tick\"", "\"tock\"", 1),
+            "line 2 of the journal is damaged",
+        ),
+        (without_line(2), "line 3 of the journal is damaged"),
+        (
+            journal.replacen("Journal\":1", "Journal\":2", 1),
+            "format version 2",
+        ),
+        (
+            "{\"toolOverrides\": {}}\n".into(),
+            "not a stepgraph journal",
+        ),
+        (String::new(), "not a stepgraph journal"),
+    ];
+    for (text, words) in cases {
+        let error = replay(text.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
