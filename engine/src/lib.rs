@@ -10,6 +10,7 @@ mod fault;
 mod id;
 mod journal;
 mod machine;
+mod naming;
 mod nodes;
 mod notice;
 mod plan;

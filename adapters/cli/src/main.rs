@@ -6,8 +6,10 @@ mod error;
 mod input;
 mod output;
 mod prompt;
+mod replay;
 mod server;
 mod signals;
+mod test;
 mod text;
 
 use std::process::ExitCode;
@@ -28,6 +30,10 @@ struct Cli {
 enum Action {
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Run scenarios against scripted servers, in virtual time
+    Test(test::Args),
+    /// Check a journal offline, or turn it into a scenario
+    Replay(replay::Args),
     /// Run an MCP server with one slow export job on stdio, to try pipelines on
     DemoServer,
 }
@@ -36,6 +42,8 @@ impl Action {
     fn run(self) -> Outcome {
         match self {
             Self::Completions(args) => completions::run(&args),
+            Self::Test(args) => test::run(&args),
+            Self::Replay(args) => replay::run(&args),
             Self::DemoServer => server::demo::run(),
         }
     }

@@ -1,1 +1,60 @@
 //! Virtual time, scripted servers and fault exploration for stepgraph pipelines.
+//!
+//! A [`Simulation`] runs a command under the engine's own driver, with a [`VirtualClock`] and the
+//! answers of a [`Script`]. Nothing sleeps, connects or writes a file, so a day of polling is a
+//! unit test:
+//!
+//! ```
+//! use serde_json::json;
+//! use stepgraph_schema::Envelope;
+//! use stepgraph_sim::{Response, Script, Simulation};
+//!
+//! let envelope = Envelope::parse("export.json", include_bytes!("../tests/fixtures/export.json"))?;
+//! let call = envelope.invoke(["export", "--node", "n1", "--poll-timeout", "86400"], &())?;
+//! let script = Script::new()
+//!     .tool("submit", [Response::content(json!({"jobId": "J1"}))])
+//!     .tool("status", [Response::content(json!({"status": "RUNNING"}))]);
+//!
+//! let run = Simulation::new(&call.command, call.inputs).run(&script)?;
+//!
+//! assert_eq!(run.report.exit_code(), 124);
+//! assert_eq!(run.traffic.calls("status"), 43_201);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`Scenario`] is the same in a JSON file. [`Simulation::explore`] repeats a run under seeded
+//! faults and crashes.
+
+mod clock;
+mod error;
+mod explore;
+mod folder;
+mod scenario;
+mod script;
+mod servers;
+mod simulation;
+mod timeline;
+mod transport;
+mod turn;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use clock::VirtualClock;
+pub use error::SimError;
+pub use explore::Exploration;
+#[doc(hidden)]
+pub use explore::{Explorer, Trial, Violation};
+#[doc(hidden)]
+pub use scenario::{Recorded, RecordedError};
+pub use scenario::{SCENARIO_SCHEMA, Scenario, Verdict};
+pub use script::{Response, Script};
+pub use servers::Traffic;
+pub use simulation::{Run, Simulation};
+#[doc(hidden)]
+pub use timeline::notice as timeline_line;
+pub use transport::ScriptedTransport;
+
+/// A lock is poisoned only by a panic that is already failing the caller's test.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -2,5 +2,7 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod embedding;
 mod rig;
+mod testing;
 mod usage;

@@ -1,0 +1,129 @@
+//! Time that passes only when everything waits.
+
+use std::collections::BTreeMap;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use stepgraph_engine::Clock;
+
+use crate::{SimError, lock};
+
+/// A [`Clock`] that starts at zero and jumps to the next deadline. Clones share one time.
+#[derive(Clone, Debug, Default)]
+pub struct VirtualClock {
+    timers: Arc<Mutex<Timers>>,
+}
+
+#[derive(Debug, Default)]
+struct Timers {
+    now: Duration,
+    /// By deadline, then by the order in which the sleeps began.
+    sleepers: BTreeMap<(Duration, u64), Waker>,
+    started: u64,
+}
+
+impl VirtualClock {
+    /// A clock at zero.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs `future` on this thread, moving time on whenever it waits.
+    ///
+    /// # Errors
+    ///
+    /// [`SimError::Stuck`] if it waits for anything but this clock, since nothing else can wake it.
+    pub fn block_on<F: Future>(&self, future: F) -> Result<F::Output, SimError> {
+        let woken = Arc::new(Woken::default());
+        let waker = Waker::from(Arc::clone(&woken));
+        let mut context = Context::from_waker(&waker);
+        let mut future = pin!(future);
+        let mut due = Vec::new();
+        loop {
+            if let Poll::Ready(output) = future.as_mut().poll(&mut context) {
+                return Ok(output);
+            }
+            while !woken.0.swap(false, Ordering::AcqRel) {
+                self.jump(&mut due)?;
+                due.drain(..).for_each(Waker::wake);
+            }
+        }
+    }
+
+    /// Takes every sleeper of the next instant, so that a reply and a deadline can tie.
+    fn jump(&self, due: &mut Vec<Waker>) -> Result<(), SimError> {
+        let mut timers = lock(&self.timers);
+        let Some((&(next, _), _)) = timers.sleepers.first_key_value() else {
+            return Err(SimError::Stuck { at: timers.now });
+        };
+        timers.now = next;
+        while let Some(first) = timers.sleepers.first_entry()
+            && first.key().0 == next
+        {
+            due.push(first.remove());
+        }
+        Ok(())
+    }
+}
+
+impl Clock for VirtualClock {
+    fn now(&self) -> Duration {
+        lock(&self.timers).now
+    }
+
+    fn sleep_until(&self, deadline: Duration) -> impl Future<Output = ()> + Send {
+        Sleep {
+            timers: &self.timers,
+            deadline,
+            ticket: None,
+        }
+    }
+}
+
+struct Sleep<'a> {
+    timers: &'a Mutex<Timers>,
+    deadline: Duration,
+    /// Set while it is among the sleepers.
+    ticket: Option<u64>,
+}
+
+impl Future for Sleep<'_> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let mut timers = lock(self.timers);
+        if timers.now >= self.deadline {
+            self.ticket = None;
+            return Poll::Ready(());
+        }
+        timers.started += 1;
+        let ticket = *self.ticket.get_or_insert(timers.started);
+        let waker = context.waker().clone();
+        timers.sleepers.insert((self.deadline, ticket), waker);
+        Poll::Pending
+    }
+}
+
+impl Drop for Sleep<'_> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            lock(self.timers).sleepers.remove(&(self.deadline, ticket));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.0.store(true, Ordering::Release);
+    }
+}

@@ -1,0 +1,189 @@
+//! What an exploration found, for people.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use stepgraph_engine::{FailureKind, Report, StepId};
+use stepgraph_schema::printable;
+
+use super::weather::{Mishap, Site, site};
+use super::{Trial, Violation};
+use crate::Simulation;
+
+/// The outcome of [`Simulation::explore`].
+///
+/// `Display` tells how the runs ended, and at which steps a single fault stops the pipeline.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Exploration {
+    runs: u64,
+    restarts: u64,
+    /// By exit code and the step that failed.
+    endings: BTreeMap<(u8, Option<Site>), Tally>,
+    /// Runs that the faults led past the script, and why the first one went there.
+    unscripted: Option<(u64, String)>,
+    weak_spots: BTreeMap<(Site, u8), WeakSpot>,
+    /// Steps that were not tried with single faults.
+    pub(super) untried: usize,
+    /// The first one, and its seed unless a single fault caused it.
+    violation: Option<(Violation, Option<u64>)>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Tally {
+    label: String,
+    runs: u64,
+    resumed: u64,
+    resent: u64,
+    first_seed: u64,
+}
+
+#[derive(Clone, Debug)]
+struct WeakSpot {
+    step: String,
+    mishaps: Vec<&'static str>,
+    kind: FailureKind,
+}
+
+impl Exploration {
+    /// Whether every invariant held in every run. Runs that end in an error do not count against it.
+    pub fn passed(&self) -> bool {
+        self.violation.is_none()
+    }
+
+    /// The first seed under which an invariant broke.
+    pub fn failing_seed(&self) -> Option<u64> {
+        self.violation.as_ref()?.1
+    }
+
+    pub(super) fn count(&mut self, simulation: &Simulation, seed: u64, trial: Trial) {
+        self.runs += 1;
+        self.restarts += u64::from(trial.restarts);
+        if let Some(violation) = trial.violation {
+            self.violation.get_or_insert((violation, Some(seed)));
+        }
+        if let Some(error) = trial.unscripted {
+            let first = || (0, format!("seed {seed}: {error}"));
+            self.unscripted.get_or_insert_with(first).0 += 1;
+            return;
+        }
+        let Some(report) = trial.report else { return };
+        let step = report.failure.as_ref().and_then(|failure| failure.step);
+        let key = (report.exit_code(), step.map(site));
+        let tally = self.endings.entry(key).or_insert_with(|| {
+            let kind = report
+                .failure
+                .as_ref()
+                .map_or("done", |failure| failure.kind.name());
+            let place = step.map(|step| format!(" at {}", name(simulation, step)));
+            Tally {
+                label: format!("exit {} ({kind}){}", key.0, place.unwrap_or_default()),
+                first_seed: seed,
+                ..Tally::default()
+            }
+        });
+        let succeeded = |report: Option<Report>| report.is_some_and(|end| end.failure.is_none());
+        tally.runs += 1;
+        tally.resumed += u64::from(succeeded(trial.resumed));
+        tally.resent += u64::from(succeeded(trial.resent));
+    }
+
+    /// Notes what one `mishap` at `step` did to a run that otherwise goes as `calm` does.
+    pub(super) fn probe(
+        &mut self,
+        simulation: &Simulation,
+        step: StepId,
+        mishap: Mishap,
+        calm: &Trial,
+        trial: Trial,
+    ) {
+        if let Some(mut violation) = trial.violation {
+            violation.detail += &format!(", after {} at step {step}", mishap.name());
+            self.violation.get_or_insert((violation, None));
+        }
+        let failure = trial.report.and_then(|report| report.failure);
+        let Some(failure) = failure.filter(|_| trial.unscripted.is_none()) else {
+            return;
+        };
+        let exit = failure.kind.exit_code();
+        if calm.report.as_ref().map(Report::exit_code) != Some(exit) {
+            let spot = self.weak_spots.entry((site(step), exit));
+            let spot = spot.or_insert_with(|| WeakSpot {
+                step: name(simulation, step),
+                mishaps: Vec::new(),
+                kind: failure.kind,
+            });
+            spot.mishaps.push(mishap.name());
+        }
+    }
+}
+
+/// Leaves out the item, since all items of a for-each are counted together.
+fn name(simulation: &Simulation, step: StepId) -> String {
+    let mut name = simulation.plan.describe(step);
+    if let Some(item) = step.item() {
+        name = name.replacen(&format!(", item {item}"), "", 1);
+    }
+    printable(&name).into()
+}
+
+impl fmt::Display for Exploration {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (runs, restarts) = (self.runs, self.restarts);
+        write!(
+            out,
+            "runs under faults: {runs}; crashes and signals resumed: {restarts}"
+        )?;
+        for ((exit, _), tally) in &self.endings {
+            write!(out, "\n{:>8}  {}", tally.runs, tally.label)?;
+            if *exit != 0 {
+                write!(out, ", first with seed {}", tally.first_seed)?;
+            }
+            for (count, how) in [(tally.resumed, "resume"), (tally.resent, "resume --resend")] {
+                if count > 0 {
+                    write!(out, "; `{how}` finishes {count}")?;
+                }
+            }
+        }
+        if let Some((count, first)) = &self.unscripted {
+            write!(out, "\n{count:>8}  left the script; {}", printable(first))?;
+        }
+        if self.weak_spots.is_empty() {
+            write!(out, "\nno single fault changes the exit code")?;
+        }
+        for ((_, exit), spot) in &self.weak_spots {
+            let (step, mishaps) = (&spot.step, spot.mishaps.join(", "));
+            write!(
+                out,
+                "\none fault at {step} ends the run with exit {exit}: {mishaps}"
+            )?;
+            write!(out, "\n  help: {}", advice(spot.kind))?;
+        }
+        if self.untried > 0 {
+            write!(
+                out,
+                "\nthe last {} steps were not tried with single faults",
+                self.untried
+            )?;
+        }
+        match &self.violation {
+            None => write!(out, "\nevery invariant held"),
+            Some((violation, None)) => write!(out, "\n{violation}"),
+            Some((violation, Some(seed))) => write!(out, "\nwith seed {seed}, {violation}"),
+        }
+    }
+}
+
+fn advice(kind: FailureKind) -> &'static str {
+    match kind {
+        FailureKind::Unknown => {
+            "the call may have run, so it is not sent again; \
+             if a second one does no harm, add \"idempotent\": true to the step"
+        }
+        FailureKind::Timeout => "the job only just fits its time; raise `pollTimeoutSec`",
+        FailureKind::Server | FailureKind::Download => {
+            "the step has no attempt to spare; raise `attempts` in its `retry`"
+        }
+        _ => "see with --trace how the step's failure reaches later ones, and check its `retry`",
+    }
+}

@@ -1,0 +1,265 @@
+//! Scenarios: a run, its servers' replies and its expected end, in one JSON file.
+
+mod expect;
+mod host;
+mod recorded;
+mod replies;
+mod verdict;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::Value;
+use stepgraph_schema::json::{Document, Fields, Kind, Node, Unknown};
+use stepgraph_schema::{Diagnostics, Envelope};
+
+use crate::simulation::Trace;
+use crate::{Script, Simulation};
+use expect::Expectation;
+use host::ScenarioHost;
+pub use recorded::{Recorded, RecordedError};
+use verdict::Ending;
+pub use verdict::Verdict;
+
+/// The JSON Schema of a scenario file, for editors.
+pub const SCENARIO_SCHEMA: &str = include_str!("../../scenario.schema.json");
+
+const FIELDS: [&str; 13] = [
+    "description",
+    "envelope",
+    "argv",
+    "env",
+    "now",
+    "seed",
+    "interruptAtSec",
+    "tools",
+    "tasks",
+    "resources",
+    "downloads",
+    "saves",
+    "expect",
+];
+
+/// A scenario file, as `stepgraph test` runs it.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    description: Option<String>,
+    /// A bad envelope or bad flags end the run too, and a scenario may expect that.
+    simulation: Result<Simulation, Box<Ending>>,
+    script: Script,
+    expectations: Vec<Expectation>,
+}
+
+impl Scenario {
+    /// Reads the scenario at `path`, and the files that it names.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
+        let path = path.as_ref();
+        let bytes = host::read(path).map_err(|cause| {
+            let (name, message) = (path.to_string_lossy(), format!("cannot read it: {cause}"));
+            Diagnostics::about_file(&name, message, "check the path and its permissions")
+        })?;
+        Self::parse(path, &bytes)
+    }
+
+    /// Reads a scenario as if `bytes` were the file at `path`.
+    pub fn parse(path: impl AsRef<Path>, bytes: &[u8]) -> Result<Self, Diagnostics> {
+        let document = Document::parse(&path.as_ref().to_string_lossy(), bytes)?;
+        let mut report = Diagnostics::default();
+        let scenario = Self::read(document.root(), path.as_ref(), &mut report);
+        scenario.filter(|_| !report.has_errors()).ok_or(report)
+    }
+
+    /// Whether the file at `path` is meant as a scenario. One that is not JSON might be.
+    #[doc(hidden)]
+    pub fn is_meant(path: &Path) -> bool {
+        let document = host::read(path)
+            .ok()
+            .and_then(|bytes| Document::parse("", &bytes).ok());
+        document.is_none_or(|document| has_own_fields(document.root()))
+    }
+
+    fn read(root: Node<'_>, path: &Path, report: &mut Diagnostics) -> Option<Self> {
+        if root.kind() == Kind::Object && !has_own_fields(root) {
+            let help = "a scenario is a file with `envelope`, `argv`, `tools` and `expect`";
+            report.error(root, "this is not a scenario").help(help);
+            return None;
+        }
+        let fields = root.fields(&FIELDS, Unknown::Error, report)?;
+        let script = replies::script(&fields, report);
+        let simulation = simulation(&fields, path, report);
+        let uses = simulation.iter().flatten();
+        let uses: Vec<_> = uses.flat_map(|ready| ready.command.tool_uses()).collect();
+        let mut tools: BTreeSet<&str> = uses.iter().map(|call| &*call.tool).collect();
+        tools.extend(script.tools.keys().map(String::as_str));
+        let expectations = expect::read(fields.require("expect", report)?, &tools, report);
+        Some(Self {
+            description: fields
+                .get("description")
+                .and_then(|node| word(node, report)),
+            simulation: simulation?,
+            script,
+            expectations,
+        })
+    }
+
+    /// The scenario's `description`.
+    pub fn description(&self) -> Option<&str> {
+        self.description.as_deref()
+    }
+
+    /// The run, unless the envelope or the flags are refused before one starts.
+    pub fn simulation(&self) -> Option<&Simulation> {
+        self.simulation.as_ref().ok()
+    }
+
+    /// The servers' replies.
+    pub fn script(&self) -> &Script {
+        &self.script
+    }
+
+    /// Replaces the scenario's `seed`.
+    #[must_use]
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.simulation = self.simulation.map(|simulation| simulation.seed(seed));
+        self
+    }
+
+    /// Plays the run and compares it with what is expected.
+    pub fn check(&self) -> Verdict {
+        self.judge(None)
+    }
+
+    /// Like [`check`](Self::check), with the timeline of [`Simulation::trace`].
+    pub fn trace(&self, mut line: impl FnMut(&str) + Send) -> Verdict {
+        self.judge(Some(&mut line))
+    }
+
+    fn judge(&self, trace: Trace<'_>) -> Verdict {
+        let ending = match &self.simulation {
+            Ok(simulation) => Ending::of(simulation.play(&self.script, trace)),
+            Err(refusal) => Ok(Ending::clone(refusal)),
+        };
+        let mut differences = Vec::new();
+        if let Ok(ending) = &ending {
+            for expectation in &self.expectations {
+                expectation.compare(ending, &mut differences);
+            }
+        }
+        if let Ok(simulation) = &self.simulation {
+            for difference in &mut differences {
+                difference.mask(|text| simulation.mask(text));
+            }
+        }
+        Verdict {
+            ending,
+            differences,
+        }
+    }
+}
+
+fn has_own_fields(root: Node<'_>) -> bool {
+    let own = ["envelope", "argv", "expect"];
+    own.iter().any(|name| root.get(name).is_some())
+}
+
+fn simulation(
+    fields: &Fields<'_>,
+    path: &Path,
+    report: &mut Diagnostics,
+) -> Option<Result<Simulation, Box<Ending>>> {
+    let host = ScenarioHost::new(fields, path.parent().unwrap_or(path), report);
+    let argv = fields.get("argv").map(|argv| argv.list(report));
+    let argv = argv.into_iter().flatten();
+    let argv: Vec<String> = argv.filter_map(|item| word(item, report)).collect();
+    let seed = fields.get("seed").and_then(|seed| seed.count(0, report));
+    let interrupt = fields.get("interruptAtSec");
+    let interrupt = interrupt.and_then(|time| time.seconds(report));
+    let refused = |exit, error: String| Box::new(Ending::refused(exit, error));
+    let invocation = envelope(fields.require("envelope", report)?, path, &host, report)?
+        .map_err(|errors| refused(2, errors.to_string()))
+        .and_then(|envelope| {
+            let invocation = envelope.invoke(&argv, &host);
+            invocation.map_err(|usage| refused(usage.exit_code(), usage.to_string()))
+        });
+    Some(invocation.map(|invocation| {
+        let mut simulation = Simulation::new(&invocation.command, invocation.inputs);
+        simulation.interrupt_at = interrupt;
+        simulation.seed(seed.unwrap_or_default())
+    }))
+}
+
+fn envelope(
+    node: Node<'_>,
+    scenario: &Path,
+    host: &ScenarioHost,
+    report: &mut Diagnostics,
+) -> Option<Result<Envelope, Diagnostics>> {
+    // An envelope finds its own files from its name, which already starts with the folder.
+    let mut files = host.clone();
+    files.folder.clear();
+    if node.kind() == Kind::Object {
+        let name = format!("{} (its envelope)", scenario.display());
+        return Some(Envelope::parse_with(&name, node.raw().as_bytes(), &files));
+    }
+    let path = host.folder.join(&*node.text(report)?);
+    match host::read(&path) {
+        Ok(bytes) => Some(Envelope::parse_with(
+            &path.to_string_lossy(),
+            &bytes,
+            &files,
+        )),
+        Err(cause) => {
+            report
+                .error(node, format!("cannot read {}: {cause}", path.display()))
+                .help("the path is relative to the scenario's folder");
+            None
+        }
+    }
+}
+
+/// Text, or a number or boolean as it is written.
+fn word(node: Node<'_>, report: &mut Diagnostics) -> Option<String> {
+    match node.kind() {
+        Kind::Number | Kind::Bool => Some(node.raw().into()),
+        _ => node.text(report).map(Into::into),
+    }
+}
+
+fn object(node: Node<'_>, report: &mut Diagnostics) -> Option<Value> {
+    if node.kind() != Kind::Object {
+        report.error(node, format!("expected an object, found {}", node.kind()));
+        return None;
+    }
+    Some(node.value(report))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_json_schema_describes_exactly_the_fields_that_are_read() {
+        let schema: Value = serde_json::from_str(SCENARIO_SCHEMA).unwrap();
+        let reply = [&replies::KINDS[..], &replies::EXTRAS.map(|extra| extra.0)].concat();
+        let objects = [
+            ("", [&FIELDS[..], &["$schema", "$comment"]].concat()),
+            ("/definitions/reply", reply),
+            ("/definitions/task", replies::TASK_FIELDS.to_vec()),
+            ("/definitions/expect", expect::FIELDS.to_vec()),
+        ];
+        for (pointer, read) in objects {
+            let object = schema.pointer(pointer).unwrap();
+            let described = object["properties"].as_object().unwrap();
+            let names: BTreeSet<&str> = described.keys().map(String::as_str).collect();
+            assert_eq!(names, read.into_iter().collect(), "{pointer}");
+            for (name, field) in described {
+                assert!(field["description"].is_string(), "{name} has no hover text");
+            }
+        }
+        let causes = Value::from(replies::CAUSES.map(|cause| cause.0).to_vec());
+        assert_eq!(
+            schema["definitions"]["reply"]["properties"]["fault"]["enum"],
+            causes
+        );
+    }
+}

@@ -1,0 +1,180 @@
+//! Turning the journal of a real run into a scenario.
+
+mod mask;
+mod tape;
+
+use std::io::BufRead;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stepgraph_engine::{FailureKind, JournalError, Notice, Recording, Report};
+
+use super::Scenario;
+use crate::Run;
+use crate::timeline::seconds;
+use mask::Masker;
+use tape::{Style, Tape};
+
+/// A scenario made from a journal, and run once to see that it ends as the real run did.
+#[derive(Debug)]
+pub struct Recorded {
+    /// The scenario's file.
+    pub json: String,
+    /// What of the run it does not hold.
+    pub notes: Vec<&'static str>,
+}
+
+/// Why a journal gave no scenario.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordedError {
+    /// The journal does not replay.
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    /// The scenario does not behave as the run did.
+    #[error("the scenario made from this journal does not end as the run did: {0}")]
+    Unfaithful(String),
+}
+
+/// The real run, up to its first resume.
+#[derive(Default)]
+struct Original {
+    tape: Tape,
+    resumed: bool,
+    last: Duration,
+    /// Without one, the run succeeded or was cut short.
+    failure: Option<FailureKind>,
+    report: Option<Report>,
+}
+
+impl Original {
+    fn observe(&mut self, at: Duration, notice: &Notice) {
+        self.resumed |= matches!(notice, Notice::Resumed { .. });
+        if self.resumed {
+            return;
+        }
+        self.last = at;
+        self.tape.record(at, notice);
+        if let Notice::Failed {
+            failure,
+            tolerated: false,
+            ..
+        } = notice
+        {
+            self.failure.get_or_insert(failure.kind);
+        }
+    }
+
+    /// When the run was stopped from outside, if it was.
+    fn stopped_at(&self) -> Option<Duration> {
+        match &self.report {
+            Some(report) => {
+                let mut failures = report.failure.iter().chain(&report.other_failures);
+                let signal = failures.any(|one| matches!(one.kind, FailureKind::Interrupted(_)));
+                signal.then_some(report.elapsed)
+            }
+            None => match self.failure {
+                None | Some(FailureKind::Interrupted(_)) => Some(self.last),
+                Some(_) => None,
+            },
+        }
+    }
+
+    fn ended_like(&self, run: &Run) -> bool {
+        let exit = self.report.as_ref().map(Report::exit_code);
+        match (
+            exit.or(self.failure.map(FailureKind::exit_code)),
+            run.report.exit_code(),
+        ) {
+            (None | Some(130 | 143), simulated) => simulated != 0,
+            (Some(real), simulated) => real == simulated,
+        }
+    }
+}
+
+impl Recorded {
+    /// Replays `recording` and writes down its replies, with the URLs' queries masked.
+    pub fn new<R: BufRead>(recording: Recording<R>) -> Result<Self, RecordedError> {
+        let (envelope, mut argv) = recording.command().frozen(recording.inputs());
+        let timing = recording.inputs().timing;
+        for (option, time) in [
+            ("poll-timeout", timing.poll_timeout),
+            ("poll-interval", timing.poll_interval),
+            ("timeout", timing.call_timeout),
+        ] {
+            argv.extend(time.map(|time| format!("--{option}={}", time.as_secs_f64())));
+        }
+        let frame = json!({"envelope": envelope, "argv": argv, "seed": recording.seed()});
+        let mut original = Original::default();
+        let replayed = recording.replay(|at, notice: &Notice| original.observe(at, notice))?;
+        original.report = replayed.report().filter(|_| !original.resumed).cloned();
+        let short = draft(&frame, &original, Style::Short);
+        let (mut scenario, same_result) = match short {
+            Ok((_, true)) => short,
+            _ => draft(&frame, &original, Style::Exact),
+        }
+        .map_err(RecordedError::Unfaithful)?;
+        let mut notes = Vec::new();
+        if original.resumed {
+            notes.push("the scenario holds the run up to its first resume");
+        }
+        if !same_result && let Some(expect) = scenario["expect"].as_object_mut() {
+            expect.retain(|field, _| field != "result" && field != "files");
+            notes.push("the scenario expects no result, since the simulated one differs");
+        }
+        let json = format!("{scenario:#}\n");
+        let verdict = parse(&json).map_err(RecordedError::Unfaithful)?.check();
+        if !verdict.passed() {
+            return Err(RecordedError::Unfaithful(verdict.to_string()));
+        }
+        Ok(Self { json, notes })
+    }
+}
+
+fn parse(json: &str) -> Result<Scenario, String> {
+    Scenario::parse("the scenario", json.as_bytes()).map_err(|errors| errors.to_string())
+}
+
+/// A scenario that exits as the run did, and whether its result is the same too.
+fn draft(frame: &Value, original: &Original, style: Style) -> Result<(Value, bool), String> {
+    let mut masker = Masker::new().map_err(|error| error.to_string())?;
+    let (mut scenario, mut replies) = (frame.clone(), original.tape.replies(style));
+    masker.mask(&mut scenario["argv"]);
+    masker.mask(&mut replies);
+    if let Some(time) = original.stopped_at() {
+        // A moment later, so that the last replies are in.
+        scenario["interruptAtSec"] = seconds(time.saturating_add(Duration::from_millis(1))).into();
+    }
+    for (field, list) in replies.as_object_mut().into_iter().flatten() {
+        scenario[field] = list.take();
+    }
+    scenario["expect"] = json!({"exit": 0});
+    let parsed = parse(&scenario.to_string())?;
+    let simulation = parsed
+        .simulation()
+        .ok_or_else(|| parsed.check().to_string())?;
+    let run = simulation
+        .run(parsed.script())
+        .map_err(|error| error.to_string())?;
+    if !original.ended_like(&run) {
+        return Err(format!("it gives exit {}", run.report.exit_code()));
+    }
+    let expect = &mut scenario["expect"];
+    expect["exit"] = run.report.exit_code().into();
+    for (tool, calls) in original.tape.calls() {
+        // Real timers run late, so a real poll that timed out made fewer calls.
+        if run.traffic.calls(tool) == calls.len() as u64 {
+            expect["calls"][tool] = calls.len().into();
+        }
+    }
+    let Some(real) = original
+        .report
+        .as_ref()
+        .filter(|real| real.failure.is_none())
+    else {
+        return Ok((scenario, true));
+    };
+    let same_result = masker.alike(&real.result, &run.report.result);
+    expect["files"] = run.report.files.into();
+    expect["result"] = run.report.result;
+    Ok((scenario, same_result))
+}

@@ -1,0 +1,274 @@
+//! Reading a scenario's replies into a [`Script`].
+
+use serde_json::{Value, json};
+use stepgraph_engine::{Cause, Fault};
+use stepgraph_schema::Diagnostics;
+use stepgraph_schema::json::{Fields, Node, Unknown};
+
+use super::{object, word};
+use crate::script::Body;
+use crate::{Response, Script};
+
+/// A reply has exactly one of these.
+pub(super) const KINDS: [&str; 13] = [
+    "content",
+    "text",
+    "raw",
+    "blob",
+    "task",
+    "size",
+    "cutAt",
+    "http",
+    "rpcError",
+    "drop",
+    "hang",
+    "noConnection",
+    "fault",
+];
+
+const FAULTS: &[&str] = &["http", "rpcError", "drop", "noConnection", "fault"];
+
+/// The other fields of a reply, with the kinds that they go with.
+pub(super) const EXTRAS: [(&str, &[&str]); 8] = [
+    ("isError", &["content", "text"]),
+    ("filename", &["size"]),
+    ("message", FAULTS),
+    ("retryAfterSec", &["http"]),
+    ("afterSec", &KINDS),
+    ("times", &KINDS),
+    ("args", &KINDS),
+    ("url", &KINDS),
+];
+
+pub(super) const TASK_FIELDS: [&str; 4] = ["id", "status", "message", "intervalSec"];
+
+/// The values of `fault`: the causes that have no field of their own.
+pub(super) const CAUSES: [(&str, Cause); 5] = [
+    ("unusable", Cause::Unusable),
+    ("auth", Cause::Auth),
+    ("protocol", Cause::Protocol),
+    ("failed", Cause::Failed),
+    ("file", Cause::File),
+];
+
+/// The field of the scenario that a reply stands under.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum List {
+    Tools,
+    Tasks,
+    Resources,
+    Downloads,
+    Saves,
+}
+
+impl List {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Tools => "tools",
+            Self::Tasks => "tasks",
+            Self::Resources => "resources",
+            Self::Downloads => "downloads",
+            Self::Saves => "saves",
+        }
+    }
+
+    fn takes(self, field: &str) -> bool {
+        match field {
+            "content" | "task" | "isError" => matches!(self, Self::Tools | Self::Tasks),
+            "text" | "raw" | "rpcError" => !matches!(self, Self::Downloads | Self::Saves),
+            "blob" => self == Self::Resources,
+            "size" => matches!(self, Self::Downloads | Self::Saves),
+            "cutAt" | "url" | "filename" => self == Self::Downloads,
+            "args" => self == Self::Tools,
+            _ => true,
+        }
+    }
+}
+
+pub(super) fn script(fields: &Fields<'_>, report: &mut Diagnostics) -> Script {
+    let mut script = Script::new();
+    for list in [List::Tools, List::Tasks, List::Resources] {
+        let entries = fields.get(list.name()).map(|node| node.map(report));
+        for entry in entries.unwrap_or_default() {
+            let responses = responses(entry.value, list, report);
+            script = match list {
+                List::Tools => script.tool(&entry.name, responses),
+                List::Tasks => script.task(&entry.name, responses),
+                _ => script.resource(&entry.name, responses),
+            };
+        }
+    }
+    let mut flat = |list: List| {
+        let node = fields.get(list.name());
+        node.map_or_else(Vec::new, |node| responses(node, list, report))
+    };
+    script
+        .downloads(flat(List::Downloads))
+        .saves(flat(List::Saves))
+}
+
+fn responses(node: Node<'_>, list: List, report: &mut Diagnostics) -> Vec<Response> {
+    let replies = node.one_or_many().into_iter();
+    replies
+        .filter_map(|reply| response(reply, list, report))
+        .collect()
+}
+
+fn response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Response> {
+    let known = [&KINDS[..], &EXTRAS.map(|(name, _)| name)].concat();
+    let fields = node.fields(&known, Unknown::Error, report)?;
+    let (kind, value) = kind(&fields, list, report)?;
+    for (extra, kinds) in EXTRAS {
+        if let Some(node) = fields.get(extra)
+            && !(kinds.contains(&kind) && list.takes(extra))
+        {
+            let message = format!(
+                "`{extra}` has no meaning beside `{kind}` in `{}`",
+                list.name()
+            );
+            report.error(node, message).help("remove it");
+        }
+    }
+    let mut response = match kind {
+        "hang" => yes(value, report).map(|()| Response::hang())?,
+        "task" => task(value, list, report)?,
+        "cutAt" => Response::cut_at(value.count(0, report)?),
+        "size" => {
+            let name = fields.get("filename").and_then(|name| name.text(report));
+            Response::file(value.count(0, report)?, name.as_deref())
+        }
+        _ if FAULTS.contains(&kind) => Response::fault(fault(kind, value, &fields, report)?),
+        _ => Response::body(body(kind, value, &fields, list, report)?),
+    };
+    if let Some(times) = fields.get("times") {
+        response = response.times(times.count(1, report)?);
+    }
+    if let Some(delay) = fields.get("afterSec") {
+        response = response.after(delay.seconds(report)?);
+    }
+    if let Some(url) = fields.get("url") {
+        response = response.for_url(&url.text(report)?);
+    }
+    let filters = fields.get("args").map(|args| args.map(report));
+    for filter in filters.unwrap_or_default() {
+        response = response.for_arg(filter.name, filter.value.value(report));
+    }
+    Some(response)
+}
+
+fn kind<'a>(
+    fields: &Fields<'a>,
+    list: List,
+    report: &mut Diagnostics,
+) -> Option<(&'static str, Node<'a>)> {
+    let present = |kind| Some((kind, fields.get(kind)?));
+    let mut kinds = KINDS.into_iter().filter_map(present);
+    let (node, message) = match (kinds.next(), kinds.next()) {
+        (Some((kind, value)), None) if list.takes(kind) => return Some((kind, value)),
+        (Some((kind, value)), None) => {
+            (value, format!("`{kind}` is no reply for `{}`", list.name()))
+        }
+        (Some((first, _)), Some((second, value))) => (
+            value,
+            format!("a reply cannot be both `{first}` and `{second}`"),
+        ),
+        (None, _) => (fields.node, "this reply does not say what happens".into()),
+    };
+    let fitting: Vec<_> = KINDS.into_iter().filter(|kind| list.takes(kind)).collect();
+    let help = format!("give it one of {}", fitting.join(", "));
+    report.error(node, message).help(help);
+    None
+}
+
+fn body(
+    kind: &str,
+    node: Node<'_>,
+    fields: &Fields<'_>,
+    list: List,
+    report: &mut Diagnostics,
+) -> Option<Body> {
+    let value: Value = match kind {
+        "raw" => return Some(Body::Raw(object(node, report)?)),
+        "content" => node.value(report),
+        _ => word(node, report)?.into(),
+    };
+    if list == List::Resources {
+        let contents = json!({"uri": "${args.uri}", kind: value});
+        return Some(Body::Raw(json!({"contents": [contents]})));
+    }
+    let is_error = fields.get("isError").and_then(|flag| flag.boolean(report)) == Some(true);
+    Some(Body::Content { value, is_error })
+}
+
+fn fault(
+    kind: &str,
+    node: Node<'_>,
+    fields: &Fields<'_>,
+    report: &mut Diagnostics,
+) -> Option<Fault> {
+    let cause = match kind {
+        "http" => Cause::Http(code(node, 300..=599, "an HTTP error status", report)?),
+        "rpcError" => Cause::Rpc(code(node, i64::MIN..=i64::MAX, "an error code", report)?),
+        "drop" => yes(node, report).map(|()| Cause::Lost)?,
+        "noConnection" => yes(node, report).map(|()| Cause::NotSent)?,
+        _ => node.choice(&CAUSES, report)?,
+    };
+    let mut fault = crate::script::plain_fault(cause);
+    if let Some(message) = fields.get("message") {
+        fault.message = message.text(report)?.into();
+    }
+    let wait = fields.get("retryAfterSec");
+    Some(fault.retry_after(wait.and_then(|wait| wait.seconds(report))))
+}
+
+fn task(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Response> {
+    let fields = node.fields(&TASK_FIELDS, Unknown::Error, report)?;
+    if list == List::Tools {
+        fields.require("id", report)?;
+    }
+    let mut text = |name| word(fields.get(name)?, report);
+    let (id, status, message) = (text("id"), text("status"), text("message"));
+    let status = status.unwrap_or_else(|| "working".into());
+    if ["failed", "cancelled"].contains(&status.to_lowercase().as_str()) {
+        let message = message.unwrap_or_else(|| format!("the task ended as {status}"));
+        return Some(Response::fault(Fault::new(Cause::Failed, message)));
+    }
+    if status.eq_ignore_ascii_case("completed") {
+        report
+            .error(node, "a task completes by giving its result")
+            .help("write the result as a reply under `tasks`, such as {\"content\": …}");
+    }
+    let interval = fields.get("intervalSec");
+    Some(Response::body(Body::Task {
+        id,
+        status: message.unwrap_or(status),
+        interval: interval.and_then(|interval| interval.seconds(report)),
+    }))
+}
+
+/// A whole number within `range`.
+pub(super) fn code<T: TryFrom<i64> + PartialOrd>(
+    node: Node<'_>,
+    range: std::ops::RangeInclusive<T>,
+    what: &str,
+    report: &mut Diagnostics,
+) -> Option<T> {
+    let number = node.number(report)?;
+    let whole = (number.fract() == 0.0).then_some(number as i64);
+    let code = whole.and_then(|whole| T::try_from(whole).ok());
+    let code = code.filter(|code| range.contains(code));
+    if code.is_none() {
+        report.error(node, format!("this is not {what}"));
+    }
+    code
+}
+
+fn yes(node: Node<'_>, report: &mut Diagnostics) -> Option<()> {
+    if !node.boolean(report)? {
+        report
+            .error(node, "this can only be true")
+            .help("for a request that is answered, write the answer instead");
+        return None;
+    }
+    Some(())
+}

@@ -1,0 +1,100 @@
+//! Whether a scenario held.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::Value;
+use stepgraph_engine::Failure;
+use stepgraph_schema::printable;
+
+use super::expect::Difference;
+use crate::timeline::Seconds;
+use crate::{Run, SimError, Traffic};
+
+/// The most differences that are shown.
+const SHOWN: usize = 20;
+
+/// What a user of the command line would have seen of a run.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Ending {
+    pub(super) exit: u8,
+    pub(super) elapsed: Duration,
+    pub(super) result: Option<Value>,
+    pub(super) files: Vec<String>,
+    pub(super) error: Option<String>,
+    pub(super) traffic: Traffic,
+}
+
+impl Ending {
+    /// The command did not get as far as a request.
+    pub(super) fn refused(exit: u8, error: String) -> Self {
+        Self {
+            exit,
+            error: Some(error),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn of(run: Result<Run, SimError>) -> Result<Self, SimError> {
+        match run {
+            Ok(Run { report, traffic }) => Ok(Self {
+                exit: report.exit_code(),
+                elapsed: report.elapsed,
+                error: report.failure.as_ref().map(in_words),
+                result: Some(report.result),
+                files: report.files,
+                traffic,
+            }),
+            Err(SimError::Invalid(failure)) => {
+                Ok(Self::refused(failure.kind.exit_code(), in_words(&failure)))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn in_words(failure: &Failure) -> String {
+    let mut words = format!("error: {}", failure.message);
+    for (label, text) in [("job", &failure.job_id), ("help", &failure.advice)] {
+        words.extend(text.iter().map(|text| format!("\n  {label}: {text}")));
+    }
+    words
+}
+
+/// The outcome of [`Scenario::check`](crate::Scenario::check).
+///
+/// `Display` says how the run ended, and then puts expected beside actual.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Verdict {
+    pub(super) ending: Result<Ending, SimError>,
+    pub(super) differences: Vec<Difference>,
+}
+
+impl Verdict {
+    /// Whether the run met every expectation.
+    pub fn passed(&self) -> bool {
+        self.ending.is_ok() && self.differences.is_empty()
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ending = match &self.ending {
+            Ok(ending) => ending,
+            Err(error) => return write!(out, "no outcome\n{}", printable(&error.to_string())),
+        };
+        write!(out, "exit {} at {}", ending.exit, Seconds(ending.elapsed))?;
+        for difference in self.differences.iter().take(SHOWN) {
+            write!(out, "\n{difference}")?;
+        }
+        if self.differences.len() > SHOWN {
+            write!(out, "\nand {} more", self.differences.len() - SHOWN)?;
+        }
+        let error = ending.error.iter().filter(|_| !self.passed());
+        for line in error.flat_map(|error| error.trim_end().lines()) {
+            write!(out, "\n{}", printable(line))?;
+        }
+        Ok(())
+    }
+}

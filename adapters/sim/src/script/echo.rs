@@ -1,0 +1,48 @@
+//! `${args.NAME}` in a scripted reply.
+
+use serde_json::Value;
+
+const OPENING: &str = "${args.";
+
+pub(super) fn occurs_in_text(text: &str) -> bool {
+    text.contains(OPENING)
+}
+
+pub(super) fn occurs_in(value: &Value) -> bool {
+    match value {
+        Value::String(text) => occurs_in_text(text),
+        Value::Array(items) => items.iter().any(occurs_in),
+        Value::Object(fields) => fields.values().any(occurs_in),
+        _ => false,
+    }
+}
+
+pub(super) fn fill(value: &Value, arguments: &Value) -> Value {
+    match value {
+        Value::String(text) => fill_text(text, arguments).into(),
+        Value::Array(items) => items.iter().map(|item| fill(item, arguments)).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, field)| (key.as_str(), fill(field, arguments)))
+            .collect(),
+        other => other.clone(),
+    }
+}
+
+/// A name that the call lacks stays as written, where it is easy to spot.
+pub(super) fn fill_text(text: &str, arguments: &Value) -> String {
+    let mut pieces = text.split(OPENING);
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let found = piece.split_once('}').and_then(|(path, rest)| {
+            let pointer = format!("/{}", path.replace('.', "/"));
+            Some((arguments.pointer(&pointer)?, rest))
+        });
+        match found {
+            Some((Value::String(argument), rest)) => filled.extend([argument, rest]),
+            Some((argument, rest)) => filled.extend([&argument.to_string(), rest]),
+            None => filled.extend([OPENING, piece]),
+        }
+    }
+    filled
+}

@@ -1,0 +1,69 @@
+//! What simulated servers answer.
+
+mod echo;
+mod replies;
+mod response;
+
+use std::collections::BTreeMap;
+
+pub(crate) use replies::{Places, Replies};
+pub use response::Response;
+pub(crate) use response::{Answer, Body, DEFAULT_SIZE, plain_fault};
+
+/// The responses of every simulated server.
+///
+/// Requests take the responses of a list in order, and the last one repeats. Responses with the
+/// same [`for_arg`](Response::for_arg) filters form a list of their own.
+#[derive(Clone, Debug, Default)]
+pub struct Script {
+    pub(crate) tools: BTreeMap<String, Replies>,
+    pub(crate) tasks: Replies,
+    pub(crate) resources: Replies,
+    pub(crate) downloads: Replies,
+    pub(crate) saves: Replies,
+}
+
+impl Script {
+    /// A script in which no tool answers, and downloads and saves succeed.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds responses to calls of the tool `name`.
+    #[must_use]
+    pub fn tool(mut self, name: &str, responses: impl IntoIterator<Item = Response>) -> Self {
+        self.tools.entry(name.into()).or_default().extend(responses);
+        self
+    }
+
+    /// Adds responses to looks at the MCP task `id`, or at each task if that is `"*"`.
+    #[must_use]
+    pub fn task(mut self, id: &str, responses: impl IntoIterator<Item = Response>) -> Self {
+        let responses = responses.into_iter();
+        self.tasks.extend(responses.map(|r| r.for_arg("id", id)));
+        self
+    }
+
+    /// Adds responses to reads of the resource `uri`, or of each resource if that is `"*"`.
+    #[must_use]
+    pub fn resource(mut self, uri: &str, responses: impl IntoIterator<Item = Response>) -> Self {
+        let responses = responses.into_iter();
+        self.resources
+            .extend(responses.map(|r| r.for_arg("uri", uri)));
+        self
+    }
+
+    /// Adds responses to the GETs of downloads.
+    #[must_use]
+    pub fn downloads(mut self, responses: impl IntoIterator<Item = Response>) -> Self {
+        self.downloads.extend(responses);
+        self
+    }
+
+    /// Adds responses to the writes of `save` steps: [`Response::file`] or a fault.
+    #[must_use]
+    pub fn saves(mut self, responses: impl IntoIterator<Item = Response>) -> Self {
+        self.saves.extend(responses);
+        self
+    }
+}

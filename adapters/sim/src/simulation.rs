@@ -1,0 +1,137 @@
+//! One run of a command against a script.
+
+use std::future::pending;
+use std::time::Duration;
+
+use serde_json::Value;
+use stepgraph_engine::{Clock, Driver, Machine, Notice, Plan, Report, Signal};
+use stepgraph_schema::{Command, Inputs};
+
+use crate::{
+    Exploration, Explorer, Script, ScriptedTransport, SimError, Traffic, VirtualClock, timeline,
+};
+
+/// A command with its inputs, ready to be run against any [`Script`].
+#[derive(Clone, Debug)]
+pub struct Simulation {
+    pub(crate) command: Command,
+    pub(crate) plan: Plan,
+    pub(crate) inputs: Inputs,
+    seed: u64,
+    pub(crate) interrupt_at: Option<Duration>,
+}
+
+/// How a simulated run went.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Run {
+    /// What the engine says.
+    pub report: Report,
+    /// What the servers saw.
+    pub traffic: Traffic,
+}
+
+impl Simulation {
+    /// Compiles `command`.
+    pub fn new(command: &Command, inputs: Inputs) -> Self {
+        Self {
+            command: command.clone(),
+            plan: Plan::compile(command),
+            inputs,
+            seed: 0,
+            interrupt_at: None,
+        }
+    }
+
+    /// Sets the seed of the polls' jitter, which is otherwise 0.
+    #[must_use]
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Interrupts the run at this time, as Ctrl-C would.
+    #[must_use]
+    pub fn interrupt_at(mut self, time: Duration) -> Self {
+        self.interrupt_at = Some(time);
+        self
+    }
+
+    /// Plays the run in virtual time, under the same driver as a live one.
+    pub fn run(&self, script: &Script) -> Result<Run, SimError> {
+        self.play(script, None)
+    }
+
+    /// Like [`run`](Self::run), and hands over a line for everything that happens. The wording of
+    /// the lines may change.
+    pub fn trace(
+        &self,
+        script: &Script,
+        mut line: impl FnMut(&str) + Send,
+    ) -> Result<Run, SimError> {
+        self.play(script, Some(&mut line))
+    }
+
+    /// Repeats the run once for each of `seeds`, under faults and crashes that the seed decides,
+    /// and checks the engine's invariants against what the servers see. It also tries single
+    /// faults at each step.
+    pub fn explore(
+        &self,
+        script: &Script,
+        seeds: impl IntoIterator<Item = u64>,
+    ) -> Result<Exploration, SimError> {
+        Ok(Explorer::new(self, script)?.explore(seeds))
+    }
+
+    /// The secret flags that are set, with their values.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = (&String, &Value)> {
+        let names = self.inputs.secrets.iter();
+        names.filter_map(|name| Some((name, self.inputs.flags.get(name)?)))
+    }
+
+    /// The secrets as they stand in JSON text.
+    pub(crate) fn secret_texts(&self) -> impl Iterator<Item = String> {
+        let texts = self.secrets().map(|(_, value)| value.to_string());
+        let texts = texts.map(|text| text.trim_matches('"').to_owned());
+        texts.filter(|text| !text.is_empty())
+    }
+
+    pub(crate) fn mask(&self, text: &str) -> String {
+        let hide = |text: String, secret: String| text.replace(&secret, "***");
+        self.secret_texts().fold(text.into(), hide)
+    }
+
+    pub(crate) fn machine(&self) -> Result<Machine, SimError> {
+        Machine::new(&self.plan, self.inputs.clone(), self.seed).map_err(SimError::Invalid)
+    }
+
+    pub(crate) fn play(&self, script: &Script, mut trace: Trace<'_>) -> Result<Run, SimError> {
+        let clock = VirtualClock::new();
+        let transport = ScriptedTransport::new(&clock, script);
+        let driver = Driver::new(&clock, &transport)
+            .observe(|at, notice| show(&mut trace, at, notice))
+            .stop_on(signal_at(&clock, self.interrupt_at));
+        let report = clock.block_on(driver.run(self.machine()?))?;
+        let traffic = transport.traffic()?;
+        Ok(Run { report, traffic })
+    }
+}
+
+/// Where the lines of a timeline go, if anywhere.
+pub(crate) type Trace<'a> = Option<&'a mut (dyn FnMut(&str) + Send)>;
+
+pub(crate) fn show(trace: &mut Trace<'_>, at: Duration, notice: &Notice) {
+    if let Some(trace) = trace
+        && let Some(line) = timeline::notice(at, notice)
+    {
+        trace(&line);
+    }
+}
+
+pub(crate) async fn signal_at(clock: &VirtualClock, time: Option<Duration>) -> Signal {
+    match time {
+        Some(time) => clock.sleep_until(time).await,
+        None => pending().await,
+    }
+    Signal::Interrupt
+}

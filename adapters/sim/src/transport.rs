@@ -1,0 +1,48 @@
+//! A transport that follows a script.
+
+use std::sync::Mutex;
+
+use stepgraph_engine::{Fault, Progress, Reply, Request, Transport};
+
+use crate::servers::Servers;
+use crate::{Script, SimError, Traffic, VirtualClock, lock};
+
+/// A [`Transport`] that answers from a [`Script`] and touches neither network nor disk.
+///
+/// [`Simulation`](crate::Simulation) sets one up. Use it directly to test a host's own use of the
+/// driver.
+#[derive(Debug)]
+pub struct ScriptedTransport<'a> {
+    clock: VirtualClock,
+    servers: Mutex<Servers<'a>>,
+}
+
+impl<'a> ScriptedTransport<'a> {
+    /// A transport at the start of `script`, whose delays pass on `clock`.
+    pub fn new(clock: &VirtualClock, script: &'a Script) -> Self {
+        Self {
+            clock: clock.clone(),
+            servers: Mutex::new(Servers::new(script)),
+        }
+    }
+
+    /// What has been asked so far.
+    ///
+    /// # Errors
+    ///
+    /// The first request that the script had no response for.
+    pub fn traffic(&self) -> Result<Traffic, SimError> {
+        let servers = lock(&self.servers);
+        match &servers.problem {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(servers.traffic.clone()),
+        }
+    }
+}
+
+impl Transport for ScriptedTransport<'_> {
+    async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
+        let turn = lock(&self.servers).respond(&request);
+        turn.play(&self.clock, &progress).await
+    }
+}

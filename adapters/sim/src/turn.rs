@@ -1,0 +1,99 @@
+//! One attempt, played out in virtual time.
+
+use std::future::pending;
+use std::time::Duration;
+
+use stepgraph_engine::{Cause, Clock, Fault, Progress, Reply, Update};
+
+use crate::VirtualClock;
+
+/// How often a slow download reports, unless that would be more than [`MAX_REPORTS`] times.
+const REPORT_EVERY: Duration = Duration::from_millis(500);
+const MAX_REPORTS: u32 = 100_000;
+
+/// A server's decision about one request.
+#[derive(Clone, Debug)]
+pub(crate) struct Turn {
+    /// Without one, the request hangs.
+    pub(crate) outcome: Option<Result<Reply, Fault>>,
+    pub(crate) delay: Duration,
+    pub(crate) transfer: Option<Transfer>,
+}
+
+/// The body of a download, which arrives evenly over the delay.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub(crate) received: u64,
+    pub(crate) total: Option<u64>,
+}
+
+impl Turn {
+    pub(crate) fn hang() -> Self {
+        Self {
+            outcome: None,
+            delay: Duration::ZERO,
+            transfer: None,
+        }
+    }
+
+    pub(crate) fn reply(reply: Reply) -> Self {
+        Self {
+            outcome: Some(Ok(reply)),
+            ..Self::hang()
+        }
+    }
+
+    pub(crate) fn fault(fault: Fault) -> Self {
+        Self {
+            outcome: Some(Err(fault)),
+            ..Self::hang()
+        }
+    }
+
+    pub(crate) fn cut(received: u64) -> Self {
+        let message = format!("the body was cut after {received} bytes");
+        Self {
+            transfer: Some(Transfer {
+                received,
+                total: None,
+            }),
+            ..Self::fault(Fault::new(Cause::Lost, message))
+        }
+    }
+
+    pub(crate) async fn play(
+        self,
+        clock: &VirtualClock,
+        progress: &Progress,
+    ) -> Result<Reply, Fault> {
+        if let Some(transfer) = self.transfer {
+            transfer.play(self.delay, clock, progress).await;
+        } else if !self.delay.is_zero() {
+            let due = clock.now().saturating_add(self.delay);
+            clock.sleep_until(due).await;
+        }
+        match self.outcome {
+            Some(outcome) => outcome,
+            None => pending().await,
+        }
+    }
+}
+
+impl Transfer {
+    async fn play(self, delay: Duration, clock: &VirtualClock, progress: &Progress) {
+        let start = clock.now();
+        let wanted = delay.as_millis().div_ceil(REPORT_EVERY.as_millis());
+        let reports = wanted.clamp(1, MAX_REPORTS.into()) as u32;
+        progress.report(Update::Validator(Some("\"simulated\"".into())));
+        for report in 1..=reports {
+            // Counted back from the end, so that rounding cannot change the delay.
+            let passed = delay - delay / reports * (reports - report);
+            clock.sleep_until(start.saturating_add(passed)).await;
+            let share = u128::from(self.received) * u128::from(report) / u128::from(reports);
+            progress.report(Update::Bytes {
+                received: share as u64,
+                total: self.total,
+            });
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! What fault exploration tells a user.
+
+use serde_json::{Value, json};
+use stepgraph_sim::Exploration;
+
+use crate::{around, export, holds, parse};
+
+fn explore(scenario: &Value, seeds: std::ops::Range<u64>) -> Exploration {
+    let scenario = parse(scenario).unwrap();
+    let exploration = scenario
+        .simulation()
+        .unwrap()
+        .explore(scenario.script(), seeds)
+        .unwrap();
+    assert!(exploration.passed(), "{exploration}");
+    exploration
+}
+
+#[test]
+fn the_submit_is_the_only_weak_step_of_an_export() {
+    let told = explore(&export(), 0..100).to_string();
+    let weak = "one fault at step 0 (submit) ends the run with exit 6: a lost reply, a 5xx, a hang, a crash\n";
+    holds(
+        &told,
+        &[
+            weak,
+            "\"idempotent\": true",
+            "exit 0 (done)",
+            "`resume --resend` finishes",
+        ],
+    );
+    assert_eq!(told.matches("one fault at").count(), 1, "{told}");
+    assert_eq!(told, explore(&export(), 0..100).to_string());
+    assert_ne!(told, explore(&export(), 100..200).to_string());
+}
+
+#[test]
+fn an_idempotent_call_survives_any_single_fault_unless_it_has_one_attempt() {
+    let scenario = |attempts: u32| {
+        let step = json!({"tool": "t", "idempotent": true, "retry": {"attempts": attempts}});
+        around(
+            json!([step]),
+            json!({"t": {"text": "ok"}}),
+            json!({"exit": 0}),
+        )
+    };
+    holds(
+        &explore(&scenario(3), 0..5).to_string(),
+        &["no single fault"],
+    );
+    holds(
+        &explore(&scenario(1), 0..5).to_string(),
+        &["exit 3", "raise `attempts`"],
+    );
+}

@@ -1,0 +1,247 @@
+//! What holds for every pipeline under every fault.
+//!
+//! Each trial is watched for repeats, lost jobs, order, deadlines, secrets, an end and a faithful
+//! replay, so a trial without a violation has passed all of those.
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
+use serde_json::Value;
+use stepgraph_engine::{Recording, Resume};
+use stepgraph_sim::{Explorer, Recorded, Scenario, Trial};
+
+use crate::generate::{SECRET_CORE, Spec, pipeline, scenario};
+use crate::{FIXTURES, parse};
+
+/// Fault schedules for each generated pipeline.
+const SCHEDULES: u64 = 20;
+
+fn config(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+/// A failure shows the scenario, which `stepgraph test` can run.
+fn with_explorer(
+    specs: &[Spec],
+    check: impl FnOnce(&Explorer) -> TestCaseResult,
+) -> TestCaseResult {
+    let json = scenario(specs);
+    let scenario = parse(&json).unwrap_or_else(|errors| panic!("{errors}"));
+    let simulation = scenario
+        .simulation()
+        .unwrap_or_else(|| panic!("{}", scenario.check()));
+    let explorer = Explorer::new(simulation, scenario.script()).unwrap();
+    check(&explorer).map_err(|error| TestCaseError::fail(format!("{error}\n{json}\n")))
+}
+
+fn sound(trial: &Trial, which: &str) -> TestCaseResult {
+    if let Some(violation) = &trial.violation {
+        return Err(TestCaseError::fail(format!("{which}: {violation}")));
+    }
+    prop_assert!(
+        trial.unscripted.is_none(),
+        "{which}: {:?}",
+        trial.unscripted
+    );
+    prop_assert!(trial.report.is_some(), "{which}: no end");
+    Ok(())
+}
+
+fn weathers(specs: &[Spec], first: u32) -> TestCaseResult {
+    with_explorer(specs, |explorer| {
+        let mut seeds = (0..SCHEDULES).map(|run| u64::from(first) + run);
+        seeds.try_for_each(|seed| sound(&explorer.mixed(seed, None), &format!("seed {seed}")))
+    })
+}
+
+/// The end of every line, and the middle, which tears it.
+fn prefixes(journal: &[u8]) -> Vec<usize> {
+    let mut start = 0;
+    let lines = journal.split_inclusive(|byte| *byte == b'\n');
+    let cuts = lines.flat_map(|line| {
+        start += line.len();
+        [start - line.len(), start - line.len() / 2]
+    });
+    cuts.collect()
+}
+
+/// `bytes` with some stretches replaced by other stretches of it, or by `junk`.
+fn mangle(bytes: &[u8], edits: &[(Index, usize, Option<Index>)], junk: &[u8]) -> Vec<u8> {
+    let mut mangled = bytes.to_vec();
+    for (at, length, source) in edits {
+        let start = at.index(mangled.len() + 1);
+        let end = (start + length).min(mangled.len());
+        let patch = source.map_or(junk, |source| &bytes[source.index(bytes.len())..]);
+        mangled.splice(start..end, patch.iter().copied().take(20));
+    }
+    mangled
+}
+
+/// Replaces the value that `pick` lands on, so the file stays JSON and gets past the syntax check.
+fn swap(value: &mut Value, pick: &mut std::slice::Iter<'_, Index>, new: &Value) {
+    let children: Vec<&mut Value> = match value {
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => Vec::new(),
+    };
+    let index = pick
+        .next()
+        .filter(|_| !children.is_empty())
+        .map(|pick| pick.index(children.len()));
+    match index.and_then(|index| children.into_iter().nth(index)) {
+        Some(child) => swap(child, pick, new),
+        None => *value = new.clone(),
+    }
+}
+
+fn odd_value() -> impl Strategy<Value = Value> {
+    let odd = r#"[null, true, false, 0, 1, -1, 0.0001, 1000, 1e300, 4294967295, 18446744073709551615,
+        "", "*", "0#1", "9[9].9#1", "${args.", "\u0000é", [], [[]], {}, {"a": null}]"#;
+    prop::sample::select(serde_json::from_str::<Vec<Value>>(odd).unwrap())
+}
+
+fn edits() -> impl Strategy<Value = Vec<(Index, usize, Option<Index>)>> {
+    prop::collection::vec((any::<Index>(), 0..12usize, any::<Option<Index>>()), 1..4)
+}
+
+fn replay_and_resume(journal: &[u8]) {
+    let replayed = Recording::read(journal).and_then(|recording| recording.replay(|_, _| ()));
+    if let Ok(replayed) = replayed {
+        drop(replayed.resume(Resume::default()));
+    }
+}
+
+proptest! {
+    #![proptest_config(config(64))]
+
+    #[test]
+    fn every_invariant_holds_under_faults(specs in pipeline(false), first: u32) {
+        weathers(&specs, first)?;
+    }
+
+    #[test]
+    fn the_same_inputs_give_the_same_journal(specs in pipeline(false), seed: u64) {
+        with_explorer(&specs, |explorer| {
+            let (one, other) = (explorer.mixed(seed, None), explorer.mixed(seed, None));
+            prop_assert!(!one.journal.is_empty() && one.journal == other.journal);
+            Ok(())
+        })?;
+    }
+
+    #[test]
+    fn no_form_of_a_secret_shows(specs in pipeline(false), seed: u64) {
+        with_explorer(&specs, |explorer| {
+            let mut shown = String::new();
+            let trial = explorer.mixed(seed, Some(&mut |line: &str| shown.push_str(line)));
+            shown += &format!("{:?}", (&trial.report, &trial.resumed, &trial.resent));
+            shown += &String::from_utf8_lossy(&trial.journal);
+            prop_assert!(!shown.contains(SECRET_CORE), "seed {}", seed);
+            Ok(())
+        })?;
+    }
+
+    #[test]
+    fn once_the_faults_stop_a_resume_gets_the_same_result(specs in pipeline(true), first: u32) {
+        with_explorer(&specs, |explorer| {
+            let calm = explorer.calm().report.unwrap();
+            prop_assert_eq!(&calm.failure, &None);
+            for seed in (0..5).map(|run| u64::from(first) + run) {
+                let trial = explorer.mixed(seed, None);
+                let last = trial.resent.or(trial.resumed).or(trial.report).unwrap();
+                prop_assert_eq!(&last.failure, &None, "seed {}", seed);
+                prop_assert_eq!(last.files.len(), calm.files.len(), "seed {}", seed);
+                prop_assert_eq!(&last.result["response"], &calm.result["response"], "seed {}", seed);
+            }
+            Ok(())
+        })?;
+    }
+
+    #[test]
+    fn a_journal_becomes_a_scenario_that_passes(specs in pipeline(false)) {
+        with_explorer(&specs, |explorer| {
+            let journal = explorer.calm().journal;
+            let recorded = Recorded::new(Recording::read(&journal[..]).unwrap());
+            let recorded = recorded.map_err(|error| TestCaseError::fail(error.to_string()))?;
+            prop_assert!(!recorded.json.contains(SECRET_CORE) && !recorded.json.contains("sig=abc"));
+            Ok(())
+        })?;
+    }
+}
+
+proptest! {
+    #![proptest_config(config(16))]
+
+    #[test]
+    fn a_crash_at_any_prefix_of_the_journal_repeats_nothing(specs in pipeline(false)) {
+        with_explorer(&specs, |explorer| {
+            let mut cuts = prefixes(&explorer.calm().journal).into_iter();
+            cuts.try_for_each(|cut| sound(&explorer.crash_at(cut, None), &format!("byte {cut}")))
+        })?;
+    }
+}
+
+proptest! {
+    #![proptest_config(config(256))]
+
+    #[test]
+    fn no_scenario_panics(
+        edits in edits(),
+        junk in prop::collection::vec(any::<u8>(), 0..6),
+        path in prop::collection::vec(any::<Index>(), 1..6),
+        odd in odd_value(),
+    ) {
+        let file = format!("{FIXTURES}/scenario-v1.json");
+        let bytes = std::fs::read(&file).unwrap();
+        let mut swapped: Value = serde_json::from_slice(&bytes).unwrap();
+        swap(&mut swapped, &mut path.iter(), &odd);
+        for bytes in [mangle(&bytes, &edits, &junk), swapped.to_string().into_bytes(), junk] {
+            match Scenario::parse(&file, &bytes) {
+                Ok(scenario) => prop_assert!(!scenario.check().to_string().is_empty()),
+                Err(errors) => prop_assert!(errors.to_string().contains("error")),
+            }
+        }
+    }
+
+    #[test]
+    fn no_journal_panics(
+        specs in pipeline(false),
+        seed: u64,
+        edits in edits(),
+        junk in prop::collection::vec(any::<u8>(), 0..6),
+        [one, other]: [Index; 2],
+        path in prop::collection::vec(any::<Index>(), 1..5),
+        odd in odd_value(),
+    ) {
+        with_explorer(&specs, |explorer| {
+            let journal = explorer.mixed(seed, None).journal;
+            replay_and_resume(&mangle(&journal, &edits, &junk));
+            let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();
+            let (one, other) = (one.index(lines.len()), other.index(lines.len()));
+            let mut record = serde_json::from_slice(lines[one]).unwrap();
+            swap(&mut record, &mut path.iter(), &odd);
+            for replacement in [format!("{record}\n").as_bytes(), lines[other], b""] {
+                let mut lines = lines.clone();
+                lines[one] = replacement;
+                replay_and_resume(&lines.concat());
+            }
+            Ok(())
+        })?;
+    }
+}
+
+#[test]
+#[ignore = "takes minutes even with --release"]
+fn a_million_fault_schedules_break_no_invariant() {
+    let mut runner = TestRunner::new(config((1_000_000 / SCHEDULES) as u32));
+    let outcome = runner.run(&(pipeline(false), any::<u32>()), |(specs, first)| {
+        weathers(&specs, first)
+    });
+    if let Err(failure) = outcome {
+        panic!("{failure}");
+    }
+}

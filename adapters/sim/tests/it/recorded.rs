@@ -1,0 +1,62 @@
+//! Scenarios made from journals.
+
+use serde_json::{Value, json};
+use stepgraph_engine::Recording;
+use stepgraph_sim::{Explorer, Recorded};
+
+use crate::{around, export, parse, passes};
+
+fn journal(scenario: &Value) -> Vec<u8> {
+    let scenario = parse(scenario).unwrap();
+    let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script());
+    explorer.unwrap().calm().journal
+}
+
+fn record(journal: &[u8]) -> (Value, Vec<&'static str>) {
+    let recorded = Recorded::new(Recording::read(journal).unwrap()).unwrap();
+    let scenario = serde_json::from_str(&recorded.json).unwrap();
+    passes(&scenario);
+    (scenario, recorded.notes)
+}
+
+#[test]
+fn replies_are_folded_and_signatures_masked() {
+    let (scenario, notes) = record(&journal(&export()));
+    let status = json!([
+        {"content": {"status": "RUNNING"}, "times": 2},
+        {"content": {"status": "SUCCESS", "url": "https://files.example/a.csv?masked-1"}},
+    ]);
+    assert_eq!(scenario["tools"]["status"], status);
+    assert_eq!(
+        scenario["expect"]["calls"],
+        json!({"submit": 1, "status": 3})
+    );
+    assert_eq!(scenario["expect"]["files"], json!(["out/a.csv"]));
+    assert!(notes.is_empty() && !scenario.to_string().contains("S1GN"));
+}
+
+#[test]
+fn a_pipeline_that_reads_the_raw_result_keeps_it() {
+    let steps = json!([{"tool": "a"}, {"tool": "b", "args": {"x": "$step.0.raw._meta.x"}}]);
+    let raw = json!({"content": [{"type": "text", "text": "hi"}], "_meta": {"x": 1}});
+    let tools = json!({"a": {"raw": raw}, "b": {"text": "ok"}});
+    let (scenario, _) = record(&journal(&around(steps, tools, json!({"exit": 0}))));
+    assert_eq!(scenario["tools"]["a"], json!([{"raw": raw}]));
+}
+
+#[test]
+fn a_resumed_run_is_kept_up_to_its_failure() {
+    let mut failing = export();
+    failing["tools"]["status"] = json!([{"http": 403}, failing["tools"]["status"][1]]);
+    let (scenario, notes) = record(&journal(&failing));
+    assert_eq!(scenario["expect"]["exit"], 4);
+    assert_eq!(notes, ["the scenario holds the run up to its first resume"]);
+}
+
+#[test]
+fn a_killed_run_becomes_an_interrupted_one() {
+    let journal = journal(&export());
+    let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();
+    let (scenario, _) = record(&lines[..5].concat());
+    assert_eq!(scenario["expect"]["exit"], 130);
+}
