@@ -14,6 +14,7 @@ use super::error::{
 use super::greeting::Terms;
 use super::headers::Headers;
 use super::link::{Ask, Link};
+use super::peer::Peer;
 use super::revision::Dialect;
 use super::tools::{Catalogue, Wants};
 
@@ -44,6 +45,10 @@ impl Connection {
         }
     }
 
+    pub(super) fn peer(&self) -> &Peer {
+        &self.link.board.peer
+    }
+
     pub(super) fn is_stateless(&self) -> bool {
         self.terms.dialect == Dialect::Stateless
     }
@@ -60,7 +65,7 @@ impl Connection {
         outcome.map_err(|error| match (error.cause(), &self.refused_handshake) {
             (Cause::Rpc(UNSUPPORTED_VERSION), _) => {
                 self.link.board.retire();
-                error
+                Fault::new(Cause::NotSent, Fault::from(error).message).into()
             }
             (
                 Cause::Http(400 | 404..=406) | Cause::Rpc(SERVER_ERROR | INVALID_REQUEST),
@@ -138,7 +143,7 @@ impl Connection {
             let message = format!("its reply has the unknown resultType {kind}; update stepgraph");
             return Err(Fault::new(Cause::Protocol, message));
         }
-        Ok(Reply::result(result))
+        Ok(self.peer().reply(result))
     }
 
     /// Makes a request, and again with the answers for as long as the server asks for input.
@@ -204,12 +209,7 @@ impl Connection {
         let mut answers = Map::new();
         for (key, question) in questions {
             let method = question["method"].as_str().unwrap_or_default();
-            let answer = self
-                .link
-                .board
-                .peer
-                .answer(method, &question["params"])
-                .await;
+            let answer = self.peer().answer(method, &question["params"]).await;
             let unoffered = format!("the tool needs `{method}`, which stepgraph does not offer");
             let answer = answer.ok_or(Fault::new(Cause::Failed, unoffered))?;
             answers.insert(key.clone(), answer);

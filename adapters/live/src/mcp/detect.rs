@@ -140,8 +140,11 @@ async fn over_streamable(
         Err(error) => return Err(error),
     };
     if refusal.code() != Some(METHOD_NOT_FOUND) {
+        // Whatever speaks JSON-RPC at this URL owes no proper answer to a GET.
+        let is_excused =
+            |error: &Error| refusal.code().is_some() && error.cause() != Cause::Unusable;
         match over_old_sse(peer, site, expected).await {
-            Err(error) if is_wrong_transport(&error) || error.cause() == Cause::Http(501) => {}
+            Err(error) if is_wrong_transport(&error) || is_excused(&error) => {}
             outcome => return outcome,
         }
     }
@@ -159,7 +162,7 @@ async fn over_streamable(
 async fn probe_site(link: &Link) -> Result<Dialect, Error> {
     discover(link).await.or_else(|error| {
         // Some servers crash on a method that they do not know; `initialize` will tell.
-        let crashed = matches!(error.cause(), Cause::Lost | Cause::Http(500 | 501));
+        let crashed = matches!(error.cause(), Cause::Lost | Cause::Http(500));
         if crashed || is_wrong_transport(&error) {
             Ok(Dialect::Handshake(NEWEST_HANDSHAKE))
         } else {
@@ -183,7 +186,7 @@ async fn over_old_sse(
 fn is_wrong_transport(error: &Error) -> bool {
     match error.cause() {
         Cause::Http(408 | 429) => false,
-        Cause::Http(400..500) | Cause::Rpc(_) | Cause::Protocol => true,
+        Cause::Http(400..=499 | 501) | Cause::Rpc(_) | Cause::Protocol => true,
         _ => false,
     }
 }

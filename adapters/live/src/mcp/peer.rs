@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 use smol::channel::{Receiver, Sender, bounded};
+use stepgraph_engine::Reply;
 use stepgraph_schema::Server;
 
 use super::elicit::{Answer, Elicitation, Hook};
@@ -45,6 +46,14 @@ impl Peer {
     /// Text must pass here before it is cut, or a cut could leave half a secret unmasked.
     pub(super) fn mask(&self, text: &str) -> String {
         lock(&self.secrets).mask(text)
+    }
+
+    /// The reply that carries `result`. A tool's error often quotes the key that it was refused.
+    pub(super) fn reply(&self, mut result: Value) -> Reply {
+        if result["isError"] == true {
+            lock(&self.secrets).mask_json(&mut result);
+        }
+        Reply::result(result)
     }
 
     /// `text` without secrets, and no longer than `most` characters.

@@ -77,6 +77,20 @@ impl Secrets {
         let mask = |text: String, secret: &String| mask_one(&text, secret);
         self.0.iter().fold(text.to_owned(), mask)
     }
+
+    /// Masks the long values only: conditions read this JSON, and `ERROR` may be a log level too.
+    pub(super) fn mask_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                for secret in self.0.iter().take_while(|s| s.len() >= DISTINCTIVE) {
+                    *text = text.replace(secret, MASK);
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
+            _ => {}
+        }
+    }
 }
 
 fn mask_one(text: &str, secret: &str) -> String {
@@ -84,8 +98,8 @@ fn mask_one(text: &str, secret: &str) -> String {
     let mut rest = text;
     while let Some((before, after)) = rest.split_once(secret) {
         masked.push_str(before);
-        let inside_a_word =
-            masked.ends_with(char::is_alphanumeric) || after.starts_with(char::is_alphanumeric);
+        let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+        let inside_a_word = masked.ends_with(is_letter) || after.starts_with(is_letter);
         let coincidence = inside_a_word && secret.len() < DISTINCTIVE;
         masked.push_str(if coincidence { secret } else { MASK });
         rest = after;

@@ -34,7 +34,8 @@ pub(super) struct Switchboard {
 struct State {
     last_id: u64,
     waiting: HashMap<u64, Waiter>,
-    answering: Vec<Task<()>>,
+    /// The server's requests that are being answered, with their ids.
+    answering: Vec<(Value, Task<()>)>,
     retired: bool,
     ended: Option<String>,
 }
@@ -155,27 +156,32 @@ impl Switchboard {
                 (None, Ok(_)) => {}
             },
             Message::Request { id, method, params } => self.answer(id, method, params),
-            Message::Notification { method, params } => {
-                if method == "notifications/progress" {
-                    self.report(&params);
+            Message::Notification { method, params } => match method.as_str() {
+                "notifications/progress" => self.report(&params),
+                "notifications/cancelled" => {
+                    let answering = &mut lock(&self.state).answering;
+                    answering.retain(|(id, _)| *id != params["requestId"]);
                 }
-            }
+                _ => {}
+            },
         }
     }
 
     /// Answers in a task of its own: a user may take minutes, and other replies must get through.
     fn answer(&self, id: Value, method: String, params: Value) {
         let mut state = lock(&self.state);
-        state.answering.retain(|task| !task.is_finished());
+        state.answering.retain(|(_, task)| !task.is_finished());
         if state.answering.len() + self.outbox.len() >= MOST_ANSWERS {
             return;
         }
         let (peer, outbox) = (self.peer.clone(), self.outbox.clone());
-        state.answering.push(smol::spawn(async move {
+        let key = id.clone();
+        let task = smol::spawn(async move {
             let text = rpc::response(&id, peer.answer(&method, &params).await);
             let request = None;
             outbox.try_send(Outgoing { text, request }).ok();
-        }));
+        });
+        state.answering.push((key, task));
     }
 
     fn report(&self, params: &Value) {

@@ -30,11 +30,7 @@ impl Connection {
                 .or(task["pollInterval"].as_f64());
             millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1000.0).ok())
         };
-        Reply::task(
-            id,
-            self.link.board.peer.quote(status_in_words(task)),
-            interval,
-        )
+        Reply::task(id, self.peer().quote(status_in_words(task)), interval)
     }
 
     pub(super) async fn look(&self, id: &str) -> Result<Reply, Fault> {
@@ -47,7 +43,7 @@ impl Connection {
             (None, _) => Err(Fault::new(Cause::Protocol, "its task has no status")),
             (Some("cancelled"), _) => Err(ended(id, "was cancelled", status_in_words(&task))),
             (Some("completed"), true) => match task.get("result") {
-                Some(result) => Ok(Reply::result(result.clone())),
+                Some(result) => Ok(self.peer().reply(result.clone())),
                 None => Err(Fault::new(
                     Cause::Protocol,
                     "its task ended without a result",
@@ -70,7 +66,7 @@ impl Connection {
     async fn fetch(&self, id: &str, task: &Value) -> Result<Reply, Fault> {
         match self.request("tasks/result", json!({"taskId": id})).await {
             Ok(result) if task["status"] != "failed" || result["isError"] == true => {
-                Ok(Reply::result(result))
+                Ok(self.peer().reply(result))
             }
             Ok(_) => Err(ended(id, "failed", status_in_words(task))),
             Err(Error::Rpc(error)) => {

@@ -46,8 +46,7 @@ impl Connection {
         tools.retain(|tool| {
             let name = tool["name"].as_str().unwrap_or_default();
             let flaw = Wants::of(name, Some(&catalogue)).err();
-            flaw.map(|flaw| self.link.board.peer.warn(&flaw.message))
-                .is_none()
+            flaw.map(|flaw| self.peer().warn(&flaw.message)).is_none()
         });
         *self.catalogue.lock().await = Some(Arc::new(catalogue));
         Ok(tools)

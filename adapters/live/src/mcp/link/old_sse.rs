@@ -1,6 +1,7 @@
 //! The HTTP+SSE transport of 2024-11-05: requests are posted, and one stream brings every reply.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use smol::Task;
 use smol::channel::Receiver;
@@ -9,11 +10,15 @@ use stepgraph_engine::{Cause, Fault};
 use super::Ask;
 use super::events::EventStream;
 use super::route::{Route, Site};
+use crate::clock::within;
 use crate::http::Address;
 use crate::mcp::error::Error;
 use crate::mcp::lock;
 use crate::mcp::sse::Bookmark;
 use crate::mcp::switchboard::{Outgoing, Switchboard};
+
+/// A stream that stays silent is the side stream of a newer server.
+const ENDPOINT_TIME: Duration = Duration::from_secs(10);
 
 pub(in crate::mcp) struct OldSse {
     route: Arc<Route>,
@@ -67,7 +72,9 @@ impl OldSse {
 
 /// Where the stream's first event says to post. The credentials go there too.
 async fn endpoint(stream: &mut EventStream, configured: &Address) -> Result<Address, Fault> {
-    let first = stream.next().await?;
+    let first = within(ENDPOINT_TIME, stream.next())
+        .await
+        .unwrap_or(Ok(None))?;
     let Some(event) = first.filter(|event| event.kind == "endpoint") else {
         let message = "its stream of events did not begin with an endpoint";
         return Err(Fault::new(Cause::Protocol, message));

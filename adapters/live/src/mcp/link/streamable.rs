@@ -1,5 +1,6 @@
 //! Streamable HTTP: each request is one POST, answered with JSON or with a stream of events.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use crate::mcp::switchboard::{Outgoing, Switchboard, Ticket};
 const USUAL_RETRY: Duration = Duration::from_millis(500);
 const SHORTEST_RETRY: Duration = Duration::from_millis(10);
 const RESUME_ATTEMPTS: usize = 3;
+const UNANSWERED_IN_A_DEAD_SESSION: usize = 3;
 /// Some servers hold the side stream's headers back until they have something to say.
 const SIDE_STREAM_TIME: Duration = Duration::from_millis(250);
 
@@ -29,6 +31,8 @@ pub(in crate::mcp) struct Streamable {
     route: Arc<Route>,
     /// Reads the side stream, and ends with whether the server offers one.
     listener: Mutex<Option<Task<bool>>>,
+    /// How many streams in a row have ended without their reply.
+    unanswered: AtomicUsize,
 }
 
 impl Streamable {
@@ -40,6 +44,7 @@ impl Streamable {
         Self {
             route: Route::new(site, board, outgoing),
             listener: Mutex::default(),
+            unanswered: AtomicUsize::new(0),
         }
     }
 
@@ -101,6 +106,7 @@ impl Streamable {
         loop {
             let broken = match stream.pump(&self.route.board, Some(ticket)).await {
                 Ok(()) if ticket.is_settled() => {
+                    self.unanswered.store(0, Ordering::Relaxed);
                     stream.finish();
                     return Ok(());
                 }
@@ -110,6 +116,12 @@ impl Streamable {
             };
             let bookmark = stream.bookmark();
             if bookmark.id.is_none() || lock(&self.route.session).revision.is_none() {
+                // A session whose handler has crashed still takes requests, and answers none.
+                if self.unanswered.fetch_add(1, Ordering::Relaxed) + 1
+                    >= UNANSWERED_IN_A_DEAD_SESSION
+                {
+                    self.route.board.retire();
+                }
                 return Err(broken);
             }
             stream.finish();

@@ -110,12 +110,17 @@ fn a_pinned_revision_is_not_probed_for() {
 
 #[test]
 fn a_gateway_that_knows_only_calls_gets_them_bare() {
-    let refusals: [fn(&mut Exchange<'_>); 5] = [
+    let refusals: [fn(&mut Exchange<'_>); 7] = [
         |x| x.refuse(200, -32601, "Method not found"),
         |x| x.refuse(500, -32601, "Method not found"),
         |x| x.refuse(200, -32602, "unknown tool"),
         |x| x.result(&json!({"content": {}})),
         |x| x.status(404),
+        |x| x.status(501),
+        |x| match x.method.as_str() {
+            "GET" => x.wire.hang_up(),
+            _ => x.refuse(200, -32602, "unknown tool"),
+        },
     ];
     for refuse in refusals {
         let server = serve(move |x| match x.method.as_str() {

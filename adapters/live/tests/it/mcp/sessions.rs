@@ -3,6 +3,8 @@
 use serde_json::json;
 use smol::channel::unbounded;
 use stepgraph_engine::Cause;
+use stepgraph_live::LiveTransport;
+use stepgraph_schema::Server;
 
 use super::rig::*;
 
@@ -149,4 +151,46 @@ fn a_dropped_call_is_cancelled_before_the_session_ends() {
     let cancellation = message(&received(&server, "notifications/cancelled")[0]);
     let call = message(&received(&server, "tools/call")[0]);
     assert_eq!(cancellation["params"]["requestId"], call["id"]);
+}
+
+#[test]
+fn a_session_that_answers_nothing_any_more_is_replaced() {
+    let server = serve(|x| match x.method.as_str() {
+        "tools/call" if x.params()["name"] == "mute" => x.stream(),
+        _ => x.handshake(),
+    });
+    let client = Client::at(&server);
+    for _ in 0..3 {
+        assert_fault(client.call("mute"), Cause::Lost, "ended before the reply");
+    }
+    assert_eq!(received(&server, "initialize").len(), 1);
+    assert_done(client.call("a"));
+    assert_eq!(received(&server, "initialize").len(), 2);
+}
+
+#[test]
+fn a_question_that_the_server_withdraws_is_dropped() {
+    let (open, closed) = unbounded::<()>();
+    let open = std::sync::Mutex::new(Some(open));
+    let heard = closed.clone();
+    let server = serve(move |x| match x.method.as_str() {
+        "tools/call" => {
+            x.stream();
+            x.event(&json!({"id": "q", "method": "elicitation/create"}));
+            heard.recv_blocking().unwrap();
+            x.event(&json!({"method": "notifications/cancelled", "params": {"requestId": "q"}}));
+            x.event(&x.response(&done()));
+        }
+        _ => x.handshake(),
+    });
+    let transport = LiveTransport::new().server(NAME, Server::http(server.url("/mcp")));
+    let client = Client::with(transport.on_elicit(move |_| {
+        let open = open.lock().unwrap().take().unwrap();
+        async move {
+            open.send(()).await.unwrap();
+            std::future::pending().await
+        }
+    }));
+    assert_done(client.call("a"));
+    finish(closed.recv()).unwrap_err();
 }

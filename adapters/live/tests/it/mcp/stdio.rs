@@ -4,7 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use futures_util::future::{join, join_all};
-use stepgraph_engine::{Cause, Request};
+use serde_json::json;
+use stepgraph_engine::{Cause, Reply, Request};
 use stepgraph_schema::{Endpoint, Server};
 use tempfile::TempDir;
 
@@ -252,7 +253,7 @@ fn a_death_is_noticed_though_an_orphan_holds_the_pipes() {
 fn a_server_that_has_stopped_reading_does_not_hold_up_closing() {
     let script =
         Script::new("discover() { modern; head -c 1 >/dev/null; echo >stuck; sleep 600; }; serve");
-    let large = Request::call(NAME, "a", serde_json::json!({"text": "x".repeat(1 << 20)}));
+    let large = Request::call(NAME, "a", json!({"text": "x".repeat(1 << 20)}));
     let closing = async {
         until(|| script.lines("stuck").len() == 1).await;
         script.client.transport.close().await;
@@ -260,4 +261,19 @@ fn a_server_that_has_stopped_reading_does_not_hold_up_closing() {
     let (outcome, ()) = finish(join(script.client.begin(large), closing));
     outcome.unwrap_err();
     wait_until_gone(&script.lines("pids"));
+}
+
+#[test]
+fn a_key_that_a_tools_error_quotes_is_masked_but_data_is_untouched() {
+    let script = Script::new(
+        r#"call() { bad=false; case $line in *bad*) bad=true;; esac
+                    result "{\"isError\":$bad,\"content\":[\"key $API_KEY\"]}"; }; serve"#,
+    );
+    let reply = |is_error, text| {
+        Ok(Reply::result(
+            json!({"isError": is_error, "content": [text]}),
+        ))
+    };
+    assert_eq!(script.client.call("bad"), reply(true, "key ***"));
+    assert_eq!(script.client.call("a"), reply(false, "key hush-0123"));
 }
