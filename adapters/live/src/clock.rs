@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use smol::Timer;
-use smol::future::FutureExt;
+use smol::future::or;
 use stepgraph_engine::Clock;
 
 /// The system's monotonic clock. Its timers work under any executor.
@@ -39,12 +40,13 @@ impl Clock for SmolClock {
 }
 
 /// What `work` gives, unless `limit` passes first.
-pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-    let expired = async {
-        Timer::after(limit).await;
-        None
-    };
-    async { Some(work.await) }.or(expired).await
+///
+/// As an `async fn` it would hold `work` twice, and these nest.
+pub(crate) fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> impl Future<Output = Option<T>> {
+    or(work.map(Some), Timer::after(limit).map(|_| None))
 }
 
 #[cfg(test)]

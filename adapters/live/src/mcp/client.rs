@@ -163,3 +163,24 @@ impl Client {
         state.current.insert(connecting.boxed().shared()).clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nested futures double in size easily, until they overflow the stack of a debug build.
+    #[test]
+    fn futures_stay_small() {
+        const MOST_BYTES: usize = 16 << 10;
+        let server = Server::http("http://127.0.0.1/");
+        let client = Client::new("s", &server, &http::Client::default(), None, None);
+        let (progress, site) = (Progress::new(drop), client.site.clone().unwrap());
+        let sizes = [
+            size_of_val(&client.read("", &progress)),
+            size_of_val(&client.look("", &progress)),
+            size_of_val(&client.close()),
+            size_of_val(&detect::connect(&client.peer, &site, false, None)),
+        ];
+        assert!(sizes.iter().all(|size| *size < MOST_BYTES), "{sizes:?}");
+    }
+}

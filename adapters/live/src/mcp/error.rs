@@ -123,9 +123,11 @@ pub(super) fn before_the_call(error: impl Into<Fault>) -> Fault {
 /// away says nothing about the call itself.
 pub(super) fn after_the_call(error: impl Into<Fault>) -> Fault {
     let mut fault = error.into();
-    if let Cause::NotSent | Cause::Unusable | Cause::Auth | Cause::Http(_) = fault.cause {
-        fault.cause = Cause::Lost;
-    }
+    fault.cause = match fault.cause {
+        Cause::NotSent | Cause::Unusable | Cause::Auth | Cause::Http(_) => Cause::Lost,
+        Cause::Rpc(_) => Cause::Failed,
+        other => other,
+    };
     fault
 }
 

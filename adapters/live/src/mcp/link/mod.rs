@@ -94,8 +94,12 @@ impl Link {
                 self.board.queue(text, Some(ticket.id));
                 ticket.reply().await
             }
-            Wire::Streamable(wire) => ticket.carried_by(wire.carry(&ticket, &ask, text)).await,
-            Wire::OldSse(wire) => ticket.carried_by(wire.carry(&ask, text)).await,
+            Wire::Streamable(wire) => {
+                ticket
+                    .carried_by(Box::pin(wire.carry(&ticket, &ask, text)))
+                    .await
+            }
+            Wire::OldSse(wire) => ticket.carried_by(Box::pin(wire.carry(&ask, text))).await,
         }
     }
 

@@ -105,7 +105,7 @@ impl Route {
     /// Sends `request`. Only a 2xx status is a response.
     pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
         let hide = |token: &str| self.board.peer.keep_secret(token);
-        let response = self.site.authorizer.send(request, hide).await?;
+        let response = Box::pin(self.site.authorizer.send(request, hide)).await?;
         if response.is_success() {
             Ok(response)
         } else {
