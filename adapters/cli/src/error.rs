@@ -3,9 +3,12 @@
 use std::fmt::{self, Display};
 use std::process::ExitCode;
 
-use stepgraph_engine::{Failure, FailureKind};
+use serde_json::{Value, json};
+use stepgraph_engine::{Failure, FailureKind, StepId};
+use stepgraph_schema::{ServerError, UsageError};
 
-use crate::{console, text};
+use crate::ending::Aftermath;
+use crate::{console, output, text};
 
 /// What every subcommand returns. `Ok` with a failing code means that it has said why itself.
 pub(crate) type Outcome = Result<ExitCode, Error>;
@@ -14,6 +17,7 @@ pub(crate) type Outcome = Result<ExitCode, Error>;
 #[derive(Debug)]
 pub(crate) struct Error {
     pub(crate) failure: Box<Failure>,
+    pub(crate) aftermath: Box<Aftermath>,
     /// The message is laid out already, with its own `error:` labels.
     rendered: bool,
 }
@@ -42,6 +46,31 @@ impl Error {
         self
     }
 
+    pub(crate) fn to_json(&self) -> Value {
+        let (failure, aftermath) = (&self.failure, &self.aftermath);
+        let in_doubt = aftermath.in_doubt.iter().map(|(step, _)| step.to_string());
+        json!({"error": {
+            "kind": failure.kind.name(),
+            "message": failure.message.trim_start_matches("error: "),
+            "step": failure.step.map(StepId::index),
+            "item": failure.step.and_then(StepId::item),
+            "jobId": failure.job_id,
+            "advice": failure.advice,
+            "inDoubt": in_doubt.collect::<Value>(),
+            "files": aftermath.files,
+            "resume": aftermath.resume,
+        }})
+    }
+
+    /// Also prints the error on stdout, if that is where a program expects JSON.
+    pub(crate) fn echo_if(self, as_json: bool) -> Self {
+        if as_json {
+            // The error is still reported on stderr.
+            let _ = console::print(output::pretty(&self.to_json()));
+        }
+        self
+    }
+
     /// Prints the error on stderr and gives its exit code.
     pub(crate) fn report(&self) -> ExitCode {
         console::say(self);
@@ -53,7 +82,18 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self {
             failure: Box::new(failure),
+            aftermath: Box::default(),
             rendered: false,
+        }
+    }
+}
+
+impl From<ServerError> for Error {
+    fn from(error: ServerError) -> Self {
+        if error.is_unknown() {
+            Self::invalid(error.to_string())
+        } else {
+            Self::rendered(error)
         }
     }
 }
@@ -74,7 +114,7 @@ impl Display for Error {
         if let Some(advice) = &failure.advice {
             write!(out, "\n  help: {}", text::line(advice))?;
         }
-        Ok(())
+        self.aftermath.fmt(out)
     }
 }
 
@@ -84,5 +124,14 @@ pub(crate) fn usage(usage: &clap::Error) -> Outcome {
         return Err(Error::rendered(usage));
     }
     console::print(usage.to_string())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The same for what an envelope has to say about a command line.
+pub(crate) fn envelope_usage(usage: &UsageError) -> Outcome {
+    if usage.exit_code() != 0 {
+        return Err(Error::rendered(usage));
+    }
+    console::print(format!("{}\n", text::block(&usage.to_string())))?;
     Ok(ExitCode::SUCCESS)
 }

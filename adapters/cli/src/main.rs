@@ -1,16 +1,33 @@
 //! The stepgraph command line.
 
+mod call;
+mod check;
 mod completions;
 mod console;
+mod elicit;
+mod ending;
 mod error;
+mod graph;
+mod host;
 mod input;
+mod journals;
+mod load;
+mod options;
+mod origin;
 mod output;
+mod progress;
 mod prompt;
 mod replay;
+mod resume;
+mod run;
+mod schema;
 mod server;
+mod servers;
+mod session;
 mod signals;
 mod test;
 mod text;
+mod tools;
 
 use std::process::ExitCode;
 
@@ -20,7 +37,7 @@ use crate::error::Outcome;
 
 /// Run submit, poll and download pipelines of MCP tool calls
 #[derive(Parser)]
-#[command(name = "stepgraph", version)]
+#[command(name = "stepgraph", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     action: Action,
@@ -28,12 +45,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Print a shell's completion script
-    Completions(completions::Args),
+    /// Run a command of an envelope
+    Run(run::Args),
+    /// Take up a run that stopped, from its journal
+    Resume(resume::Args),
+    /// Report every error and warning in envelopes
+    Check(check::Args),
+    /// Draw a command's steps as DOT or Mermaid
+    Graph(graph::Args),
+    /// List a server's tools and their arguments
+    Tools(tools::Args),
+    /// Call one tool, and print what a template would see
+    Call(call::Args),
     /// Run scenarios against scripted servers, in virtual time
     Test(test::Args),
     /// Check a journal offline, or turn it into a scenario
     Replay(replay::Args),
+    /// Print the JSON Schema of envelopes or scenarios, for editors
+    Schema(schema::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
     /// Run an MCP server with one slow export job on stdio, to try pipelines on
     DemoServer,
 }
@@ -41,6 +72,13 @@ enum Action {
 impl Action {
     fn run(self) -> Outcome {
         match self {
+            Self::Run(args) => run::run(&args),
+            Self::Resume(args) => resume::run(&args),
+            Self::Check(args) => check::run(&args),
+            Self::Graph(args) => graph::run(&args),
+            Self::Tools(args) => tools::run(&args),
+            Self::Call(args) => call::run(&args),
+            Self::Schema(args) => schema::run(&args),
             Self::Completions(args) => completions::run(&args),
             Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(&args),

@@ -11,6 +11,7 @@ use std::io::{self, IsTerminal};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stepgraph_engine::FailureKind;
+use stepgraph_schema::Command;
 
 use self::grid::Grid;
 pub(crate) use self::grid::align;
@@ -48,6 +49,16 @@ impl OutputOptions {
         *self != Self::default()
     }
 
+    /// These options and then the `later` ones, as if typed in one row.
+    pub(crate) fn followed_by(mut self, later: Self) -> Self {
+        self.fields.extend(later.fields);
+        Self {
+            format: later.format.or(self.format),
+            jq: later.jq.or(self.jq),
+            fields: self.fields,
+        }
+    }
+
     pub(crate) fn wants_json_errors(&self) -> bool {
         self.format == Some(Format::Json)
     }
@@ -62,8 +73,19 @@ pub(crate) struct Shape {
     pub(crate) wrapped: bool,
 }
 
+impl Shape {
+    pub(crate) fn of(command: &Command) -> Self {
+        let pipeline = command.pipeline();
+        Self {
+            columns: pipeline.output_format.columns.clone(),
+            wrapped: !pipeline.plain && pipeline.result.is_none(),
+        }
+    }
+}
+
 pub(crate) struct Printer {
     format: Format,
+    owns_stdout: bool,
     filter: Option<Filter>,
     fields: Vec<String>,
     shape: Shape,
@@ -79,10 +101,16 @@ impl Printer {
         }
         Ok(Self {
             format: options.format.unwrap_or(Format::Json),
+            owns_stdout: options.is_explicit(),
             filter: options.jq.as_deref().map(Filter::compile).transpose()?,
             fields,
             shape,
         })
+    }
+
+    /// Nothing but the result may go to stdout.
+    pub(crate) fn owns_stdout(&self) -> bool {
+        self.owns_stdout
     }
 
     /// If `result` cannot be printed as asked it goes to stderr, for it may have been paid for.

@@ -34,7 +34,7 @@ pub(super) fn locate(value: &Value) -> Option<String> {
     let mut objects = VecDeque::from([(String::new(), value.as_object()?)]);
     while let Some((parent, object)) = objects.pop_front() {
         for (key, field) in object {
-            let pointer = || format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"));
+            let pointer = || pointer_into(&parent, key);
             match field {
                 Value::Array(items) if are_rows(key, items) => return Some(pointer()),
                 Value::Object(inner) => objects.push_back((pointer(), inner)),
@@ -43,6 +43,11 @@ pub(super) fn locate(value: &Value) -> Option<String> {
         }
     }
     None
+}
+
+/// The JSON pointer of `key` in the object at `parent`.
+fn pointer_into(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 fn are_rows(key: &str, items: &[Value]) -> bool {

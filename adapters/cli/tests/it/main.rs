@@ -2,7 +2,16 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod downloads;
 mod embedding;
+mod inspecting;
+mod jobs;
+mod journals;
+mod options;
+mod preflight;
+mod resuming;
 mod rig;
+mod stdio;
+mod terminal;
 mod testing;
 mod usage;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Seen};
+use super::{Answer, HttpServer, Sandbox, Seen};
 
 /// Runs the usual pipeline.
 pub(crate) const EXPORT: [&str; 5] = ["run", "e.json", "export", "--output", "out/"];
@@ -43,4 +43,43 @@ pub(crate) fn job(request: &Seen) -> Answer {
         "GET" => Answer::http(200, &[], FILE),
         other => panic!("unexpected request {other}"),
     }
+}
+
+/// Like [`job`], but the first request called `name` is never answered.
+pub(crate) fn stuck_once(name: &'static str) -> impl Fn(&Seen) -> Answer {
+    move |request| match request.earlier {
+        0 if request.name == name => Answer::HANG,
+        _ => job(request),
+    }
+}
+
+/// The usual pipeline for each number below `count`.
+pub(crate) fn for_each_envelope(url: &str, count: usize) -> Value {
+    let mut envelope = export_envelope(url);
+    let command = export_command(&mut envelope);
+    let mut steps = command["pipeline"].take();
+    (steps[0]["id"], steps[1]["id"]) = (json!("submit"), json!("poll"));
+    steps[0]["args"]["node"] = json!("$item");
+    steps[1]["args"]["jobId"] = json!("$step.submit.jobId");
+    steps[2]["downloadURLField"] = json!("$step.poll.url");
+    let items: Vec<_> = (0..count).collect();
+    command["pipeline"] = json!([{"forEach": items, "concurrency": 16, "steps": steps}]);
+    envelope
+}
+
+/// A server that follows `script`, and a sandbox with the usual pipeline on it.
+pub(crate) fn scene(
+    script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+) -> (HttpServer, Sandbox) {
+    let server = HttpServer::start(script);
+    let sandbox = Sandbox::with(&export_envelope(&server.url));
+    (server, sandbox)
+}
+
+/// One command line of two parts.
+pub(crate) fn with<'a>(
+    args: impl IntoIterator<Item = &'a str>,
+    more: impl IntoIterator<Item = &'a str>,
+) -> Vec<&'a str> {
+    args.into_iter().chain(more).collect()
 }

@@ -14,7 +14,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) use http::{Answer, HttpServer, Seen};
-pub(crate) use jobs::{EXPORT, FILE, export_command, export_envelope, job};
+pub(crate) use jobs::{
+    EXPORT, FILE, export_command, export_envelope, for_each_envelope, job, scene, stuck_once, with,
+};
 pub(crate) use process::{Ran, Running, is_alive};
 pub(crate) use terminal::Terminal;
 

@@ -1,0 +1,96 @@
+//! Options that may stand on both sides of a file's name.
+//!
+//! What follows an envelope or a journal can only be parsed once that file has said which flags
+//! there are, so those options are parsed in a second pass and then joined to the first.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::{ArgMatches, Args, FromArgMatches};
+use stepgraph_schema::Timing;
+
+use crate::error::Error;
+use crate::output::OutputOptions;
+use crate::servers::ServerOptions;
+use crate::text;
+
+/// What `run` and `resume` share.
+#[derive(Clone, Args)]
+pub(crate) struct LiveOptions {
+    #[command(flatten)]
+    pub(crate) servers: ServerOptions,
+    #[command(flatten)]
+    pub(crate) output: OutputOptions,
+    #[command(flatten)]
+    pub(crate) timing: TimingOptions,
+}
+
+impl LiveOptions {
+    pub(crate) fn followed_by(self, later: Self) -> Self {
+        Self {
+            servers: self.servers.followed_by(later.servers),
+            output: self.output.followed_by(later.output),
+            timing: TimingOptions(later.timing.0.or(self.timing.0)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct TimingOptions(pub(crate) Timing);
+
+impl FromArgMatches for TimingOptions {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(Timing::from_matches(matches)))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0 = Timing::from_matches(matches).or(self.0);
+        Ok(())
+    }
+}
+
+impl Args for TimingOptions {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(Timing::args())
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+/// A file's name, and the words after it that are left for the second pass.
+pub(crate) struct Tail<'a> {
+    pub(crate) file: &'a Path,
+    pub(crate) words: Vec<&'a str>,
+}
+
+impl<'a> Tail<'a> {
+    pub(crate) fn of(line: &'a [OsString]) -> Result<Self, Error> {
+        let mut line = line.iter();
+        let file = line.next().map_or(Path::new(""), Path::new);
+        let words = line.map(|word| word.to_str()).collect::<Option<_>>();
+        let words = words.ok_or_else(|| {
+            Error::invalid("an argument is not UTF-8 text, which is all that JSON can carry")
+                .advise("rename the file, or convert the text")
+        })?;
+        Ok(Self { file, words })
+    }
+
+    /// The options `T` for the second pass, under a usage line that starts with `subcommand`.
+    pub(crate) fn options<T: Args>(&self, subcommand: &str) -> clap::Command {
+        let file = self.file.to_string_lossy();
+        let name = format!(
+            "stepgraph {subcommand} {}",
+            text::line(&text::quoted(&file))
+        );
+        T::augment_args(clap::Command::new(name))
+    }
+
+    /// A guess, for when the second pass has failed or cannot be made.
+    pub(crate) fn asks_for_json(&self) -> bool {
+        let is_joined = |word: &&str| matches!(*word, "--format=json" | "-fjson" | "-f=json");
+        let is_apart = |pair: &[&str]| matches!(pair, ["--format" | "-f", "json"]);
+        self.words.iter().any(is_joined) || self.words.windows(2).any(is_apart)
+    }
+}

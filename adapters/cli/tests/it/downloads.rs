@@ -1,0 +1,168 @@
+//! Files, and a machine that will not take them.
+
+use std::fs::File;
+use std::io;
+
+use serde_json::json;
+
+use crate::rig::{
+    Answer, EXPORT, FILE, HttpServer, Running, Sandbox, Seen, export_command, export_envelope, job,
+    scene, with,
+};
+
+fn storage(get: impl Fn(&Seen) -> Answer) -> impl Fn(&Seen) -> Answer {
+    move |request| match request.name.as_str() {
+        "GET" => get(request),
+        _ => job(request),
+    }
+}
+
+#[test]
+fn a_download_that_is_always_cut_leaves_the_old_file() {
+    let (_server, sandbox) = scene(storage(|_| {
+        Answer::Cut(Answer::response(200, &[], 10, "1234"))
+    }));
+    sandbox.write("out/kept.csv", "OLD");
+    let args = [
+        "run",
+        "--no-journal",
+        "e.json",
+        "export",
+        "--output",
+        "out/kept.csv",
+    ];
+    sandbox.run(args).exits(5).says("job: J1");
+    assert_eq!(sandbox.read("out/kept.csv"), "OLD");
+    assert_eq!(sandbox.list("out"), ["kept.csv"]);
+}
+
+#[test]
+fn storage_on_the_servers_own_host_never_sees_the_token() {
+    let (_server, sandbox) =
+        scene(
+            |request| match (request.name.as_str(), request.header("authorization")) {
+                ("GET", None) | ("submit" | "status", Some("Bearer t0k")) => job(request),
+                _ => Answer::http(401, &[], ""),
+            },
+        );
+    sandbox.run(EXPORT).exits(4);
+    sandbox.run(with(EXPORT, ["--token", "t0k"])).exits(0);
+    assert_eq!(sandbox.read("out/report.csv"), FILE);
+}
+
+#[test]
+fn a_long_signature_is_sent_as_given_and_stays_out_of_the_name() {
+    let path = format!("/x/report.pdf?sig={}", "ab/%2F".repeat(250));
+    let link = path.clone();
+    let (server, sandbox) = scene(move |request| match request.name.as_str() {
+        "status" => Answer::content(json!({"status": "success", "url": request.link(&link)})),
+        _ => job(request),
+    });
+    sandbox.run(EXPORT).exits(0);
+    assert_eq!(sandbox.list("out"), ["report.pdf"]);
+    assert_eq!(server.seen("GET")[0].path, path);
+}
+
+#[test]
+fn a_name_from_the_server_stays_inside_the_folder_and_replaces_nothing() {
+    let sandbox = Sandbox::new();
+    let outside = sandbox.path("x.txt").display().to_string();
+    let names = ["../x.txt".into(), outside, "..".into(), ".bashrc".into()];
+    let server = HttpServer::start(storage(move |request| {
+        let name: &String = &names[request.earlier];
+        let header = format!("Content-Disposition: attachment; filename=\"{name}\"");
+        Answer::http(200, &[&header], FILE)
+    }));
+    sandbox.write("e.json", export_envelope(&server.url).to_string());
+    sandbox.write("out/x.txt", "OLD");
+    for count in 2..=5 {
+        sandbox.run(EXPORT).exits(0);
+        assert_eq!(sandbox.list("out").len(), count);
+    }
+    assert!(
+        sandbox
+            .list("out")
+            .iter()
+            .all(|name| !name.starts_with('.'))
+    );
+    assert_eq!(sandbox.read("out/x.txt"), "OLD");
+    assert_eq!(sandbox.list(""), ["e.json", "out"]);
+}
+
+#[test]
+fn a_stalled_body_ends_at_the_limit() {
+    let server = HttpServer::start(storage(|_| {
+        Answer::Bytes(Answer::response(200, &[], 10, "12"))
+    }));
+    let mut envelope = export_envelope(&server.url);
+    let download = &mut export_command(&mut envelope)["pipeline"][2];
+    download["timeoutSec"] = json!(0.2);
+    download["retry"]["attempts"] = json!(1);
+    Sandbox::with(&envelope).run(EXPORT).exits(5).says("step 2");
+}
+
+/// A limit on the size of files stands in for a full disk, which a test cannot mount.
+#[test]
+fn a_full_disk_keeps_the_old_file_and_the_job() {
+    let big = "x".repeat(1 << 20);
+    let (server, sandbox) = scene(storage(move |_| Answer::http(200, &[], &big)));
+    sandbox.write("big.csv", "OLD");
+    let cramped = "trap '' XFSZ; ulimit -f 100; stepgraph run e.json export --output big.csv";
+    sandbox
+        .shell(cramped)
+        .exits(5)
+        .says("big.csv")
+        .says("resume: ");
+    assert_eq!(sandbox.read("big.csv"), "OLD");
+
+    sandbox.run(["resume", &sandbox.journal()]).exits(0);
+    assert_eq!(sandbox.read("big.csv").len(), 1 << 20);
+    assert_eq!(server.count("submit"), 1);
+}
+
+#[test]
+fn closed_streams_do_not_stop_the_job() {
+    let (_server, sandbox) = scene(job);
+    let (reader, writer) = io::pipe().unwrap();
+    drop(reader);
+    let running = Running::start_with(&mut sandbox.command(EXPORT), |command| {
+        command.stdout(writer.try_clone().unwrap()).stderr(writer);
+    });
+    running.finish().exits(0);
+    assert_eq!(sandbox.read("out/report.csv"), FILE);
+
+    sandbox
+        .shell("stepgraph run e.json export --output b.csv >&- 2>&-")
+        .exits(0);
+    assert_eq!(sandbox.read("b.csv"), FILE);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_result_that_stdout_cannot_take_goes_to_stderr() {
+    let (_server, sandbox) = scene(job);
+    let running = Running::start_with(&mut sandbox.command(EXPORT), |command| {
+        command.stdout(File::create("/dev/full").unwrap());
+    });
+    running
+        .finish()
+        .exits(5)
+        .says("cannot write to stdout")
+        .says("\"jobId\": \"J1\"");
+    assert_eq!(sandbox.read("out/report.csv"), FILE);
+}
+
+#[test]
+fn a_filter_that_fails_loses_no_result() {
+    let (server, sandbox) = scene(job);
+    let ran = sandbox.run(with(EXPORT, ["--jq", ".downloads.size"]));
+    assert_eq!(
+        ran.exits(1).says("\"size\": 14").says("resume: ").stdout,
+        ""
+    );
+
+    let again = sandbox.run(["resume", &sandbox.journal(), "--jq", ".downloads[0].size"]);
+    assert_eq!(again.exits(0).stdout, "14\n");
+    assert_eq!((server.count("submit"), server.count("GET")), (1, 1));
+    assert_eq!(sandbox.journals(), [""; 0]);
+}

@@ -1,0 +1,130 @@
+//! Whatever can be found wrong is found before anything is sent.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::rig::{
+    EXPORT, HttpServer, Ran, Sandbox, export_command, export_envelope, job, scene, with,
+};
+
+/// Runs a changed export, which must leave no trace.
+fn refused(change: impl FnOnce(&mut Value), args: &[&str]) -> Ran {
+    let server = HttpServer::start(job);
+    let mut envelope = export_envelope(&server.url);
+    change(&mut envelope);
+    let sandbox = Sandbox::with(&envelope);
+    let ran = sandbox.run(args);
+    assert!(server.is_untouched(), "{ran:?}");
+    assert_eq!(sandbox.journals(), [""; 0]);
+    assert_eq!(sandbox.list(""), ["e.json"]);
+    ran
+}
+
+#[test]
+fn a_misspelt_name_in_the_last_step() {
+    for (field, typo) in [("outputFlag", "otuput"), ("filename", "$flag.ndoe")] {
+        let misspell =
+            |envelope: &mut Value| export_command(envelope)["pipeline"][2][field] = json!(typo);
+        refused(misspell, &EXPORT)
+            .exits(2)
+            .says(typo)
+            .says("e.json:");
+    }
+}
+
+#[test]
+fn a_bad_option_or_flag() {
+    for (extra, complaint) in [
+        (["--jq", ".a |"], "not a valid filter"),
+        (["--format", "yaml"], "ndjson"),
+        (["--ndoe", "x"], "--node"),
+        (["--poll-timeout", "soon"], "soon"),
+        (["--header", "no colon"], "Name: value"),
+        (["--server", "ftp://127.0.0.1"], "http"),
+        (["--server", "job=http://127.0.0.1/"], "jobs"),
+        (["--journal", "e.json"], "already exists"),
+        (["--journal=j", "--no-journal"], "--no-journal"),
+    ] {
+        refused(|_| {}, &with(EXPORT, extra))
+            .exits(2)
+            .says(complaint);
+    }
+}
+
+#[test]
+fn a_usage_error_is_json_too() {
+    for args in [
+        &["run", "-f", "json", "missing.json"][..],
+        &["run", "e.json", "export", "--format=json", "--ndoe", "x"],
+    ] {
+        assert_eq!(
+            refused(|_| {}, args).exits(2).json()["error"]["kind"],
+            "invalid"
+        );
+    }
+}
+
+#[test]
+fn an_unset_variable_of_a_later_steps_server() {
+    let add_server = |envelope: &mut Value| {
+        envelope["id"] = json!("jobs");
+        envelope["mcpServers"]["late"] = json!({"command": "${LATE_SERVER}"});
+        export_command(envelope)["pipeline"][1]["server"] = json!("late");
+    };
+    refused(add_server, &EXPORT).exits(2).says("LATE_SERVER");
+}
+
+#[test]
+fn an_output_that_cannot_be_written() {
+    // Permissions do not stop root, and these do.
+    let read_only = cfg!(target_os = "linux").then_some("/proc/self/");
+    for output in ["e.json/x.csv", "e.json/"].into_iter().chain(read_only) {
+        let args = ["run", "e.json", "export", "--output", output];
+        refused(|_| {}, &args)
+            .exits(2)
+            .says(output.trim_end_matches("/x.csv").trim_end_matches('/'));
+    }
+}
+
+#[test]
+fn a_dry_run_starts_sends_and_writes_nothing() {
+    let args = with(EXPORT, ["--node", "n7", "--journal", "j", "--dry-run"]);
+    let touching = |envelope: &mut Value| {
+        envelope["mcpServers"]["jobs"] = json!({"command": "touch", "args": ["started"]});
+        export_command(envelope)["isSensitive"] = json!(true);
+    };
+    for ran in [refused(|_| {}, &args), refused(touching, &args)] {
+        assert!(
+            ran.exits(0)
+                .prints("\"n7\"")
+                .prints("submit")
+                .json()
+                .is_object()
+        );
+    }
+}
+
+#[test]
+fn a_sensitive_command_needs_yes_when_there_is_no_terminal() {
+    let server = HttpServer::start(job);
+    let mut envelope = export_envelope(&server.url);
+    export_command(&mut envelope)["isSensitive"] = json!(true);
+    let sandbox = Sandbox::with(&envelope);
+    sandbox
+        .shell("echo y | stepgraph run e.json export")
+        .exits(2)
+        .says("--yes");
+    assert!(server.is_untouched());
+    sandbox.run(with(EXPORT, ["-y"])).exits(0);
+}
+
+#[test]
+fn an_envelope_past_the_size_limit() {
+    let (_server, sandbox) = scene(job);
+    let huge = fs::File::create(sandbox.path("huge.json")).unwrap();
+    huge.set_len((32 << 20) + 1).unwrap();
+    for file in ["huge.json", "/dev/zero"] {
+        sandbox.run(["run", file]).exits(2).says("32 MiB");
+    }
+}
