@@ -1,10 +1,12 @@
 //! An HTTP response that is a stream of events.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use stepgraph_engine::{Cause, Fault};
 
 use super::route::Route;
+use crate::clock::within;
 use crate::http::{Request, Response};
 use crate::mcp::error::Error;
 use crate::mcp::rpc;
@@ -12,6 +14,7 @@ use crate::mcp::sse::{Bookmark, Event, Parser};
 use crate::mcp::switchboard::{Switchboard, Ticket};
 
 const MEDIA_TYPE: &str = "text/event-stream";
+const LINGER: Duration = Duration::from_millis(5);
 
 pub(super) struct EventStream {
     response: Response,
@@ -83,6 +86,15 @@ impl EventStream {
             rpc::parse(&event.data)?.into_iter().for_each(deliver);
         }
         Ok(())
+    }
+
+    /// A stream's end comes just after its reply, and only then can the connection be used again.
+    /// That is worth a moment where a new one would cost a TLS handshake.
+    pub(super) async fn linger(mut self: Box<Self>) {
+        if self.response.address().is_https() {
+            within(LINGER, self.response.chunk()).await;
+        }
+        self.finish();
     }
 
     /// Keeps the connection for another request.

@@ -94,11 +94,7 @@ impl Link {
                 self.board.queue(text, Some(ticket.id));
                 ticket.reply().await
             }
-            Wire::Streamable(wire) => {
-                ticket
-                    .carried_by(Box::pin(wire.carry(&ticket, &ask, text)))
-                    .await
-            }
+            Wire::Streamable(wire) => wire.request(&ticket, &ask, text).await,
             Wire::OldSse(wire) => ticket.carried_by(Box::pin(wire.carry(&ask, text))).await,
         }
     }

@@ -13,7 +13,7 @@ use super::events::EventStream;
 use super::route::{FAREWELL, Route, Site};
 use crate::clock::within;
 use crate::http::{Request, Response};
-use crate::mcp::error::{Error, REPLY_LIMIT, before_the_call, too_long};
+use crate::mcp::error::{Error, Outcome, REPLY_LIMIT, before_the_call, too_long};
 use crate::mcp::lock;
 use crate::mcp::rpc::{self, Message};
 use crate::mcp::sse::Bookmark;
@@ -48,13 +48,31 @@ impl Streamable {
         }
     }
 
-    /// Posts a request once, and reads until it has its reply.
-    pub(super) async fn carry(
+    pub(super) async fn request(
         &self,
         ticket: &Ticket<'_>,
         ask: &Ask<'_>,
         text: String,
-    ) -> Result<(), Error> {
+    ) -> Outcome {
+        let mut spent = None;
+        let carrier = async {
+            spent = Box::pin(self.carry(ticket, ask, text)).await?;
+            Ok(())
+        };
+        let outcome = ticket.carried_by(carrier).await;
+        if let Some(stream) = spent {
+            stream.linger().await;
+        }
+        outcome
+    }
+
+    /// Posts a request once, and reads until it has its reply. Gives the stream that brought it.
+    async fn carry(
+        &self,
+        ticket: &Ticket<'_>,
+        ask: &Ask<'_>,
+        text: String,
+    ) -> Result<Option<Box<EventStream>>, Error> {
         self.listen_again();
         let response = self.route.post(ask, text).await?;
         if ask.method == "initialize" {
@@ -67,9 +85,10 @@ impl Streamable {
         }
         if EventStream::is_one(&response) {
             let stream = EventStream::new(response, Bookmark::default());
-            Ok(self.read_events(ticket, stream).await?)
+            Ok(Some(Box::new(self.read_events(ticket, stream).await?)))
         } else {
-            Ok(self.read_json(ticket, response).await?)
+            self.read_json(ticket, response).await?;
+            Ok(None)
         }
     }
 
@@ -102,13 +121,16 @@ impl Streamable {
         Err(Fault::new(Cause::Protocol, message))
     }
 
-    async fn read_events(&self, ticket: &Ticket<'_>, mut stream: EventStream) -> Result<(), Fault> {
+    async fn read_events(
+        &self,
+        ticket: &Ticket<'_>,
+        mut stream: EventStream,
+    ) -> Result<EventStream, Fault> {
         loop {
             let broken = match stream.pump(&self.route.board, Some(ticket)).await {
                 Ok(()) if ticket.is_settled() => {
                     self.unanswered.store(0, Ordering::Relaxed);
-                    stream.finish();
-                    return Ok(());
+                    return Ok(stream);
                 }
                 Ok(()) => Fault::new(Cause::Lost, "the stream of events ended before the reply"),
                 Err(fault) if fault.cause == Cause::Lost => fault,
