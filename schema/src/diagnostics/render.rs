@@ -42,6 +42,7 @@ impl Diagnostics {
         let mut blocks: Vec<String> = sorted
             .into_iter()
             .map(|diagnostic| renderer.render(&[group(diagnostic, &mut cursor)]))
+            .map(|block| without_second_origin(&block))
             .collect();
         let unshown = self.errors + self.warnings - self.kept.len();
         if unshown > 0 {
@@ -49,6 +50,14 @@ impl Diagnostics {
         }
         blocks.join("\n\n")
     }
+}
+
+/// Drops the empty `:::` line between an origin and a snippet that has no path of its own.
+fn without_second_origin(block: &str) -> String {
+    let lines = block.lines().enumerate();
+    let kept =
+        lines.filter(|(index, line)| *index != 3 || !line.contains(":::") || line.contains('='));
+    kept.map(|(_, line)| line).collect::<Vec<_>>().join("\n")
 }
 
 fn group<'a>(diagnostic: &'a Diagnostic, cursor: &mut Option<Cursor<'a>>) -> Group<'a> {

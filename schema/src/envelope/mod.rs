@@ -1,5 +1,7 @@
 //! An envelope file: its commands by their words, and its servers.
 
+#[cfg(test)]
+mod json_schema;
 mod menu;
 mod overlay;
 mod shapes;

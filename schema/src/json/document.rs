@@ -59,17 +59,17 @@ impl Document {
 
     pub(crate) fn from_text(file_name: &str, text: String) -> Result<Arc<Self>, Diagnostics> {
         let mut bare = text.clone().into_bytes();
-        // A failure leaves a stray `/` behind, which the syntax check reports with its position.
-        let stripped = json_strip_comments::strip_slice(&mut bare);
+        if json_strip_comments::strip_slice(&mut bare).is_err() {
+            // It stopped just after blanking a `/` that starts no comment. Let serde_json place it.
+            let mut pairs = bare.iter_mut().zip(text.bytes());
+            if let Some((blanked, slash)) = pairs.rfind(|(now, before)| **now != *before) {
+                *blanked = slash;
+            }
+        }
         let (tokens, flaw) = index(&bare);
         let flaw = flaw.or_else(|| {
-            let checked = if stripped.is_ok() {
-                &bare
-            } else {
-                text.as_bytes()
-            };
-            let error = serde_json::from_slice::<IgnoredAny>(checked).err()?;
-            Some(syntax_flaw(checked, &text, &error))
+            let error = serde_json::from_slice::<IgnoredAny>(&bare).err()?;
+            Some(syntax_flaw(&bare, &text, &error))
         });
         let name = file_name.to_owned();
         let document = Arc::new(Self { name, text, tokens });

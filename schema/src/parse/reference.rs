@@ -134,7 +134,8 @@ impl Parser<'_> {
                     self.report.error(node, message).help_with(|| {
                         let levels = nested.into_iter().chain([top]);
                         let ids = levels.flat_map(|level| level.ids.keys().map(String::as_str));
-                        let by_id = suggestion(name, ids).filter(|_| name.parse::<u64>().is_err());
+                        let by_id =
+                            suggestion(name, ids).filter(|_| name.contains(char::is_alphabetic));
                         let last = top.len.saturating_sub(1);
                         by_id.or(Some(format!(
                             "name a step by its index, 0 to {last}, or its `id`"

@@ -1,0 +1,15 @@
+//! The schema crate, through the interface that the other crates use.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod command_line;
+mod definition;
+mod diagnostics;
+mod flags;
+mod limits;
+mod properties;
+mod servers;
+mod shapes;
+mod steps;
+mod support;
+mod templates;
