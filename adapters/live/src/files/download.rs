@@ -1,10 +1,12 @@
 //! One attempt at a download.
 
 use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use percent_encoding::percent_decode_str;
 use stepgraph_engine::{Cause, Download, Fault, Progress, Reply, Update};
+use url::Url;
 
 use super::destination::Destination;
 use super::range::{self, Prefix, Span};
@@ -38,20 +40,21 @@ impl Files {
         if span.start == 0 && validator != download.validator.as_deref() {
             progress.report(Update::Validator(validator.map(str::to_owned)));
         }
-        if is_resumable {
-            sink.mark_resumable();
+        // Now, because after a signal or a stall this future is simply dropped.
+        if is_resumable && self.keep_partial {
+            sink.preserve();
         }
         warn_of_encoding(&response, progress);
 
         if let Err(fault) = copy(&mut response, &mut sink, span.total, download, progress).await {
             report_length(&sink, span.total, progress);
             if is_resumable {
-                sink.set_aside();
+                sink.preserve();
             }
             return Err(fault);
         }
         let suggested = suggested_name(&response);
-        let name = target.file_name(suggested.as_deref(), Some(&download.url));
+        let name = target.file_name(suggested.as_deref(), Some(naming_url(download, &response)));
         sink.finish(&name).await.map_err(failed)
     }
 }
@@ -149,6 +152,16 @@ async fn copy(
 fn report_length(sink: &Sink, total: Option<u64>, progress: &Progress) {
     let received = sink.length();
     progress.report(Update::Bytes { received, total });
+}
+
+/// The link's own name is the one that the user saw, unless it is only the likes of `/result`.
+fn naming_url<'a>(download: &'a Download, response: &'a Response) -> &'a str {
+    let has_extension = |url: &Url| Path::new(url.path()).extension().is_some();
+    let last = response.address().url();
+    if has_extension(last) && !Url::parse(&download.url).is_ok_and(|url| has_extension(&url)) {
+        return last.as_str();
+    }
+    &download.url
 }
 
 fn suggested_name(response: &Response) -> Option<String> {

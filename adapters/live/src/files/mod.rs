@@ -6,12 +6,11 @@ mod range;
 mod sink;
 
 use std::collections::{HashMap, HashSet};
-use std::io;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
 
 use stepgraph_engine::{Cause, Fault, Reply, Save, Target};
-use tempfile::TempPath;
 
 use destination::Destination;
 use sink::Sink;
@@ -29,8 +28,8 @@ pub(crate) struct Files {
 /// What one attempt leaves for the next ones.
 #[derive(Debug, Default)]
 struct Memory {
-    /// The partial files of failed attempts, by the target's key.
-    partials: HashMap<String, TempPath>,
+    /// The partial files that a later attempt could continue.
+    partials: HashSet<PathBuf>,
     /// The keys whose bytes have begun to go into a pipe, which cannot take them back.
     piped: HashSet<String>,
     /// For a name that was taken, the next number to try, so that a for-each stays linear.
@@ -64,15 +63,23 @@ impl Files {
         saved.await.map_err(|error| file_fault(target, &error))
     }
 
-    /// Removes the partial files that failed attempts have left.
+    /// Removes the partial files that unfinished attempts have left.
     pub(crate) fn discard_partials(&self) {
-        for (_, mut partial) in self.memory().partials.drain() {
-            partial.disable_cleanup(false);
+        for partial in self.memory().partials.drain() {
+            let _ = fs::remove_file(partial);
         }
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        if !self.keep_partial {
+            self.discard_partials();
+        }
     }
 }
 

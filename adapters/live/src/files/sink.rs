@@ -54,9 +54,6 @@ impl<'a> Sink<'a> {
             let stream = smol::unblock(move || open_stream(&path)).await?;
             Writer::Stream(Unblock::with_capacity(PIPE_BUFFER, stream))
         } else {
-            if let Some(mut earlier) = files.memory().partials.remove(&target.key) {
-                earlier.disable_cleanup(true);
-            }
             let path = destination.partial(target);
             let file = open_partial(&path, &destination, kept)?;
             Writer::Partial(file, TempPath::try_from_path(path)?)
@@ -74,10 +71,11 @@ impl<'a> Sink<'a> {
         self.length
     }
 
-    /// Says that a resume could use the bytes, so that they stay if the host wants that.
-    pub(super) fn mark_resumable(&mut self) {
+    /// Leaves the partial file on disk if this attempt does not finish it.
+    pub(super) fn preserve(&mut self) {
         if let Writer::Partial(_, path) = &mut self.writer {
-            path.disable_cleanup(self.files.keep_partial);
+            path.disable_cleanup(true);
+            self.files.memory().partials.insert(path.to_path_buf());
         }
     }
 
@@ -90,35 +88,35 @@ impl<'a> Sink<'a> {
         Ok(())
     }
 
-    /// Keeps the partial file for the step's next attempt.
-    pub(super) fn set_aside(self) {
-        if let Writer::Partial(_, path) = self.writer {
-            let key = self.target.key.clone();
-            self.files.memory().partials.insert(key, path);
-        }
-    }
-
     /// Puts the file in its place. `name` is used if the destination is a directory.
     pub(super) async fn finish(self, name: &str) -> io::Result<Reply> {
-        let Self {
-            target,
-            destination,
-            ..
-        } = self;
-        match (self.writer, destination.kind) {
-            (Writer::Stream(mut stream), _) => stream.flush().await?,
-            (Writer::Partial(_, partial), Kind::Directory) => {
-                let name = claim_name(self.files, partial, &destination.path, name)?;
-                return Ok(Reply::file(target.path_of(&name), self.length));
+        let Destination {
+            kind,
+            path,
+            mut shown,
+        } = self.destination;
+        let (file, partial) = match self.writer {
+            Writer::Partial(file, partial) => (file, partial),
+            Writer::Stream(mut stream) => {
+                stream.flush().await?;
+                return Ok(Reply::file(shown, self.length));
             }
-            (Writer::Partial(file, partial), kind) => {
-                if let Kind::OldFile(_) = kind {
-                    sync(file, self.length).await?;
-                }
-                partial.persist(&destination.path)?;
+        };
+        let former_name = partial.to_path_buf();
+        match kind {
+            Kind::Directory => {
+                shown = self
+                    .target
+                    .path_of(&claim_name(self.files, partial, &path, name)?)
             }
+            Kind::OldFile(_) => {
+                sync(file, self.length).await?;
+                partial.persist(path)?;
+            }
+            Kind::NewFile | Kind::Stream => partial.persist(path)?,
         }
-        Ok(Reply::file(destination.shown, self.length))
+        self.files.memory().partials.remove(&former_name);
+        Ok(Reply::file(shown, self.length))
     }
 }
 

@@ -155,3 +155,26 @@ impl Lock<'_> {
         fs::remove_file(&self.slot.path).map_err(|error| self.slot.fault("remove", &error))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Both the names and the contents of these files must stay readable.
+    #[test]
+    fn logins_of_version_1_are_found_and_understood() {
+        let logins = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/logins-v1");
+        for (url, access) in [
+            ("https://mcp.example.com/mcp/?project=1", "access-of-a-user"),
+            ("https://mcp.example.com:8443/secret", "access-by-secret"),
+            ("https://mcp.example.com:8443/key", "access-by-key"),
+        ] {
+            let slot = Logins::in_directory(logins).slot(&Address::parse(url).unwrap());
+            let record = slot.read().unwrap().unwrap();
+            assert_eq!(record.tokens.access, access);
+            let stored = fs::read(&slot.path).unwrap();
+            let stored: serde_json::Value = serde_json::from_slice(&stored).unwrap();
+            assert_eq!(serde_json::to_value(record).unwrap(), stored);
+        }
+    }
+}

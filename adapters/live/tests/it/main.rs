@@ -2,5 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod files;
+mod journal_file;
 mod loopback;
 mod mcp;

@@ -5,7 +5,7 @@ mod detection;
 mod faults;
 mod limits;
 mod old_sse;
-mod rig;
+pub(crate) mod rig;
 mod sessions;
 mod stdio;
 mod tasks;

@@ -15,8 +15,8 @@ pub(super) const NAME: &str = "s";
 /// Only a test that fails waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub(super) struct Client {
-    pub(super) transport: LiveTransport,
+pub(crate) struct Client {
+    pub(crate) transport: LiveTransport,
     updates: Arc<Mutex<Vec<Update>>>,
 }
 
@@ -29,18 +29,18 @@ impl Client {
         Self::of(Server::http(server.url("/mcp")))
     }
 
-    pub(super) fn with(transport: LiveTransport) -> Self {
+    pub(crate) fn with(transport: LiveTransport) -> Self {
         let updates = Arc::default();
         Self { transport, updates }
     }
 
-    pub(super) fn begin(&self, request: Request) -> impl Future<Output = Result<Reply, Fault>> {
+    pub(crate) fn begin(&self, request: Request) -> impl Future<Output = Result<Reply, Fault>> {
         let updates = self.updates.clone();
         let progress = Progress::new(move |update| updates.lock().unwrap().push(update));
         self.transport.send(request, progress)
     }
 
-    pub(super) fn send(&self, request: Request) -> Result<Reply, Fault> {
+    pub(crate) fn send(&self, request: Request) -> Result<Reply, Fault> {
         finish(self.begin(request))
     }
 
@@ -63,11 +63,11 @@ impl Client {
     }
 
     /// The updates since the last time.
-    pub(super) fn updates(&self) -> Vec<Update> {
+    pub(crate) fn updates(&self) -> Vec<Update> {
         std::mem::take(&mut self.updates.lock().unwrap())
     }
 
-    pub(super) fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let warning = |update| match update {
             Update::Warning(text) => Some(text),
             _ => None,
@@ -80,14 +80,14 @@ pub(super) fn call(tool: &str) -> Request {
     Request::call(NAME, tool, json!({}))
 }
 
-pub(super) fn finish<T>(work: impl Future<Output = T>) -> T {
+pub(crate) fn finish<T>(work: impl Future<Output = T>) -> T {
     smol::block_on(work.or(async {
         smol::Timer::after(PATIENCE).await;
         panic!("it hangs")
     }))
 }
 
-pub(super) async fn until(condition: impl Fn() -> bool) {
+pub(crate) async fn until(condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "it never happens");
@@ -96,7 +96,7 @@ pub(super) async fn until(condition: impl Fn() -> bool) {
 }
 
 #[track_caller]
-pub(super) fn assert_fault(outcome: Result<Reply, Fault>, cause: Cause, words: &str) -> Fault {
+pub(crate) fn assert_fault(outcome: Result<Reply, Fault>, cause: Cause, words: &str) -> Fault {
     let fault = outcome.unwrap_err();
     assert_eq!(fault.cause, cause, "{fault}");
     assert!(fault.message.contains(words), "{fault}");
