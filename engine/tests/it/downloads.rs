@@ -4,11 +4,11 @@ use stepgraph_engine::{Cause, Download, FileName, Notice, Request, Update};
 use crate::rig::*;
 
 fn gets(rig: &Rig) -> Vec<&Download> {
-    let download = |request| match request {
-        &Request::Download(ref download) => &**download,
+    let downloads = rig.requests(GET).into_iter().map(|request| match request {
+        Request::Download(download) => &**download,
         other => panic!("{other:?}"),
-    };
-    rig.requests(GET).into_iter().map(download).collect()
+    });
+    downloads.collect()
 }
 
 fn cut_at(received: u64) -> Answer {

@@ -1,0 +1,131 @@
+//! Short runs, where starting up is most of the time.
+
+use std::process::Command;
+
+use serde_json::json;
+use stepgraph_benches::envelope;
+
+use crate::measure::{Scratch, compare, from_environment};
+use crate::server::Server;
+use crate::tools::Tools;
+
+const ROUNDS: usize = 300;
+const RUN: &str = "run job.json job --output file";
+
+const PYTHON_CLIENT: &str = "
+import asyncio, sys
+from mcp import ClientSession
+from mcp.client.streamable_http import streamable_http_client
+
+async def main():
+    async with streamable_http_client(sys.argv[1]) as (read, write, *_), ClientSession(read, write) as session:
+        await session.initialize()
+        print((await session.call_tool('submit', {'name': 'a'})).content[0].text)
+
+asyncio.run(main())
+";
+
+/// One curl process on one connection, with no handshake and nothing parsed.
+fn curl_three_requests(scratch: &Scratch, server: &Server) -> Command {
+    let mut curl = scratch.command("curl", "");
+    for (tool, arguments) in [
+        ("submit", json!({"name": "a"})),
+        ("status", json!({"jobId": "a"})),
+    ] {
+        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
+        curl.args(["-sSf", "--json", &call.to_string(), &server.url(), "--next"]);
+    }
+    curl.args([
+        "-sSf",
+        "-o",
+        "file",
+        &format!("{}/file/1024", server.origin),
+    ]);
+    curl
+}
+
+pub(crate) fn three_steps() {
+    let server = Server::start(Tools::instant(1024), None);
+    let cases = [
+        ("in memory", Scratch::in_memory(), server.url()),
+        (
+            "in memory, handshake revision",
+            Scratch::in_memory(),
+            format!("{}/handshake", server.origin),
+        ),
+        ("on disk", Scratch::on_disk(), server.url()),
+    ];
+    for (place, scratch, url) in cases {
+        scratch.write(
+            "job.json",
+            &envelope(&url, stepgraph_benches::three_steps("$flag.name")),
+        );
+        let mut ours = scratch.stepgraph(RUN);
+        compare(
+            &format!("{place}, against curl"),
+            ROUNDS,
+            &mut ours,
+            &mut curl_three_requests(&scratch, &server),
+            || (),
+        );
+        println!("    peak {:.1} MiB", scratch.peak_mib(&ours));
+    }
+}
+
+pub(crate) fn catalogue() {
+    let (server, scratch) = (
+        Server::start(Tools::instant(1024), None),
+        Scratch::in_memory(),
+    );
+    let lone = envelope(&server.url(), stepgraph_benches::three_steps("$flag.name"));
+    scratch.write("job.json", &lone);
+    scratch.write("all.json", &stepgraph_benches::catalogue(&lone, 300));
+    let mut among_many = scratch.stepgraph(&RUN.replace("job.json", "all.json"));
+    compare(
+        "one of 300, against alone",
+        ROUNDS,
+        &mut among_many,
+        &mut scratch.stepgraph(RUN),
+        || (),
+    );
+}
+
+pub(crate) fn one_call() {
+    let (server, scratch) = (Server::start(Tools::instant(0), None), Scratch::in_memory());
+    let url = format!("{}/handshake", server.origin);
+    let peers = from_environment("STEPGRAPH_BENCH_PEERS");
+    let npm = |program: &str, words: String| {
+        scratch.command(peers.join("npm/node_modules/.bin").join(program), &words)
+    };
+    let mut python = scratch.command(peers.join("python/bin/python"), "-c");
+    python.args([PYTHON_CLIENT, &url]);
+    let others = [
+        (
+            "the MCP Inspector",
+            npm(
+                "mcp-inspector",
+                format!(
+                    "--cli {url} --transport http --method tools/call --tool-name submit --tool-arg name=a"
+                ),
+            ),
+        ),
+        (
+            "mcporter",
+            npm(
+                "mcporter",
+                format!("call --http-url {url} --allow-http --tool submit name=a"),
+            ),
+        ),
+        ("a Python SDK script", python),
+    ];
+    for (name, mut theirs) in others {
+        let mut ours = scratch.stepgraph(&format!(r#"call {url} submit --json {{"name":"a"}}"#));
+        compare(
+            &format!("against {name}"),
+            21,
+            &mut ours,
+            &mut theirs,
+            || (),
+        );
+    }
+}

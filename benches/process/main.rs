@@ -1,0 +1,47 @@
+//! Whole-process measurements of the release binary on loopback, most of them beside a peer.
+//!
+//! `benches/run` builds the binary, installs the peers and starts this.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::print_stdout,
+    reason = "a benchmark prints, and stops if it cannot run"
+)]
+
+mod download;
+mod latency;
+mod limits;
+mod measure;
+mod scale;
+mod server;
+mod tools;
+
+const GROUPS: [(&str, fn()); 8] = [
+    ("three-steps", latency::three_steps),
+    ("catalogue", latency::catalogue),
+    ("one-call", latency::one_call),
+    ("download", download::gibibyte),
+    ("poll", scale::poll_cost),
+    ("jobs", scale::ten_thousand_jobs),
+    ("idle", scale::idle),
+    ("limits", limits::all),
+];
+
+fn main() {
+    let words: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
+    if let [mode, address, file] = words.as_slice()
+        && mode == download::BARE_COPY
+    {
+        return download::bare_copy(address, file);
+    }
+    for (name, measure) in GROUPS {
+        if words.is_empty() || words.iter().any(|word| word == name) {
+            println!("\n{name}");
+            measure();
+        }
+    }
+}

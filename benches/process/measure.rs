@@ -1,0 +1,129 @@
+//! Running commands in a scratch folder, and timing them against each other.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) fn from_environment(name: &str) -> PathBuf {
+    std::env::var_os(name)
+        .map(PathBuf::from)
+        .expect("start this through benches/run")
+}
+
+/// The working, home and state folder of the commands under test.
+pub(crate) struct Scratch(TempDir);
+
+impl Scratch {
+    pub(crate) fn in_memory() -> Self {
+        Self(TempDir::new_in("/dev/shm").unwrap())
+    }
+
+    pub(crate) fn on_disk() -> Self {
+        Self(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, json: &Value) {
+        fs::write(self.path(name), format!("{json:#}")).unwrap();
+    }
+
+    /// `words` are split at spaces.
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>, words: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .args(words.split_whitespace())
+            .current_dir(&self.0)
+            .env_clear();
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .env("HOME", self.0.path())
+            .env("XDG_STATE_HOME", self.0.path());
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        command
+    }
+
+    pub(crate) fn stepgraph(&self, words: &str) -> Command {
+        self.command(from_environment("STEPGRAPH_BINARY"), words)
+    }
+
+    /// `inner`, started by the program and words of `outer`.
+    pub(crate) fn under(&self, outer: &str, words: &str, inner: &Command) -> Command {
+        let mut command = self.command(outer, words);
+        command.arg(inner.get_program()).args(inner.get_args());
+        command.envs(
+            inner
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        command
+    }
+
+    /// GNU time stands between, since a child's peak would otherwise start at this process's.
+    pub(crate) fn peak_mib(&self, inner: &Command) -> f64 {
+        time(&mut self.under("time", "--format %M --output peak", inner));
+        last_number(&self.path("peak")) / 1024.0
+    }
+}
+
+pub(crate) fn last_number(file: &Path) -> f64 {
+    fs::read_to_string(file)
+        .unwrap()
+        .split_whitespace()
+        .last()
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+/// Runs `command`, which has to succeed.
+pub(crate) fn time(command: &mut Command) -> Duration {
+    let start = Instant::now();
+    let status = command.status().unwrap();
+    let elapsed = start.elapsed();
+    assert!(status.success(), "{command:?} ended with {status}");
+    elapsed
+}
+
+/// Runs the two in turn, changing who goes first, and prints the median of the rounds' ratios.
+pub(crate) fn compare(
+    label: &str,
+    rounds: usize,
+    ours: &mut Command,
+    theirs: &mut Command,
+    tidy: impl Fn(),
+) {
+    let run = |command: &mut Command| {
+        let elapsed = time(command).as_secs_f64();
+        tidy();
+        elapsed
+    };
+    let mut round = |number: usize| {
+        if number.is_multiple_of(2) {
+            (run(ours), run(theirs))
+        } else {
+            let theirs = run(theirs);
+            (run(ours), theirs)
+        }
+    };
+    // The first round only warms the caches.
+    let times: Vec<_> = (0..=rounds).map(&mut round).collect();
+    let median = |figure: fn(&(f64, f64)) -> f64| {
+        let mut figures: Vec<_> = times[1..].iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    };
+    let ratio = median(|(ours, theirs)| ours / theirs);
+    let (ours, theirs) = (median(|round| round.0) * 1e3, median(|round| round.1) * 1e3);
+    println!(
+        "  {label}: {ratio:.3}× (1/{:.1}; {ours:.2} ms against {theirs:.2} ms, {rounds} rounds)",
+        1.0 / ratio
+    );
+}
