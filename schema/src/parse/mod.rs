@@ -3,10 +3,12 @@
 mod call;
 mod condition;
 mod files;
+mod for_each;
 mod path;
 mod poll;
 mod reference;
 mod step;
+mod step_type;
 mod template;
 
 use std::collections::BTreeMap;

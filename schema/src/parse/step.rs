@@ -1,14 +1,11 @@
-//! Lists of steps, the fields that every step has, and for-each.
+//! Lists of steps, and the fields that every step has.
 
 use std::time::Duration;
 
-use serde_json::Value;
-
+use super::step_type::Type;
 use super::{Level, Parser, all};
 use crate::json::{Fields, Node, Unknown};
-use crate::model::{
-    Action, ForEach, MAX_ITEMS, MAX_STEPS, OnError, Retry, Step, StepRef, Template,
-};
+use crate::model::{Action, MAX_STEPS, OnError, Retry, Step, StepRef, Template};
 use crate::text::quoted;
 
 #[rustfmt::skip]
@@ -20,67 +17,6 @@ pub(crate) const STEP_FIELDS: &[&str] = &[
     "value", "as",
 ];
 pub(crate) const RETRY_FIELDS: &[&str] = &["attempts", "delaySec", "factor", "maxDelaySec"];
-
-const DEFAULT_CONCURRENCY: usize = 4;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Type {
-    Call,
-    Poll,
-    Download,
-    Save,
-    /// A for-each with nested `steps`.
-    Group,
-}
-
-impl Type {
-    const NAMED: [(&str, Self); 3] = [
-        ("call", Self::Call),
-        ("download", Self::Download),
-        ("save", Self::Save),
-    ];
-
-    fn noun(self) -> &'static str {
-        match self {
-            Self::Call => "a plain call",
-            Self::Poll => "a poll",
-            Self::Download => "a download",
-            Self::Save => "a save",
-            Self::Group => "a step with `steps`",
-        }
-    }
-
-    /// Where `field` belongs, if not on this type of step.
-    fn misfit(self, field: &str) -> Option<&'static str> {
-        let (homes, help): (&[Self], _) = match field {
-            "type" if self == Self::Group => (&[], "move it into a nested step"),
-            "tool" | "args" | "server" | "idempotent" | "failWhen" | "failMessage"
-            | "retryWhen" => (
-                &[Self::Call, Self::Poll],
-                "it belongs on a call; give that a step of its own",
-            ),
-            "paginate" => (&[Self::Call], "it belongs on a call that does not poll"),
-            "downloadURLField" | "headers" => (
-                &[Self::Download],
-                "it belongs on a step with \"type\": \"download\"",
-            ),
-            "value" | "as" => (
-                &[Self::Save],
-                "it belongs on a step with \"type\": \"save\"",
-            ),
-            "outputFlag" | "filename" => (
-                &[Self::Download, Self::Save],
-                "it belongs on a step whose `type` is \"download\" or \"save\"",
-            ),
-            _ if field == "until" || field.starts_with("poll") => (
-                &[Self::Poll],
-                "it belongs on a call with `pollUntilField` or `until`",
-            ),
-            _ => return None,
-        };
-        (!homes.contains(&self)).then_some(help)
-    }
-}
 
 impl Step {
     /// A step with nothing but its action.
@@ -114,7 +50,7 @@ impl Parser<'_> {
         (self.scope.top.len, self.scope.top.current) = (1, 1);
     }
 
-    fn counted<'n>(&mut self, list: Node<'n>) -> Option<Vec<Node<'n>>> {
+    pub(super) fn counted<'n>(&mut self, list: Node<'n>) -> Option<Vec<Node<'n>>> {
         let room = MAX_STEPS.checked_sub(self.steps_read)?;
         let nodes: Vec<_> = list.items().take(room + 1).collect();
         self.steps_read += nodes.len();
@@ -132,7 +68,7 @@ impl Parser<'_> {
         Some(nodes)
     }
 
-    fn level(&mut self, nodes: &[Node<'_>]) -> Level {
+    pub(super) fn level(&mut self, nodes: &[Node<'_>]) -> Level {
         let mut level = Level {
             len: nodes.len(),
             ..Level::default()
@@ -157,7 +93,7 @@ impl Parser<'_> {
         level
     }
 
-    fn step(&mut self, node: Node<'_>) -> Option<Step> {
+    pub(super) fn step(&mut self, node: Node<'_>) -> Option<Step> {
         let fields = node.fields(STEP_FIELDS, Unknown::Error, self.report)?;
         let on_error = [("fail", OnError::Fail), ("continue", OnError::Continue)];
         let on_error = fields
@@ -196,34 +132,7 @@ impl Parser<'_> {
         })
     }
 
-    /// The step's type, once its fields are held against it.
-    fn type_of(&mut self, fields: &Fields<'_>) -> Option<Type> {
-        let named = match fields.filled("type") {
-            Some(node) => node.choice(&Type::NAMED, self.report)?,
-            None => Type::Call,
-        };
-        let polls = fields
-            .filled("pollUntilField")
-            .or(fields.get("until"))
-            .is_some();
-        let kind = match named {
-            _ if fields.get("steps").is_some() => Type::Group,
-            Type::Call if polls => Type::Poll,
-            _ => named,
-        };
-        let mut fits = true;
-        for (name, key) in fields.filled_keys() {
-            if let Some(help) = kind.misfit(name) {
-                fits = false;
-                let message = format!("`{name}` does not apply to {}", kind.noun());
-                self.report.error(key, message).help(help);
-            }
-        }
-        // A download that lacks its `type` need not also be told that it lacks a tool.
-        (fits || kind != Type::Call || fields.get("tool").is_some()).then_some(kind)
-    }
-
-    fn action(&mut self, fields: &Fields<'_>, kind: Type) -> Option<Action> {
+    pub(super) fn action(&mut self, fields: &Fields<'_>, kind: Type) -> Option<Action> {
         Some(match kind {
             Type::Call | Type::Poll => {
                 Action::Call(Box::new(self.call(fields, kind == Type::Poll)?))
@@ -236,64 +145,6 @@ impl Parser<'_> {
                 return self.fail(empty, "`steps` is empty", help);
             }
         })
-    }
-
-    fn for_each(
-        &mut self,
-        fields: &Fields<'_>,
-        kind: Type,
-        items: Node<'_>,
-        retry: Retry,
-        timeout: Option<Duration>,
-    ) -> Option<Action> {
-        if self.scope.nested.is_some() {
-            let help = "gather the items in one for-each, then go over its value in a later one";
-            return self.fail(items, "a for-each cannot stand inside a for-each", help);
-        }
-        let template = self.template(items);
-        if matches!(&template, Some(Template::Literal(Value::Array(list))) if list.len() > MAX_ITEMS)
-        {
-            self.report
-                .error(items, "this list has more than the limit of 100,000 items");
-        }
-        let concurrency = fields
-            .get("concurrency")
-            .and_then(|node| node.count(1, self.report));
-        let steps = match fields.get("steps") {
-            Some(list) => self.nested_steps(list),
-            None => {
-                self.scope.nested = Some(Level::default());
-                self.action(fields, kind)
-                    .map(|action| vec![Step::bare(action)])
-            }
-        };
-        self.scope.nested = None;
-        let mut steps = steps?;
-        for step in &mut steps {
-            step.timeout = step.timeout.or(timeout);
-            step.retry = Retry {
-                attempts: step.retry.attempts.or(retry.attempts),
-                delay: step.retry.delay.or(retry.delay),
-                factor: step.retry.factor.or(retry.factor),
-                max_delay: step.retry.max_delay.or(retry.max_delay),
-            };
-        }
-        Some(Action::ForEach(Box::new(ForEach {
-            items: template?,
-            concurrency: concurrency
-                .map_or(DEFAULT_CONCURRENCY, |n| n.min(MAX_ITEMS as u64) as usize),
-            steps,
-        })))
-    }
-
-    fn nested_steps(&mut self, list: Node<'_>) -> Option<Vec<Step>> {
-        let nodes = self.counted(list)?;
-        self.scope.nested = Some(self.level(&nodes));
-        all(nodes.into_iter().map(|node| {
-            let step = self.step(node);
-            self.scope.nested.as_mut()?.current += 1;
-            step
-        }))
     }
 
     fn after(&mut self, list: Node<'_>) -> Option<Vec<StepRef>> {

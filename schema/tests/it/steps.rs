@@ -80,6 +80,7 @@ fn a_for_each_names_siblings_by_id_and_the_top_level_by_index() {
 }
 
 #[test]
+#[rustfmt::skip]
 fn wrong_fields_are_refused_with_their_cause() {
     let done = json!({"value": "$reply.done", "exists": true});
     let pages = json!({"arg": "cursor", "items": "$reply.items"});
@@ -87,104 +88,38 @@ fn wrong_fields_are_refused_with_their_cause() {
     for (step, wanted) in [
         (json!({}), "`tool` is missing"),
         (json!({"tool": "$flag.node"}), "takes a fixed name"),
-        (
-            json!({"tool": "t", "poll_interval_sec": 1}),
-            "did you mean `pollIntervalSec`?",
-        ),
+        (json!({"tool": "t", "poll_interval_sec": 1}), "did you mean `pollIntervalSec`?"),
         (json!({"type": "dowload"}), "did you mean `download`?"),
         (json!({"tool": "t", "args": [1]}), "must give an object"),
-        (
-            json!({"tool": "t", "pollTimeoutSec": 5}),
-            "does not apply to a plain call",
-        ),
-        (
-            json!({"tool": "t", "pollUntilField": "s"}),
-            "no value to wait for",
-        ),
-        (
-            json!({"tool": "t", "pollUntilField": "$step.0.s", "pollUntilValue": 1}),
-            "own reply",
-        ),
-        (
-            json!({"tool": "t", "pollUntilField": "s", "pollUntilValue": "ok", "pollFailValues": ["OK"]}),
-            "both done and failed",
-        ),
-        (
-            json!({"tool": "t", "until": done, "pollUntilValue": "x"}),
-            "needs `pollUntilField`",
-        ),
-        (
-            json!({"tool": "t", "until": done, "paginate": pages}),
-            "does not apply to a poll",
-        ),
-        (
-            json!({"tool": "t", "until": done, "idempotent": false}),
-            "a poll repeats its call",
-        ),
-        (
-            json!({"tool": "t", "until": done, "pollIntervalSec": "2s"}),
-            "without a unit",
-        ),
-        (
-            json!({"tool": "t", "until": done, "pollTimeoutSec": 1e30}),
-            "1,000,000,000 seconds",
-        ),
-        (
-            json!({"tool": "t", "until": done, "pollBackoff": {"jitter": 2}}),
-            "from 0 to 1",
-        ),
-        (
-            json!({"tool": "t", "paginate": {"arg": "c", "items": "rows"}}),
-            "write \"$reply.rows\"",
-        ),
+        (json!({"tool": "t", "pollTimeoutSec": 5}), "does not apply to a plain call"),
+        (json!({"tool": "t", "pollUntilField": "s"}), "no value to wait for"),
+        (json!({"tool": "t", "pollUntilField": "$step.0.s", "pollUntilValue": 1}), "own reply"),
+        (json!({"tool": "t", "pollUntilField": "s", "pollUntilValue": "ok", "pollFailValues": ["OK"]}), "both done and failed"),
+        (json!({"tool": "t", "until": done, "pollUntilValue": "x"}), "needs `pollUntilField`"),
+        (json!({"tool": "t", "until": done, "paginate": pages}), "does not apply to a poll"),
+        (json!({"tool": "t", "until": done, "idempotent": false}), "a poll repeats its call"),
+        (json!({"tool": "t", "until": done, "pollIntervalSec": "2s"}), "without a unit"),
+        (json!({"tool": "t", "until": done, "pollTimeoutSec": 1e30}), "1,000,000,000 seconds"),
+        (json!({"tool": "t", "until": done, "pollBackoff": {"jitter": 2}}), "from 0 to 1"),
+        (json!({"tool": "t", "paginate": {"arg": "c", "items": "rows"}}), "write \"$reply.rows\""),
         (json!({"tool": "t", "retry": {"attempts": 0}}), "at least 1"),
-        (
-            json!({"tool": "t", "retry": {"factor": 0.5}}),
-            "less than 1",
-        ),
+        (json!({"tool": "t", "retry": {"factor": 0.5}}), "less than 1"),
         (json!({"tool": "t", "timeoutSec": 0}), "at least 0.001"),
-        (
-            json!({"tool": "t", "id": "first"}),
-            "another step has the id",
-        ),
+        (json!({"tool": "t", "id": "first"}), "another step has the id"),
         (json!({"tool": "t", "id": "7"}), "cannot be a step's id"),
         (json!({"tool": "t", "after": [1]}), "not an earlier step"),
         (json!({"tool": "t", "concurrency": 2}), "needs `forEach`"),
         (json!({"steps": [{"tool": "t"}]}), "needs `forEach`"),
         (json!({"steps": []}), "`steps` is empty"),
-        (
-            json!({"forEach": [1], "steps": [{"tool": "t", "forEach": [2]}]}),
-            "inside a for-each",
-        ),
-        (
-            json!({"forEach": [1], "tool": "t", "when": {"value": "$item", "exists": true}}),
-            "no `$item` here",
-        ),
+        (json!({"forEach": [1], "steps": [{"tool": "t", "forEach": [2]}]}), "inside a for-each"),
+        (json!({"forEach": [1], "tool": "t", "when": {"value": "$item", "exists": true}}), "no `$item` here"),
         (json!({"downloadURLField": url}), "\"type\": \"download\""),
-        (
-            json!({"type": "download", "downloadURLField": "content.url"}),
-            "neither a reference nor",
-        ),
-        (
-            json!({"type": "download", "downloadURLField": url, "outputFlag": "otu"}),
-            "did you mean `out`?",
-        ),
-        (
-            json!({"type": "download", "downloadURLField": url, "outputFlag": "count"}),
-            "cannot hold a path",
-        ),
-        (
-            json!({"type": "download", "downloadURLField": url, "headers": {"A B": "c"}}),
-            "not a header name",
-        ),
-        (
-            json!({"type": "download", "downloadURLField": url, "headers": {"A": "b\r\nC: d"}}),
-            "line break",
-        ),
-        (
-            json!({"type": "save", "value": "$step.0"}),
-            "`outputFlag` is missing",
-        ),
+        (json!({"type": "download", "downloadURLField": "content.url"}), "neither a reference nor"),
+        (json!({"type": "download", "downloadURLField": url, "outputFlag": "otu"}), "did you mean `out`?"),
+        (json!({"type": "download", "downloadURLField": url, "outputFlag": "count"}), "cannot hold a path"),
+        (json!({"type": "download", "downloadURLField": url, "headers": {"A B": "c"}}), "not a header name"),
+        (json!({"type": "download", "downloadURLField": url, "headers": {"A": "b\r\nC: d"}}), "line break"),
+        (json!({"type": "save", "value": "$step.0"}), "`outputFlag` is missing"),
     ] {
         assert_refused(json!([{"id": "first", "tool": "t"}, step]), wanted);
     }
