@@ -61,6 +61,8 @@ enum Action {
     Test(test::Args),
     /// Check a journal offline, or turn it into a scenario
     Replay(replay::Args),
+    /// Offer envelopes' commands as MCP tools on stdio
+    Serve(server::serve::Args),
     /// Print the JSON Schema of envelopes or scenarios, for editors
     Schema(schema::Args),
     /// Print a shell's completion script
@@ -82,6 +84,7 @@ impl Action {
             Self::Completions(args) => completions::run(&args),
             Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(&args),
+            Self::Serve(args) => server::serve::run(&args),
             Self::DemoServer => server::demo::run(),
         }
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod demo;
 mod rpc;
+pub(crate) mod serve;
 mod service;
 mod session;
 mod stdio;

@@ -11,6 +11,7 @@ mod options;
 mod preflight;
 mod resuming;
 mod rig;
+mod server;
 mod stdio;
 mod terminal;
 mod testing;

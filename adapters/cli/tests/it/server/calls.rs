@@ -1,0 +1,148 @@
+//! A served call from its start to its end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::client::{Client, assert_holds, failure_text};
+use crate::rig::{Answer, FILE, HttpServer, Sandbox, export_envelope, is_alive, job, wait_until};
+
+fn running() -> Answer {
+    Answer::content(json!({"status": "RUNNING"}))
+}
+
+/// A server whose jobs, named after their nodes, run until the flag is set. `quick` does not wait.
+fn held_jobs() -> (HttpServer, Arc<AtomicBool>) {
+    let released = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&released);
+    let server = HttpServer::start(move |request| match request.name.as_str() {
+        "submit" => Answer::content(json!({"jobId": request.args()["node"]})),
+        "status" if request.args()["jobId"] != "quick" && !flag.load(Ordering::SeqCst) => running(),
+        _ => job(request),
+    });
+    (server, released)
+}
+
+#[test]
+fn polls_become_progress_for_a_client_that_asks() {
+    let server = HttpServer::start(|request| match request.name.as_str() {
+        "status" if request.earlier % 3 < 2 => running(),
+        _ => job(request),
+    });
+    let sandbox = Sandbox::with(&export_envelope(&server.url));
+    let mut client = Client::serving(&sandbox);
+    let result = client.call("export", json!({}));
+    assert_eq!(
+        result["structuredContent"]["response"]["content"]["status"],
+        "SUCCESS"
+    );
+    assert!(client.others.is_empty(), "{:?}", client.others);
+
+    client.request(
+        "tools/call",
+        json!({"name": "export", "_meta": {"progressToken": "p"}}),
+    );
+    let reports: Vec<&Value> = client
+        .others
+        .iter()
+        .map(|message| &message["params"])
+        .collect();
+    assert!(reports.iter().all(|report| report["progressToken"] == "p"));
+    assert!(reports.is_sorted_by(|a, b| a["progress"].as_u64() < b["progress"].as_u64()));
+    let polls = reports
+        .iter()
+        .filter(|report| report["message"].as_str().unwrap().contains("RUNNING"));
+    assert_eq!(polls.count(), 2, "{reports:?}");
+    assert!(sandbox.journals().is_empty());
+}
+
+#[test]
+fn a_slow_call_holds_up_no_other() {
+    let (server, released) = held_jobs();
+    let sandbox = Sandbox::with(&export_envelope(&server.url));
+    let mut client = Client::serving(&sandbox);
+    let slow = client.begin_call("export", json!({"node": "slow"}));
+    server.await_count("status", 1);
+    client.call("export", json!({"node": "quick"}));
+    assert!(client.others.is_empty());
+    released.store(true, Ordering::SeqCst);
+    assert_eq!(client.answer(slow)["result"]["isError"], false);
+    assert_eq!(sandbox.list("files").len(), 2);
+}
+
+#[test]
+fn a_cancelled_call_gets_no_answer_and_can_be_resumed() {
+    let (server, released) = held_jobs();
+    let sandbox = Sandbox::with(&export_envelope(&server.url));
+    let mut client = Client::serving(&sandbox);
+    let id = client.begin_call("export", json!({"node": "slow"}));
+    server.await_count("status", 1);
+    let cancel = json!({"method": "notifications/cancelled", "params": {"requestId": id}});
+    client.write(cancel.to_string());
+    client.request("ping", json!({}));
+    released.store(true, Ordering::SeqCst);
+
+    // The journal is locked for as long as the call runs, and gone if it ran to its end.
+    let journal = sandbox.journal();
+    wait_until("the call to stop", || {
+        sandbox.run(["resume", &journal]).code == Some(0)
+    });
+    assert_eq!(sandbox.read("files/report.csv"), FILE);
+    assert_eq!(server.count("submit"), 1);
+    let (ran, unasked) = client.close();
+    ran.exits(0).says("job: slow").says("stepgraph resume");
+    assert!(unasked.is_empty(), "{unasked:?}");
+}
+
+#[test]
+fn a_failed_call_says_its_job_and_how_to_resume() {
+    let server = HttpServer::start(|request| match request.name.as_str() {
+        "status" if request.earlier == 0 => Answer::http(403, &[], "no"),
+        _ => job(request),
+    });
+    let sandbox = Sandbox::with(&export_envelope(&server.url));
+    let text = Client::serving(&sandbox).refusal("export", json!({"output": "q3.csv"}));
+    assert_holds(&text, "job: J1");
+    let resume = text
+        .lines()
+        .find_map(|line| line.split_once("stepgraph resume "));
+    sandbox
+        .shell(&format!("stepgraph resume {}", resume.unwrap().1))
+        .exits(0);
+    assert_eq!(sandbox.read("files/q3.csv"), FILE);
+    assert_eq!(server.count("submit"), 1);
+}
+
+#[test]
+fn the_end_of_input_stops_a_call_and_keeps_its_journal() {
+    let (server, _) = held_jobs();
+    let sandbox = Sandbox::with(&export_envelope(&server.url));
+    let mut client = Client::serving(&sandbox);
+    client.begin_call("export", json!({"node": "slow"}));
+    server.await_count("status", 1);
+    let (ran, answers) = client.close();
+    ran.exits(0);
+    assert_holds(&failure_text(&answers[0]), &sandbox.journal());
+}
+
+#[test]
+fn calls_share_one_child_and_a_signal_ends_it() {
+    let script = "echo $$ >>pids; exec stepgraph demo-server";
+    let sandbox = Sandbox::with(&json!({
+        "mcpServers": {"demo": {"command": "sh", "args": ["-c", script]}},
+        "toolOverrides": {
+            "submit_export_job": {"cliName": "submit", "flags": {"nodeId": {"alias": "node"}}},
+            "query_export_job": {"cliName": "query", "flags": {"jobId": {"alias": "job"}}},
+        },
+    }));
+    let mut client = Client::serving(&sandbox);
+    let id = client.call("submit", json!({"node": "n1"}))["structuredContent"]["jobId"].take();
+    let status = client.call("query", json!({"job": id}))["structuredContent"].take();
+    assert_eq!(status, json!({"status": "PROCESSING"}));
+    client.stop(Signal::TERM).exits(143);
+    let pids = sandbox.read("pids");
+    assert_eq!(pids.lines().count(), 1);
+    assert!(!is_alive(pids.trim()));
+}

@@ -1,0 +1,8 @@
+//! `stepgraph demo-server` and `stepgraph serve`, as an MCP client sees them.
+
+mod calls;
+mod client;
+mod demo;
+mod files;
+mod offer;
+mod protocol;
