@@ -12,6 +12,7 @@ mod host;
 mod input;
 mod journals;
 mod load;
+mod login;
 mod options;
 mod origin;
 mod output;
@@ -57,6 +58,10 @@ enum Action {
     Tools(tools::Args),
     /// Call one tool, and print what a template would see
     Call(call::Args),
+    /// Log in to an HTTP server with OAuth
+    Login(login::Args),
+    /// Revoke and forget a server's login
+    Logout(servers::OneServer),
     /// Run scenarios against scripted servers, in virtual time
     Test(test::Args),
     /// Check a journal offline, or turn it into a scenario
@@ -80,6 +85,8 @@ impl Action {
             Self::Graph(args) => graph::run(&args),
             Self::Tools(args) => tools::run(&args),
             Self::Call(args) => call::run(&args),
+            Self::Login(args) => login::run(&args),
+            Self::Logout(server) => login::logout(&server),
             Self::Schema(args) => schema::run(&args),
             Self::Completions(args) => completions::run(&args),
             Self::Test(args) => test::run(&args),

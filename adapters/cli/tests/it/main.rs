@@ -7,6 +7,8 @@ mod embedding;
 mod inspecting;
 mod jobs;
 mod journals;
+mod login;
+mod network;
 mod options;
 mod preflight;
 mod resuming;

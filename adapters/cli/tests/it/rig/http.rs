@@ -21,6 +21,8 @@ pub(crate) struct Seen {
     /// By their names in lower case.
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) body: Value,
+    /// The fields of the query, and of a body that is a form.
+    pub(crate) form: BTreeMap<String, String>,
 }
 
 impl Seen {
@@ -68,8 +70,10 @@ impl Answer {
 }
 
 type Script = dyn Fn(&Seen) -> Answer + Send + Sync;
+type Gate = dyn Fn(&Seen) -> Option<Answer> + Send + Sync;
 
 struct Shared {
+    gate: Box<Gate>,
     script: Box<Script>,
     tools: Value,
     seen: Mutex<BTreeMap<String, Vec<Seen>>>,
@@ -91,9 +95,19 @@ impl HttpServer {
         tools: Value,
         script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
     ) -> Self {
+        Self::gated(|_| None, tools, script)
+    }
+
+    /// `gate` sees every request first, and may answer it.
+    pub(crate) fn gated(
+        gate: impl Fn(&Seen) -> Option<Answer> + Send + Sync + 'static,
+        tools: Value,
+        script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());
         let shared = Arc::new(Shared {
+            gate: Box::new(gate),
             script: Box::new(script),
             tools,
             seen: Mutex::default(),
@@ -143,7 +157,7 @@ impl Shared {
             request.earlier = namesakes.len();
             namesakes.push(request.clone());
             drop(seen);
-            match self.answer(&request) {
+            match (self.gate)(&request).unwrap_or_else(|| self.answer(&request)) {
                 Answer::Result(result) => {
                     let id = &request.body["id"];
                     let body = json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string();
@@ -184,6 +198,12 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Seen> {
     let length = headers.get("content-length");
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     Read::read_exact(reader, &mut body)?;
+    let (_, query) = request.path.unwrap().split_once('?').unwrap_or_default();
+    let fields = [query.as_bytes(), &body].map(url::form_urlencoded::parse);
+    let form = fields
+        .into_iter()
+        .flat_map(|pairs| pairs.into_owned())
+        .collect();
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     let name = (body["params"]["name"].as_str())
         .or(body["method"].as_str())
@@ -194,5 +214,6 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Seen> {
         path: request.path.unwrap().to_owned(),
         headers,
         body,
+        form,
     })
 }
