@@ -93,7 +93,7 @@ impl<'a> Ledger<'a> {
             // Asking for a fresh link is a new wait, which the first poll's deadline does not bind.
             let since = *account.polling_since.get_or_insert(now);
             let late = now.saturating_sub(since.saturating_add(timeout));
-            if !late.is_zero() && !account.finished {
+            if !late.is_zero() && !reopened {
                 let detail = format!("step {step} polled {late:?} after its deadline");
                 self.broken(Invariant::Deadline, detail);
             }

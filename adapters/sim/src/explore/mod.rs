@@ -119,3 +119,48 @@ impl<'a> Explorer<'a> {
         exploration
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use stepgraph_schema::Envelope;
+
+    use super::*;
+    use crate::Response;
+
+    fn simulation(steps: Value) -> Simulation {
+        let envelope = json!({"toolOverrides": {"job": {"pipeline": steps}}}).to_string();
+        let envelope = Envelope::parse("e", envelope.as_bytes()).unwrap();
+        let call = envelope.invoke(["job"], &()).unwrap();
+        Simulation::new(&call.command, call.inputs)
+    }
+
+    /// An engine that runs a lax pipeline looks like a faulty one to the rules of a strict one.
+    #[test]
+    fn an_engine_that_breaks_a_rule_is_caught_with_a_seed_that_shows_it_again() {
+        let call = json!({"tool": "t"});
+        let poll = |seconds: u32| json!({"tool": "t", "pollUntilField": "s", "pollUntilValue": "done", "pollTimeoutSec": seconds});
+        let script = Script::new().tool("t", [Response::content(json!({"s": "busy"}))]);
+        for (lax, strict, invariant) in [
+            (
+                json!([{"tool": "t", "idempotent": true}]),
+                json!([call]),
+                Invariant::NoRepeat,
+            ),
+            (json!([poll(5)]), json!([poll(4)]), Invariant::Deadline),
+            (
+                json!([poll(5), {"tool": "t", "after": []}]),
+                json!([poll(5), call]),
+                Invariant::Order,
+            ),
+        ] {
+            let lax = simulation(lax);
+            let mut explorer = Explorer::new(&lax, &script).unwrap();
+            assert!(explorer.explore(0..10).passed());
+            explorer.rules = Rules::new(simulation(strict).command.pipeline(), lax.inputs.timing);
+            let seed = explorer.explore(0..10).failing_seed().unwrap();
+            let violation = explorer.mixed(seed, None).violation.unwrap();
+            assert_eq!(violation.invariant, invariant, "{violation}");
+        }
+    }
+}

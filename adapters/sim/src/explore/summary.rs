@@ -42,7 +42,7 @@ struct Tally {
 struct WeakSpot {
     step: String,
     mishaps: Vec<&'static str>,
-    kind: FailureKind,
+    advice: &'static str,
 }
 
 impl Exploration {
@@ -111,7 +111,7 @@ impl Exploration {
             let spot = spot.or_insert_with(|| WeakSpot {
                 step: name(simulation, step),
                 mishaps: Vec::new(),
-                kind: failure.kind,
+                advice: advice(failure.kind, failure.step.map(site) == Some(site(step))),
             });
             spot.mishaps.push(mishap.name());
         }
@@ -157,7 +157,7 @@ impl fmt::Display for Exploration {
                 out,
                 "\none fault at {step} ends the run with exit {exit}: {mishaps}"
             )?;
-            write!(out, "\n  help: {}", advice(spot.kind))?;
+            write!(out, "\n  help: {}", spot.advice)?;
         }
         if self.untried > 0 {
             write!(
@@ -174,16 +174,17 @@ impl fmt::Display for Exploration {
     }
 }
 
-fn advice(kind: FailureKind) -> &'static str {
+/// `same_step` says that the run failed at the step which the fault struck.
+fn advice(kind: FailureKind, same_step: bool) -> &'static str {
     match kind {
         FailureKind::Unknown => {
             "the call may have run, so it is not sent again; \
              if a second one does no harm, add \"idempotent\": true to the step"
         }
         FailureKind::Timeout => "the job only just fits its time; raise `pollTimeoutSec`",
-        FailureKind::Server | FailureKind::Download => {
-            "the step has no attempt to spare; raise `attempts` in its `retry`"
+        _ if same_step => "the step has no attempt to spare; raise `attempts` in its `retry`",
+        _ => {
+            "a later step cannot do without this one's value; check this one's `retry` and `onError`"
         }
-        _ => "see with --trace how the step's failure reaches later ones, and check its `retry`",
     }
 }

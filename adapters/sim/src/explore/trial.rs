@@ -43,6 +43,14 @@ struct Player<'a, 't> {
     world: &'a World<'a>,
     trace: Trace<'t>,
     trial: Trial,
+    /// The journal as the last process left it, unless it has not even a header.
+    left: Option<Left>,
+}
+
+struct Left {
+    replayed: Replayed,
+    /// The attempts whose answers it holds.
+    kept: BTreeSet<AttemptId>,
 }
 
 type Checked<T> = Result<T, Violation>;
@@ -60,6 +68,7 @@ impl Explorer<'_> {
             world: &world,
             trace,
             trial: Trial::default(),
+            left: None,
         };
         let violation = player.play().err();
         let mut state = world.state();
@@ -148,7 +157,7 @@ impl Player<'_, '_> {
         if let Some(report) = &report {
             explorer.leak("the report", || format!("{report:?}"))?;
             world.state().ledger.reported(report);
-            if self.replay()?.0.report() != Some(report) {
+            if self.replay()? != Some(report) {
                 return Err(broken(Invariant::Replay, "its report differs"));
             }
         }
@@ -162,21 +171,17 @@ impl Player<'_, '_> {
             let what = format!("CRASH, and the journal loses {lost} bytes");
             trace(&timeline::line(self.world.clock.now(), "", &what));
         }
-        if !self.has_header() {
+        Ok(self.replay()?.cloned())
+    }
+
+    /// Reads the journal as the next process would, and gives the report that it ends with.
+    fn replay(&mut self) -> Checked<Option<&Report>> {
+        let journal = &self.world.state().disk.bytes;
+        if !journal.contains(&b'\n') {
             return Ok(None);
         }
-        Ok(self.replay()?.0.report().cloned())
-    }
-
-    fn has_header(&self) -> bool {
-        self.world.state().disk.bytes.contains(&b'\n')
-    }
-
-    /// The journal replayed, and the attempts whose answers it holds.
-    fn replay(&self) -> Checked<(Replayed, BTreeSet<AttemptId>)> {
-        let state = self.world.state();
         let mut kept = BTreeSet::new();
-        let replayed = Recording::read(&state.disk.bytes[..]).and_then(|recording| {
+        let replayed = Recording::read(&journal[..]).and_then(|recording| {
             recording.replay(|_, notice: &Notice| {
                 if let Notice::Settled { attempt, .. } = notice {
                     kept.insert(*attempt);
@@ -184,16 +189,15 @@ impl Player<'_, '_> {
             })
         });
         let replayed = replayed.map_err(|error| broken(Invariant::Replay, error))?;
-        Ok((replayed, kept))
+        Ok(self.left.insert(Left { replayed, kept }).replayed.report())
     }
 
     /// Without a journal to resume, a user would run the command again.
     fn resume(&mut self, resend: bool) -> Checked<Machine> {
-        if !self.has_header() {
+        let Some(Left { replayed, kept }) = self.left.take() else {
             self.world.state().restart(0, &BTreeSet::new());
             return self.start();
-        }
-        let (replayed, kept) = self.replay()?;
+        };
         let intact = replayed.intact_len() as usize;
         self.world.state().restart(intact, &kept);
         let simulation = self.explorer.simulation;

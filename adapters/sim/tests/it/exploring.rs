@@ -1,7 +1,7 @@
 //! What fault exploration tells a user.
 
 use serde_json::{Value, json};
-use stepgraph_sim::Exploration;
+use stepgraph_sim::{Exploration, Explorer};
 
 use crate::{around, export, holds, parse};
 
@@ -52,4 +52,22 @@ fn an_idempotent_call_survives_any_single_fault_unless_it_has_one_attempt() {
         &explore(&scenario(1), 0..5).to_string(),
         &["exit 3", "raise `attempts`"],
     );
+}
+
+#[test]
+fn the_invariants_hold_when_requests_have_to_queue() {
+    let steps = json!([{"forEach": (0..200).collect::<Vec<_>>(), "concurrency": 200, "steps": [
+        {"tool": "submit", "args": {"n": "$item"}},
+        {"tool": "status", "args": {"n": "$item"}, "onError": "continue",
+         "pollUntilField": "status", "pollUntilValue": "done", "pollTimeoutSec": 4},
+    ]}]);
+    let tools = json!({
+        "submit": {"text": "ok", "afterSec": 1},
+        "status": {"content": {"status": "busy"}, "afterSec": 1.5},
+    });
+    let scenario = parse(&around(steps, tools, json!({"exit": 0}))).unwrap();
+    let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script()).unwrap();
+    for seed in 0..6 {
+        assert_eq!(explorer.mixed(seed, None).violation, None, "seed {seed}");
+    }
 }

@@ -197,7 +197,7 @@ impl Writer {
         }
         match &spec.kind {
             Kind::Each(items, concurrency, steps) => json!({
-                "forEach": (0..*items).collect::<Value>(),
+                "forEach": read("absent", (0..*items).collect()),
                 "concurrency": concurrency,
                 "steps": self.steps(steps, &format!("{id}n"), readable),
             }),

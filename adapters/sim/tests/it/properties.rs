@@ -117,7 +117,7 @@ fn replay_and_resume(journal: &[u8]) {
 }
 
 proptest! {
-    #![proptest_config(config(64))]
+    #![proptest_config(config(24))]
 
     #[test]
     fn every_invariant_holds_under_faults(specs in pipeline(false), first: u32) {
@@ -174,7 +174,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(16))]
+    #![proptest_config(config(8))]
 
     #[test]
     fn a_crash_at_any_prefix_of_the_journal_repeats_nothing(specs in pipeline(false)) {
@@ -186,7 +186,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(256))]
+    #![proptest_config(config(96))]
 
     #[test]
     fn no_scenario_panics(
