@@ -17,8 +17,7 @@ pub(super) fn of_menu(menus: &Menus, menu: MenuId, options: &clap::Command) -> S
         clap::Command::new(printable(word).into_owned()).about(summary)
     });
     let start = usage_start(options.get_name(), &menus.words(menu));
-    clap::Command::new("stepgraph")
-        .about(printable_lines(&menus.description(menu)))
+    described(&menus.description(menu))
         .override_usage(format!("{start} <COMMAND> [OPTIONS]"))
         .subcommands(commands)
         .disable_help_subcommand(true)
@@ -71,27 +70,26 @@ pub(super) fn of_command(
             .map(|line| format!("\n  {}", line.trim()));
         notes.push(format!("Example:{}", lines.collect::<String>()));
     }
-    let text = |text: &str| Some(printable_lines(text)).filter(|text| !text.is_empty());
-    let mut clap = clap::Command::new("stepgraph").override_usage(usage);
-    if let Some(description) = text(command.description()) {
-        clap = clap.about(description);
+    let clap = described(command.description()).override_usage(usage);
+    match notes.as_slice() {
+        [] => clap,
+        notes => clap.after_help(printable_lines(&notes.join("\n\n"))),
     }
-    match text(&notes.join("\n\n")) {
-        Some(notes) => clap.after_help(notes),
-        None => clap,
+}
+
+fn described(description: &str) -> clap::Command {
+    let clap = clap::Command::new("stepgraph");
+    match description {
+        "" => clap,
+        text => clap.about(printable_lines(text)),
     }
 }
 
 pub(super) fn of_flag(flag: &Flag) -> String {
     let mut notes = vec![flag.description.clone()];
     let mut note = |text: &str| notes.push(format!("[{text}]"));
-    match flag.kind {
-        _ if flag.reads_file() => note("a file, or - for standard input"),
-        FlagKind::Integer => note("whole number"),
-        FlagKind::Number => note("number"),
-        FlagKind::List => note("list: a,b or repeated"),
-        FlagKind::Json => note("JSON"),
-        FlagKind::Text | FlagKind::Bool => {}
+    if let Some(form) = flag.form() {
+        note(form);
     }
     if flag.required {
         note("required");

@@ -9,7 +9,7 @@ pub use uses::{ArgumentUse, ArgumentValue, ToolUse};
 
 use crate::Diagnostics;
 use crate::flags::{Constraint, Flag, Flags};
-use crate::json::{Entry, Fields, Kind, Place, Unknown};
+use crate::json::{Entry, Fields, Node, Place, Unknown};
 use crate::model::{Action, Call, OutputFormat, Pipeline, Step, Template};
 use crate::parse::Parser;
 
@@ -100,7 +100,7 @@ impl Command {
     }
 
     /// Where its `serverOverride` and its steps' `server` are written.
-    pub(crate) fn named_servers(&self) -> impl Iterator<Item = crate::json::Node<'_>> {
+    pub(crate) fn named_servers(&self) -> impl Iterator<Item = Node<'_>> {
         let steps = self
             .about
             .calls
@@ -204,13 +204,11 @@ fn plain_call(entry: &Entry<'_>, parser: &mut Parser<'_>) -> Option<Step> {
         );
     }
     // Under a misspelt `pipeline`, the label would be called as a tool.
-    let is_step =
-        |item: crate::json::Node<'_>| item.kind() == Kind::Object && item.get("tool").is_some();
-    if let Some(stray) = entry
-        .value
-        .entries()
-        .find(|field| field.value.items().any(is_step))
-    {
+    let holds_steps = |field: &Entry<'_>| {
+        !field.name.eq_ignore_ascii_case("result")
+            && field.value.items().any(|item| item.get("tool").is_some())
+    };
+    if let Some(stray) = entry.value.entries().find(holds_steps) {
         parser
             .report
             .error(stray.key, "these steps would not run")

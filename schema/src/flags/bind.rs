@@ -59,6 +59,10 @@ impl Given {
     fn claim(&mut self, flags: &Flags, plain: bool) {
         for (index, flag) in flags.all.iter().enumerate() {
             let mut value = arguments::take(&mut self.extra, &flag.parameter, flags);
+            // Left among the extra arguments, a secret would not be masked.
+            if flag.secret && flag.transform.is_none() {
+                value = value.or_else(|| arguments::take(&mut self.extra, flag.target(), flags));
+            }
             if !plain {
                 value = value.or_else(|| self.extra.remove(&flag.name));
             }

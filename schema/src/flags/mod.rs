@@ -96,6 +96,21 @@ impl Flag {
         }
     }
 
+    /// What to type for it, unless that is any text or nothing.
+    pub(crate) fn form(&self) -> Option<&'static str> {
+        Some(match (&self.transform, self.kind) {
+            (Some(Transform::FileRead), _) => "a file, or - for standard input",
+            (Some(Transform::IsoToMillis), _) => "ISO 8601 time; UTC unless it has an offset",
+            (Some(Transform::JsonOrYaml), _) => "JSON or YAML",
+            (Some(Transform::Json), _) | (_, FlagKind::Json) => "JSON",
+            (Some(Transform::ToInt64), _) | (_, FlagKind::Integer) => "whole number",
+            (_, FlagKind::Number) => "number",
+            (_, FlagKind::List) => "list: a,b or repeated",
+            (Some(Transform::CsvToArray), _) => "list: a,b",
+            (_, FlagKind::Text | FlagKind::Bool) => return None,
+        })
+    }
+
     /// Whether its value can be a list or an object.
     pub(crate) fn has_parts(&self) -> bool {
         matches!(self.json_type(), None | Some("array"))

@@ -156,8 +156,10 @@ fn long_name(name: &str, at: Node<'_>, report: &mut Diagnostics) -> String {
 fn read_default(flag: &Flag, fields: &Fields<'_>, report: &mut Diagnostics) -> Option<Value> {
     let node = fields.get("default").filter(|node| node.raw() != "\"\"")?;
     let converted = match node.kind() {
-        Kind::List | Kind::Object => flag.accept(node.value(report)),
-        _ => flag.kind.parse(&node.scalar(report)?),
+        // As written, since serde_json may spell a number another way.
+        Kind::Number if flag.kind == FlagKind::Text => Ok(node.raw().into()),
+        Kind::Text => flag.kind.parse(&node.text(report)?),
+        _ => flag.accept(node.value(report)),
     };
     if let Err(wanted) = &converted {
         report

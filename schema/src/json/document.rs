@@ -190,6 +190,10 @@ fn syntax_flaw(checked: &[u8], text: &str, error: &serde_json::Error) -> Flaw {
         _ if checked.trim_ascii().is_empty() => "the file is empty; it should hold a JSON object",
         _ if error.is_eof() => "the file ends early; look for an unclosed bracket or quote",
         Some('\'' | '“' | '”' | '‘' | '’') => "JSON takes straight double quotes: \"",
+        Some('`') => "remove the Markdown fence around the JSON",
+        Some('N' | 'I') if cause.contains("expected value") || cause.contains("number") => {
+            "JSON has no NaN, Infinity or None; text goes in double quotes"
+        }
         Some('\0') => "save the file as UTF-8",
         Some(letter) if !letter.is_ascii() && !letter.is_alphanumeric() => {
             "this character is not ASCII; retype it as a plain space, comma or colon"

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::step_type::Type;
 use super::{Level, Parser, all};
 use crate::json::{Fields, Node, Unknown};
-use crate::model::{Action, MAX_STEPS, OnError, Retry, Step, StepRef, Template};
+use crate::model::{Action, MAX_STEPS, OnError, Retry, Step, StepRef};
 use crate::text::quoted;
 
 #[rustfmt::skip]

@@ -50,6 +50,8 @@ fn syntax_errors_name_the_line_and_the_likely_cause() {
             "e.json:3:6",
             "double quotes",
         ),
+        ("```json\n{}\n```", "e.json:1:1", "Markdown"),
+        ("[NaN]", "e.json:1:2", "no NaN"),
         ("", "e.json:1:1", "empty"),
     ] {
         assert_has(report(text), place);

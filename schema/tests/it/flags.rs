@@ -121,6 +121,7 @@ fn defaults_apply_in_order() {
             &[][..],
             json!(5),
         ),
+        (json!({"default": 5.0, "type": "int"}), &[], json!(5)),
         (json!({"default": 5}), &[], json!("5")),
         (
             json!({"default": "a,b", "transform": "csv_to_array"}),
@@ -309,4 +310,17 @@ fn a_secret_is_in_no_help_or_error() {
         assert!(!text.contains("424242"), "{text}");
     }
     assert!(!format!("{:?}", envelope.invoke(["go"], &()).unwrap()).contains("424242"));
+}
+
+#[test]
+fn a_secret_given_in_json_is_still_known_as_one() {
+    let envelope = lone(json!({"flags": {"key": {"secret": true, "mapsTo": "auth.token"}}}));
+    for object in [r#"{"key": "k"}"#, r#"{"auth": {"token": "k"}}"#] {
+        let inputs = envelope.invoke(["--json", object], &()).unwrap().inputs;
+        assert_eq!(
+            Value::from(inputs.arguments),
+            json!({"auth": {"token": "k"}})
+        );
+        assert_eq!(Value::from(inputs.flags), json!({"key": "k"}));
+    }
 }
