@@ -193,7 +193,9 @@ fn is_wrong_transport(error: &Error) -> bool {
 
 fn while_connecting(error: Error) -> Fault {
     let mut fault = before_the_call(error);
-    fault.message.insert_str(0, "while connecting, ");
+    if !fault.message.starts_with("cannot connect") {
+        fault.message.insert_str(0, "while connecting, ");
+    }
     fault
 }
 

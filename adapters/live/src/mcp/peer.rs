@@ -72,6 +72,10 @@ impl Peer {
 
     /// `text` as a message about this server.
     pub(super) fn about(&self, text: &str) -> String {
+        // A server that was given as a URL is named after it.
+        if self.name.contains("://") && text.contains(&self.name) {
+            return self.quote(text);
+        }
         self.quote(&format!("server `{}`: {text}", self.name))
     }
 

@@ -178,7 +178,7 @@ impl Route {
             None => self.body_in_words(&response, &body),
         };
         let mut message = format!("{} answered {}", response.address(), response.status_line());
-        if !words.is_empty() {
+        if !message.ends_with(&words) {
             message = format!("{message}: {words}");
         }
 

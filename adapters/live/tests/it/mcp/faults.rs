@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use stepgraph_engine::Cause;
+use stepgraph_live::LiveTransport;
 use stepgraph_schema::{Endpoint, Server};
 
 use super::rig::*;
@@ -104,7 +105,7 @@ fn what_cannot_work_as_configured_is_unusable() {
     let client = Client::of(Server::http("example/mcp?key=0123456789"));
     let fault = assert_fault(client.call("a"), Cause::Unusable, "http://");
     assert!(!fault.message.contains("0123456789"));
-    let unknown = Client::with(stepgraph_live::LiveTransport::new());
+    let unknown = Client::with(LiveTransport::new());
     assert_fault(unknown.call("a"), Cause::Unusable, "no server is named `s`");
 }
 
@@ -131,4 +132,14 @@ fn echoed_credentials_are_masked() {
         assert!(fault.message.contains("echo ***"), "{fault}");
         assert!(!fault.message.contains("hush"), "{fault}");
     }
+}
+
+#[test]
+fn a_wrong_url_is_named_once() {
+    let server = serve(|x| x.wire.reply(404, &[], "Not Found"));
+    let (origin, url) = (server.url(""), server.url("/typo"));
+    let transport = LiveTransport::new().server(&origin, Server::http(&url));
+    let fault = finish(transport.list_tools(&origin)).unwrap_err();
+    let expected = format!("{url} answered HTTP 404 Not Found; check the server's URL");
+    assert_eq!(fault.message, expected);
 }
