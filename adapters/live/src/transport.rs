@@ -48,6 +48,7 @@ impl LiveTransport {
     #[must_use]
     pub fn base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.base_dir = Some(folder.into());
+        self.files.take();
         self
     }
 
@@ -55,6 +56,7 @@ impl LiveTransport {
     #[must_use]
     pub fn keep_partial_files(mut self, keep: bool) -> Self {
         self.keep_partial_files = keep;
+        self.files.take();
         self
     }
 
@@ -62,7 +64,7 @@ impl LiveTransport {
     #[must_use]
     pub fn logins(mut self, logins: Logins) -> Self {
         self.logins = Some(logins);
-        self
+        self.disconnected()
     }
 
     /// Puts servers' questions to `ask`, instead of giving [`Elicitation::default_answer`].
@@ -74,7 +76,7 @@ impl LiveTransport {
         F: Future<Output = Answer> + Send + 'static,
     {
         self.hook = Some(Arc::new(move |question| ask(question).boxed()));
-        self
+        self.disconnected()
     }
 
     /// Checks that `target` can be written, leaving nothing behind.
@@ -98,6 +100,14 @@ impl LiveTransport {
     pub async fn close(&self) {
         let clients = self.servers.values().filter_map(|(_, client)| client.get());
         join_all(clients.map(mcp::Client::close)).await;
+    }
+
+    /// Clients are made with the settings of their time, so a new setting needs new ones.
+    fn disconnected(mut self) -> Self {
+        for (_, client) in self.servers.values_mut() {
+            client.take();
+        }
+        self
     }
 
     fn files(&self) -> &Files {

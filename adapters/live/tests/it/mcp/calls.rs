@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value, json};
-use stepgraph_engine::{Cause, Reply, Request, Update};
+use stepgraph_engine::{Cause, FileName, Reply, Request, Target, Update};
 use stepgraph_live::{Answer, LiveTransport};
 use stepgraph_schema::Server;
 
@@ -215,4 +215,25 @@ fn a_call_can_be_spawned_on_tokio() {
         outcome
     });
     assert_done(runtime.block_on(task).unwrap());
+}
+
+#[test]
+fn a_setting_counts_though_the_transport_was_used_before() {
+    let folder = tempfile::tempdir().unwrap();
+    let target = Target::new("a".into(), FileName::Chosen("a".into()), None, "k".into());
+    let server = serve(|x| x.stateless());
+    let transport = Client::at(&server).transport.base_dir(folder.path());
+    transport.check_output(&target).unwrap();
+    finish(transport.list_tools(NAME)).unwrap();
+
+    let later = folder.path().join("later");
+    let client = Client::with(
+        transport
+            .base_dir(&later)
+            .on_elicit(|_| async { Answer::Cancel }),
+    );
+    client.send(Request::save(b"x"[..].into(), target)).unwrap();
+    assert!(later.join("a").exists());
+    assert_done(client.call("a"));
+    assert_eq!(received(&server, "server/discover").len(), 2);
 }
