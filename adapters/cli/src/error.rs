@@ -8,7 +8,7 @@ use stepgraph_engine::{Failure, FailureKind, StepId};
 use stepgraph_schema::{ServerError, UsageError};
 
 use crate::ending::Aftermath;
-use crate::{console, output, text};
+use crate::{console, options, output, text};
 
 /// What every subcommand returns. `Ok` with a failing code means that it has said why itself.
 pub(crate) type Outcome = Result<ExitCode, Error>;
@@ -121,7 +121,7 @@ impl Display for Error {
 /// Help goes to stdout; everything else that clap has to say is an error.
 pub(crate) fn usage(usage: &clap::Error) -> Outcome {
     if usage.use_stderr() {
-        return Err(Error::rendered(usage));
+        return Err(Error::rendered(usage).echo_if(options::seem_to_ask_for_json()));
     }
     console::print(usage.to_string())?;
     Ok(ExitCode::SUCCESS)

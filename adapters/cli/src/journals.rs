@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use jiff::Timestamp;
-use stepgraph_engine::{JournalSink, Report};
+use stepgraph_engine::{JournalSink, Recording, Report};
 use stepgraph_live::{JournalFile, JournalFileError};
 
 use crate::error::Error;
@@ -34,9 +34,14 @@ enum Provenance {
 }
 
 impl Journal {
+    /// Replaces an earlier journal only if there is nothing in it to resume.
     pub(crate) fn at(path: &Path) -> Result<Self, Error> {
+        let file = match JournalFile::create(path) {
+            Err(taken @ JournalFileError::Exists { .. }) => emptied_if_spent(path).ok_or(taken)?,
+            created => created?,
+        };
         Ok(Self {
-            file: Some(JournalFile::create(path)?),
+            file: Some(file),
             provenance: Provenance::Chosen,
         })
     }
@@ -125,6 +130,16 @@ impl From<JournalFileError> for Error {
             _ => error,
         }
     }
+}
+
+fn emptied_if_spent(path: &Path) -> Option<JournalFile> {
+    let mut file = JournalFile::open(path).ok()?;
+    let recording = Recording::read(file.reader().ok()?).ok()?;
+    let replayed = recording.replay(|_, _| ()).ok()?;
+    let is_spent = |report: &&Report| report.failure.is_none() || !report.sent;
+    replayed.report().filter(is_spent)?;
+    file.truncate(0).ok()?;
+    Some(file)
 }
 
 pub(crate) fn folder() -> io::Result<PathBuf> {

@@ -3,6 +3,7 @@
 //! What follows an envelope or a journal can only be parsed once that file has said which flags
 //! there are, so those options are parsed in a second pass and then joined to the first.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -86,11 +87,13 @@ impl<'a> Tail<'a> {
         );
         T::augment_args(clap::Command::new(name))
     }
+}
 
-    /// A guess, for when the second pass has failed or cannot be made.
-    pub(crate) fn asks_for_json(&self) -> bool {
-        let is_joined = |word: &&str| matches!(*word, "--format=json" | "-fjson" | "-f=json");
-        let is_apart = |pair: &[&str]| matches!(pair, ["--format" | "-f", "json"]);
-        self.words.iter().any(is_joined) || self.words.windows(2).any(is_apart)
-    }
+/// A guess at whether `--format json` was typed, for errors that come before it is parsed.
+pub(crate) fn seem_to_ask_for_json() -> bool {
+    let words: Vec<_> = env::args_os().collect();
+    let words: Vec<_> = words.iter().filter_map(|word| word.to_str()).collect();
+    let is_joined = |word: &&str| matches!(*word, "--format=json" | "-fjson" | "-f=json");
+    let is_apart = |pair: &[&str]| matches!(pair, ["--format" | "-f", "json"]);
+    words.iter().any(is_joined) || words.windows(2).any(is_apart)
 }

@@ -13,7 +13,7 @@ use stepgraph_schema::{Command, Server};
 use crate::error::{self, Error, Outcome};
 use crate::host::System;
 use crate::journals::{self, Journal};
-use crate::options::{LiveOptions, Tail};
+use crate::options::{self, LiveOptions, Tail};
 use crate::origin::Origin;
 use crate::output::{Printer, Shape};
 use crate::servers::ServerOptions;
@@ -58,7 +58,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
         return Err(no_journal_named());
     }
     let tail = Tail::of(&args.line)?;
-    let mut as_json = args.options.live.output.wants_json_errors() || tail.asks_for_json();
+    let mut as_json = options::seem_to_ask_for_json();
     let outcome = Past::read(tail.file).and_then(|past| {
         as_json |= past.origin.output.wants_json_errors();
         let (command, late_options) = (past.plan.command(), tail.options::<Options>("resume"));

@@ -11,7 +11,7 @@ use stepgraph_schema::Invocation;
 use crate::error::{self, Error, Outcome};
 use crate::journals::Journal;
 use crate::load::{self, Loaded};
-use crate::options::{LiveOptions, Tail};
+use crate::options::{self, LiveOptions, Tail};
 use crate::origin::Origin;
 use crate::output::{Printer, Shape};
 use crate::servers::ServerOptions;
@@ -59,7 +59,7 @@ impl Options {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let tail = Tail::of(&args.line)?;
-    let mut as_json = args.options.live.output.wants_json_errors() || tail.asks_for_json();
+    let mut as_json = options::seem_to_ask_for_json();
     let outcome = load::envelope(tail.file).and_then(|loaded| {
         let late_options = tail.options::<Options>("run");
         let (invocation, matches) =

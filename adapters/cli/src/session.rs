@@ -12,12 +12,12 @@ use crate::journals::Journal;
 use crate::output::Printer;
 use crate::progress::{Reporter, Screen};
 use crate::signals::Signals;
-use crate::{elicit, ending, prompt, servers};
+use crate::{console, elicit, ending, prompt, servers};
 
 /// A machine that has passed every check that needs no server.
 pub(crate) struct Session {
     machine: Machine,
-    transport: LiveTransport,
+    servers: Vec<(String, Server)>,
     printer: Printer,
     signals: Signals,
     withheld: Vec<String>,
@@ -29,15 +29,15 @@ impl Session {
         servers: Vec<(String, Server)>,
         printer: Printer,
     ) -> Result<Self, Error> {
-        let transport = servers::transport(servers);
+        let files = LiveTransport::new();
         for target in machine.outputs() {
-            transport.check_output(&target).map_err(|fault| {
+            files.check_output(&target).map_err(|fault| {
                 Error::invalid(fault.message).advise("choose another output; nothing was sent")
             })?;
         }
         Ok(Self {
             machine,
-            transport,
+            servers,
             printer,
             signals: Signals::listen()?,
             withheld: Vec::new(),
@@ -52,7 +52,9 @@ impl Session {
             return Err(Error::invalid(message).advise("add --yes to run it"));
         }
         let question = format!("`{name}` is a sensitive command. Run it?");
-        if smol::block_on(self.signals.guard(prompt::confirm(&question)))? {
+        let answer = smol::block_on(self.signals.guard(prompt::confirm(&question)));
+        // A signal leaves the cursor behind the question.
+        if answer.inspect_err(|_| console::say(""))? {
             return Ok(());
         }
         Err(Error::invalid("declined; nothing was sent"))
@@ -66,14 +68,15 @@ impl Session {
     pub(crate) fn run(self, mut journal: Journal) -> Outcome {
         let Self {
             machine,
-            transport,
+            servers,
             printer,
             signals,
             withheld,
         } = self;
         let plan = machine.plan().clone();
         let screen = Arc::new(Screen::new());
-        let transport = asking(transport, &screen).keep_partial_files(journal.path().is_some());
+        let transport = asking(servers::transport(servers), &screen)
+            .keep_partial_files(journal.path().is_some());
         let links_to_stdout = !printer.owns_stdout();
         let mut reporter = Reporter::new(
             plan.clone(),

@@ -30,7 +30,14 @@ pub(crate) fn run(args: &Args) -> Outcome {
 }
 
 fn show(args: &Args) -> Outcome {
-    let printer = Printer::new(&args.output, Shape::default())?;
+    let columns = ["name", "description"].map(str::to_owned).to_vec();
+    let printer = Printer::new(
+        &args.output,
+        Shape {
+            columns,
+            wrapped: false,
+        },
+    )?;
     let (name, server) = args.server.resolve()?;
     let tools = list(&name, server, &Signals::listen()?)?;
     if printer.owns_stdout() {

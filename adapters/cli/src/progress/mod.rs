@@ -5,7 +5,7 @@ mod screen;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::{Display, Write};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use stepgraph_engine::{Notice, Plan, StepId, Update};
@@ -14,7 +14,7 @@ pub(crate) use self::screen::Screen;
 use crate::signals::Signals;
 use crate::{console, text};
 
-/// A for-each can repeat one trouble thousands of times.
+/// A for-each can have thousands of links, and repeat one trouble as often.
 const MOST_ITEM_MESSAGES: usize = 20;
 
 /// Turns a run's notices into lines on stdout and stderr, and keeps the screen up to date.
@@ -23,12 +23,15 @@ pub(crate) struct Reporter<'a> {
     screen: &'a Screen,
     signals: &'a Signals,
     links_to_stdout: bool,
+    links_are_on_screen: bool,
     /// Not yet mentioned.
     journal: Option<PathBuf>,
     /// What each step has said, so that a log gets news only.
     last_news: HashMap<usize, String>,
     warnings: HashSet<String>,
     item_messages: usize,
+    /// How many links of for-each items have gone to the terminal.
+    item_links: usize,
 }
 
 impl<'a> Reporter<'a> {
@@ -44,17 +47,19 @@ impl<'a> Reporter<'a> {
             screen,
             signals,
             links_to_stdout,
+ links_are_on_screen: screen.is_live() && (!links_to_stdout || io::stdout().is_terminal()),
             journal,
             last_news: HashMap::new(),
             warnings: HashSet::new(),
             item_messages: 0,
+item_links: 0,
         }
     }
 
     pub(crate) fn notice(&mut self, notice: &Notice) {
         self.screen.note(notice, &self.plan);
         match notice {
-            Notice::Link { job_id, url, .. } => self.link(job_id.as_deref(), url),
+            Notice::Link { step, job_id, url, .. } if self.has_room_for_link(*step) => self.link(job_id.as_deref(), url),
             Notice::Waiting { step, status, .. } => {
                 self.mention_journal();
                 self.news(*step, if status.is_empty() { "waiting" } else { status });
@@ -88,13 +93,27 @@ impl<'a> Reporter<'a> {
         }
     }
 
+    /// Only a person is spared links. A file or a pipe gets them all.
+    fn has_room_for_link(&mut self, step: StepId) -> bool {
+        if step.item().is_none() || !self.links_are_on_screen {
+            return true;
+        }
+        self.item_links += 1;
+        if self.item_links == MOST_ITEM_MESSAGES + 1 {
+            self.say("The links of further items are not shown here.");
+        }
+        self.item_links <= MOST_ITEM_MESSAGES
+    }
+
     fn link(&self, job_id: Option<&str>, url: &str) {
         let mut lines = String::new();
         if let Some(job_id) = job_id {
             let _ = writeln!(lines, "jobId: {}", text::line(job_id));
         }
         let _ = writeln!(lines, "downloadUrl: {}", text::line(url));
-        self.screen.clear();
+        if self.links_are_on_screen {
+ self.screen.clear();
+ }
         if !self.links_to_stdout {
             if self.signals.await_room(io::stderr()) {
                 console::say(lines);

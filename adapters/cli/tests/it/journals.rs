@@ -62,6 +62,19 @@ fn a_damaged_or_newer_journal_is_refused_untouched_and_a_torn_one_is_not() {
 }
 
 #[test]
+fn a_named_journal_is_replaced_only_when_there_is_nothing_to_resume() {
+    let (server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
+        ("status", 2) => Answer::http(403, &[], ""),
+        _ => job(request),
+    });
+    for code in [0, 0, 4, 2] {
+        sandbox.run(with(EXPORT, ["--journal", "j"])).exits(code);
+    }
+    sandbox.run(["resume", "j"]).exits(0);
+    assert_eq!(server.count("submit"), 3);
+}
+
+#[test]
 fn a_state_folder_that_cannot_be_written_is_a_warning() {
     let (_server, sandbox) = scene(job);
     fs::write(sandbox.state(), "a file in the way").unwrap();
@@ -154,7 +167,7 @@ fn secrets_are_in_no_output_or_journal_and_are_asked_for_again() {
             .says("--server"),
         sandbox
             .shell(&format!("{resume} {credentials}"))
-            .exits(4)
+            .exits(2)
             .says("key"),
         sandbox
             .shell(&format!("JOB_KEY=hush-key {resume} {credentials}"))
@@ -170,6 +183,30 @@ fn secrets_are_in_no_output_or_journal_and_are_asked_for_again() {
         Some("hush-storage")
     );
     assert_eq!((server.count("submit"), server.count("status")), (1, 2));
+}
+
+/// The header's `host` value as the first release wrote it.
+#[test]
+fn a_kept_origin_is_still_understood() {
+    let (server, sandbox) = scene(stuck_once("status"));
+    let journal = sandbox.read(interrupt(&server, &sandbox, &EXPORT));
+    let (header, records) = journal.split_once('\n').unwrap();
+    let mut header: serde_json::Value = serde_json::from_str(header).unwrap();
+    sandbox.write("first/mcp.json", sandbox.read("e.json"));
+    header["host"] = json!({
+        "envelope": sandbox.path("gone.json"),
+        "directory": sandbox.path("first"),
+        "mcpConfig": sandbox.path("first/mcp.json"),
+        "servers": [{"name": "jobs", "url": server.url}],
+        "headers": ["X-Team"],
+        "token": true,
+        "output": {"format": "csv", "jq": null, "fields": ["size"]},
+    });
+    sandbox.write("j", format!("{header}\n{records}"));
+    sandbox.run(["resume", "j"]).exits(4).says("X-Team").says("--token");
+    let resumed = sandbox.run(["resume", "j", "--token", "t", "--header", "x-team: a"]);
+    assert_eq!(resumed.exits(0).stdout, "size\n14\n");
+    assert_eq!(sandbox.read("first/out/report.csv"), FILE);
 }
 
 #[test]

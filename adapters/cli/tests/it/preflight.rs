@@ -56,6 +56,7 @@ fn a_bad_option_or_flag() {
 fn a_usage_error_is_json_too() {
     for args in [
         &["run", "-f", "json", "missing.json"][..],
+        &["run", "-fjson", "--jorunal", "j", "e.json"],
         &["run", "e.json", "export", "--format=json", "--ndoe", "x"],
     ] {
         assert_eq!(

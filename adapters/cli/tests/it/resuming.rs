@@ -162,9 +162,9 @@ fn a_thousand_jobs_killed_half_way_are_each_submitted_once() {
     let doubts = resumed
         .stderr
         .lines()
-        .filter_map(|line| line.strip_prefix("  in doubt: step 0["));
+        .filter_map(|line| line.strip_prefix("  in doubt: step 0, item "));
     let in_doubt: BTreeSet<u64> = doubts
-        .map(|rest| rest.split(']').next().unwrap().parse().unwrap())
+        .map(|rest| rest.split(' ').next().unwrap().parse().unwrap())
         .collect();
     assert!(
         in_doubt.is_superset(&STUCK.into()) && in_doubt.len() <= 16,

@@ -62,7 +62,7 @@ fn no_process_is_left_after_a_signal() {
             let sandbox = server("", "true");
             let running = sandbox.spawn(&args);
             wait_until("the call", || sandbox.path("calls").exists());
-            running.stop(signal).exits(code).says("in doubt: step 0");
+            running.stop(signal).exits(code).says("in doubt: work");
             assert_no_process_is_left(&sandbox);
         }
     }

@@ -82,6 +82,23 @@ fn a_terminal_shows_the_status_and_then_the_download() {
 }
 
 #[test]
+fn a_terminal_counts_items_while_a_file_gets_every_link() {
+    let server = HttpServer::start(|request| match request.name.as_str() {
+        "submit" if request.args()["node"] == 7 => Answer::HANG,
+        _ => job(request),
+    });
+    let sandbox = Sandbox::with(&for_each_envelope(&server.url, 50));
+    let (terminal, running) = Terminal::start(sandbox.command(EXPORT));
+    terminal.await_text("49/50");
+    let links = running.stop(Signal::INT).exits(130).stdout;
+    assert_eq!(links.matches("downloadUrl: ").count(), 49);
+
+    let links_on_stderr = EXPORT.into_iter().chain(["--format", "csv"]);
+    let (terminal, _running) = Terminal::start(sandbox.command(links_on_stderr));
+    terminal.await_text("further items are not shown");
+}
+
+#[test]
 fn a_signal_ends_a_run_whose_reader_has_stopped_reading() {
     let server = HttpServer::start(|request| match request.name.as_str() {
         "submit" => Answer::content(json!({"jobId": "J".repeat(1000)})),
