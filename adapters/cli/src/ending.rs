@@ -31,7 +31,8 @@ pub(crate) fn error(
     let describe = |&step: &StepId| (step, plan.describe(step));
     let mut error = Error::from(failure);
     if error.failure.advice.is_none() && !report.in_doubt.is_empty() {
-        error = error.advise("ask the server whether each call in doubt has run before you send it again");
+        error = error
+            .advise("ask the server whether each call in doubt has run before you send it again");
     }
     *error.aftermath = Aftermath {
         other_failures: report.other_failures.clone(),

@@ -8,7 +8,7 @@ use clap::{FromArgMatches, ValueHint};
 use serde_json::{Map, Value};
 use stepgraph_engine::{FailureKind, JournalError, Plan, Recording, Replayed, Resume};
 use stepgraph_live::{JournalFile, JournalFileError};
-use stepgraph_schema::{Command, Server};
+use stepgraph_schema::Command;
 
 use crate::error::{self, Error, Outcome};
 use crate::host::System;
@@ -16,7 +16,7 @@ use crate::journals::{self, Journal};
 use crate::options::{self, LiveOptions, Tail};
 use crate::origin::Origin;
 use crate::output::{Printer, Shape};
-use crate::servers::ServerOptions;
+use crate::servers::{ServerOptions, Servers};
 use crate::session::{self, Session};
 use crate::{console, load, text};
 
@@ -168,7 +168,7 @@ impl Past {
     fn read_again(
         &self,
         options: &ServerOptions,
-    ) -> Result<(Vec<(String, Server)>, Option<Command>), Error> {
+    ) -> Result<(Servers, Option<Command>), Error> {
         let recorded = self.plan.command();
         let path = self.origin.envelope.as_deref();
         let loaded = path.ok_or_else(|| Error::invalid("the journal does not name its envelope"));

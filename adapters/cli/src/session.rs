@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use stepgraph_engine::{Driver, Machine, Notice, Plan, Report};
 use stepgraph_live::{LiveTransport, SmolClock};
-use stepgraph_schema::Server;
 
 use crate::error::{Error, Outcome};
 use crate::journals::Journal;
 use crate::output::Printer;
 use crate::progress::{Reporter, Screen};
+use crate::servers::{self, Servers};
 use crate::signals::Signals;
-use crate::{console, elicit, ending, prompt, servers};
+use crate::{console, elicit, ending, prompt};
 
 /// A machine that has passed every check that needs no server.
 pub(crate) struct Session {
     machine: Machine,
-    servers: Vec<(String, Server)>,
+    servers: Servers,
     printer: Printer,
     signals: Signals,
     withheld: Vec<String>,
@@ -26,7 +26,7 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn new(
         machine: Machine,
-        servers: Vec<(String, Server)>,
+        servers: Servers,
         printer: Printer,
     ) -> Result<Self, Error> {
         let files = LiveTransport::new();

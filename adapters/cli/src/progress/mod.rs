@@ -47,19 +47,22 @@ impl<'a> Reporter<'a> {
             screen,
             signals,
             links_to_stdout,
- links_are_on_screen: screen.is_live() && (!links_to_stdout || io::stdout().is_terminal()),
+            links_are_on_screen: screen.is_live()
+                && (!links_to_stdout || io::stdout().is_terminal()),
             journal,
             last_news: HashMap::new(),
             warnings: HashSet::new(),
             item_messages: 0,
-item_links: 0,
+            item_links: 0,
         }
     }
 
     pub(crate) fn notice(&mut self, notice: &Notice) {
         self.screen.note(notice, &self.plan);
         match notice {
-            Notice::Link { step, job_id, url, .. } if self.has_room_for_link(*step) => self.link(job_id.as_deref(), url),
+            Notice::Link {
+                step, job_id, url, ..
+            } if self.has_room_for_link(*step) => self.link(job_id.as_deref(), url),
             Notice::Waiting { step, status, .. } => {
                 self.mention_journal();
                 self.news(*step, if status.is_empty() { "waiting" } else { status });
@@ -112,8 +115,8 @@ item_links: 0,
         }
         let _ = writeln!(lines, "downloadUrl: {}", text::line(url));
         if self.links_are_on_screen {
- self.screen.clear();
- }
+            self.screen.clear();
+        }
         if !self.links_to_stdout {
             if self.signals.await_room(io::stderr()) {
                 console::say(lines);

@@ -16,6 +16,9 @@ use crate::host::System;
 use crate::input;
 use crate::load::Loaded;
 
+/// Servers with the names that steps call them by.
+pub(crate) type Servers = Vec<(String, Server)>;
+
 /// What changes the servers of an envelope.
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ServerOptions {
@@ -44,7 +47,7 @@ impl ServerOptions {
         &self,
         loaded: &Loaded,
         plan: &Plan,
-    ) -> Result<Vec<(String, Server)>, Error> {
+    ) -> Result<Servers, Error> {
         self.sources(Some(loaded))?.for_plan(plan)
     }
 
@@ -67,7 +70,7 @@ pub(crate) struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    pub(crate) fn for_plan(&self, plan: &Plan) -> Result<Vec<(String, Server)>, Error> {
+    pub(crate) fn for_plan(&self, plan: &Plan) -> Result<Servers, Error> {
         let (names, own) = (plan.servers(), plan.command().server());
         self.check_overrides(&names)?;
         let credentials = &self.options.credentials;
@@ -190,7 +193,7 @@ fn read_config(path: &Path) -> Result<McpConfig, Error> {
 }
 
 /// A transport to `servers` that uses the user's stored logins.
-pub(crate) fn transport(servers: Vec<(String, Server)>) -> LiveTransport {
+pub(crate) fn transport(servers: Servers) -> LiveTransport {
     let transport = match Logins::for_user() {
         Some(logins) => LiveTransport::new().logins(logins),
         None => LiveTransport::new(),

@@ -203,7 +203,11 @@ fn a_kept_origin_is_still_understood() {
         "output": {"format": "csv", "jq": null, "fields": ["size"]},
     });
     sandbox.write("j", format!("{header}\n{records}"));
-    sandbox.run(["resume", "j"]).exits(4).says("X-Team").says("--token");
+    sandbox
+        .run(["resume", "j"])
+        .exits(4)
+        .says("X-Team")
+        .says("--token");
     let resumed = sandbox.run(["resume", "j", "--token", "t", "--header", "x-team: a"]);
     assert_eq!(resumed.exits(0).stdout, "size\n14\n");
     assert_eq!(sandbox.read("first/out/report.csv"), FILE);
