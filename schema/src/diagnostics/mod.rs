@@ -116,6 +116,17 @@ impl Diagnostics {
         self.add(false, origin, message.into())
     }
 
+    /// Reports an error with advice, for a reader that then has nothing to give.
+    pub(crate) fn fail<T>(
+        &mut self,
+        node: Node<'_>,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Option<T> {
+        self.error(node, message).help(help);
+        None
+    }
+
     pub(crate) fn error_at(
         &mut self,
         document: &Arc<Document>,

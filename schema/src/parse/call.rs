@@ -71,7 +71,7 @@ impl Parser<'_> {
         self.server.clone().or_else(|| {
             let help = "name one with the step's `server`, the command's `serverOverride` or \
                         the overlay's `id`";
-            self.fail(
+            self.report.fail(
                 node,
                 "several servers are declared, and this call chooses none",
                 help,
@@ -85,7 +85,9 @@ impl Parser<'_> {
         let name = node.text(self.report)?;
         if name.trim().is_empty() || is_reference(&name) || name.contains("${") {
             let help = "to choose at run time, write a step for each choice, with `when`";
-            return self.fail(node, format!("`{field}` takes a fixed name"), help);
+            return self
+                .report
+                .fail(node, format!("`{field}` takes a fixed name"), help);
         }
         Some(name.trim().to_owned())
     }
@@ -98,7 +100,7 @@ impl Parser<'_> {
             | Template::Reference(_)
             | Template::First(_)
             | Template::Parse(_) => Some(args),
-            _ => self.fail(
+            _ => self.report.fail(
                 node,
                 "`args` must give an object",
                 "write {\"name\": \"$flag.name\"}",
@@ -129,7 +131,7 @@ impl Parser<'_> {
             Template::Literal(_) => {
                 let path = node.as_str();
                 let path = path.filter(|path| path.len() < 60).unwrap_or("PATH".into());
-                self.fail(
+                self.report.fail(
                     node,
                     "this is the same for every page",
                     format!("write \"$reply.{path}\""),

@@ -14,7 +14,7 @@ const EXAMPLE: &str = "write one as {\"value\": \"$reply.status\", \"equals\": \
 impl Parser<'_> {
     pub(super) fn condition(&mut self, node: Node<'_>) -> Option<Condition> {
         if node.kind() != Kind::Object {
-            return self.fail(
+            return self.report.fail(
                 node,
                 format!("expected a condition, found {}", node.kind()),
                 EXAMPLE,
@@ -30,10 +30,14 @@ impl Parser<'_> {
             (Some(verb), None) => verb,
             // A misspelt test has been reported already.
             (None, _) if self.report.errors() > errors => return None,
-            (None, _) => return self.fail(node, "this condition has no test", EXAMPLE),
+            (None, _) => {
+                return self
+                    .report
+                    .fail(node, "this condition has no test", EXAMPLE);
+            }
             (Some((first, _)), Some((second, at))) => {
                 let message = format!("this condition has both `{first}` and `{second}`");
-                return self.fail(
+                return self.report.fail(
                     at,
                     message,
                     "give each its own condition, in {\"all\": […]}",
@@ -43,7 +47,7 @@ impl Parser<'_> {
         match (verb, fields.written("value")) {
             ("all" | "any" | "not", Some(value)) => {
                 let help = "move it into each condition inside";
-                self.fail(
+                self.report.fail(
                     value,
                     format!("`value` has no meaning beside `{verb}`"),
                     help,
@@ -58,7 +62,9 @@ impl Parser<'_> {
 
     fn conditions(&mut self, node: Node<'_>) -> Option<Vec<Condition>> {
         if node.items().next().is_none() {
-            return self.fail(node, "expected a list of at least one condition", EXAMPLE);
+            return self
+                .report
+                .fail(node, "expected a list of at least one condition", EXAMPLE);
         }
         all(node.items().map(|item| self.condition(item)))
     }
@@ -94,9 +100,9 @@ impl Parser<'_> {
                 let list = self.template(operand)?;
                 return match &list {
                     Template::Literal(value) if value.is_array() => Some(Test::In(list)),
-                    Template::Literal(_) | Template::Text(_) | Template::Object(_) => {
-                        self.fail(operand, "`in` takes a list", "for one value, use `equals`")
-                    }
+                    Template::Literal(_) | Template::Text(_) | Template::Object(_) => self
+                        .report
+                        .fail(operand, "`in` takes a list", "for one value, use `equals`"),
                     _ => Some(Test::In(list)),
                 };
             }

@@ -72,7 +72,7 @@ impl Parser<'_> {
         match self.line_of_text(node)? {
             Template::Literal(value) if !value.as_str().is_some_and(is_http) => {
                 let help = "to read it from a reply, write it like \"$step.1.content.downloadUrl\"";
-                self.fail(
+                self.report.fail(
                     node,
                     "this is neither a reference nor an http or https URL",
                     help,
@@ -85,9 +85,9 @@ impl Parser<'_> {
     /// A template that can give text without line breaks.
     fn line_of_text(&mut self, node: Node<'_>) -> Option<Template> {
         match self.template(node)? {
-            Template::Literal(Value::String(text)) if text.contains(['\r', '\n', '\0']) => {
-                self.fail(node, "this text has a line break or a NUL", "remove it")
-            }
+            Template::Literal(Value::String(text)) if text.contains(['\r', '\n', '\0']) => self
+                .report
+                .fail(node, "this text has a line break or a NUL", "remove it"),
             Template::Literal(Value::Null | Value::Array(_) | Value::Object(_))
             | Template::List(_)
             | Template::Object(_) => node.expected("text", self.report),
@@ -99,7 +99,9 @@ impl Parser<'_> {
         let value = self.line_of_text(entry.value);
         if !is_header_name(&entry.name) {
             let message = format!("{} is not a header name", quoted(&entry.name));
-            return self.fail(entry.key, message, "use letters, digits and `-`");
+            return self
+                .report
+                .fail(entry.key, message, "use letters, digits and `-`");
         }
         let variable = |text: &str| text.starts_with(|letter: char| letter.is_ascii_uppercase());
         if entry.value.raw().split("${").skip(1).any(variable) {
@@ -125,6 +127,7 @@ impl Parser<'_> {
             return Some(flag.name.clone());
         }
         let message = format!("the flag {} cannot hold a path", quoted(name));
-        self.fail(node, message, "give it the type \"string\"")
+        self.report
+            .fail(node, message, "give it the type \"string\"")
     }
 }

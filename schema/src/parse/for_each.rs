@@ -22,7 +22,9 @@ impl Parser<'_> {
     ) -> Option<Action> {
         if self.scope.nested.is_some() {
             let help = "gather the items in one for-each, then go over its value in a later one";
-            return self.fail(items, "a for-each cannot stand inside a for-each", help);
+            return self
+                .report
+                .fail(items, "a for-each cannot stand inside a for-each", help);
         }
         let template = self.template(items);
         if matches!(&template, Some(Template::Literal(Value::Array(list))) if list.len() > MAX_ITEMS)

@@ -90,17 +90,6 @@ impl<'a> Parser<'a> {
         value
     }
 
-    /// Reports an error with advice.
-    fn fail<T>(
-        &mut self,
-        node: Node<'_>,
-        message: impl Into<String>,
-        help: impl Into<String>,
-    ) -> Option<T> {
-        self.report.error(node, message).help(help);
-        None
-    }
-
     fn pattern(&mut self, node: Node<'_>) -> Option<Regex> {
         let source = node.text(self.report)?;
         if let Some(pattern) = self.patterns.get(&*source) {
@@ -116,7 +105,8 @@ impl<'a> Parser<'a> {
                 let cause = text.lines().last().unwrap_or_default();
                 let cause = cause.trim_start_matches("error: ");
                 let help = "patterns follow Rust's regex crate; in JSON, write `\\d` as `\\\\d`";
-                self.fail(node, format!("this pattern is not valid: {cause}"), help)
+                self.report
+                    .fail(node, format!("this pattern is not valid: {cause}"), help)
             }
         }
     }

@@ -115,7 +115,9 @@ impl Parser<'_> {
             Some(rest) => rest.to_owned(),
             None if is_reference(text) || text.contains("${") => {
                 let message = "`pollUntilField` is a path in this step's own reply";
-                return self.fail(node, message, "write it like \"content.status\"");
+                return self
+                    .report
+                    .fail(node, message, "write it like \"content.status\"");
             }
             None if text.starts_with(['.', '[']) => text.to_owned(),
             None => format!(".{text}"),
@@ -137,7 +139,8 @@ impl Parser<'_> {
                 }
                 _ if state.as_str().is_some_and(|text| is_reference(&text)) => {
                     let help = "to compare with a reference, use `until` or `failWhen`";
-                    self.fail(state, "a state is a fixed value, not a template", help)
+                    self.report
+                        .fail(state, "a state is a fixed value, not a template", help)
                 }
                 _ => Some(state.value(self.report)),
             }))
@@ -157,7 +160,7 @@ impl Parser<'_> {
             .get("jitter")
             .and_then(|node| match node.number(self.report)? {
                 share if (0.0..=1.0).contains(&share) => Some(share),
-                _ => self.fail(
+                _ => self.report.fail(
                     node,
                     "`jitter` is from 0 to 1",
                     "0.2 varies each interval by up to 20%",

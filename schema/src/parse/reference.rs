@@ -38,16 +38,22 @@ impl Parser<'_> {
             "reply" => {
                 let help = "it stands in until, failWhen, failMessage, retryWhen, paginate and \
                             a poll's args; elsewhere use `$step.REF`";
-                return self.fail(node, "there is no `$reply` here", help);
+                return self.report.fail(node, "there is no `$reply` here", help);
             }
             _ if self.scope.nested.is_none() => {
                 let help = "it stands inside a step with `forEach`, but not in that step's own \
                             `when` or `forEach`";
-                return self.fail(node, format!("there is no `${root}` here"), help);
+                return self
+                    .report
+                    .fail(node, format!("there is no `${root}` here"), help);
             }
             "item" => (Root::Item, rest),
             _ if rest.is_empty() => (Root::Index, rest),
-            _ => return self.fail(node, "`$index` is a number and has no path", INTERPOLATE),
+            _ => {
+                return self
+                    .report
+                    .fail(node, "`$index` is a number and has no path", INTERPOLATE);
+            }
         };
         let path = self.path(node, rest)?;
         let text = format!("${text}");
@@ -67,14 +73,16 @@ impl Parser<'_> {
             Err(cause) => {
                 let message = format!("the path {} cannot be read: {cause}", quoted(written));
                 let help = "paths look like a.b, a[0], a['b c'], a[*].id or a[?@.size > 0]";
-                self.fail(node, message, help)
+                self.report.fail(node, message, help)
             }
         }
     }
 
     fn flag_root<'t>(&mut self, node: Node<'_>, rest: &'t str) -> Option<(Root, &'t str)> {
         let Some(rest) = rest.strip_prefix('.').filter(|name| !name.is_empty()) else {
-            return self.fail(node, "`$flag` names no flag", "write `$flag.NAME`");
+            return self
+                .report
+                .fail(node, "`$flag` names no flag", "write `$flag.NAME`");
         };
         // A flag's own name may have dots, so the longest one that is declared wins.
         let cuts: Vec<_> = rest
@@ -90,7 +98,7 @@ impl Parser<'_> {
                     return Some((root, path));
                 }
                 let message = format!("the flag {} has no {}", quoted(name), quoted(path));
-                return self.fail(node, message, INTERPOLATE);
+                return self.report.fail(node, message, INTERPOLATE);
             }
         }
         let name = rest.get(..cuts.first().copied().unwrap_or(rest.len()))?;
@@ -114,7 +122,7 @@ impl Parser<'_> {
     fn step_root<'t>(&mut self, node: Node<'_>, rest: &'t str) -> Option<(Root, &'t str)> {
         let Some(rest) = rest.strip_prefix('.') else {
             let help = "write `$step.0.PATH` or `$step.ID.PATH`";
-            return self.fail(node, "`$step` names no step", help);
+            return self.report.fail(node, "`$step` names no step", help);
         };
         let (name, path) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
         Some((Root::Step(self.earlier_step(node, name)?), path))
@@ -154,7 +162,7 @@ impl Parser<'_> {
             _ if index == current => "steps count from 0; a step's own reply is `$reply`",
             _ => "a step can refer only to those before it",
         };
-        self.fail(
+        self.report.fail(
             node,
             format!("step {} is not an earlier step", quoted(name)),
             help,

@@ -56,10 +56,12 @@ impl Parser<'_> {
         self.steps_read += nodes.len();
         if let Some(excess) = nodes.get(room) {
             let message = "this pipeline has more than the limit of 100,000 steps";
-            return self.fail(*excess, message, "use `forEach`, or split the command");
+            return self
+                .report
+                .fail(*excess, message, "use `forEach`, or split the command");
         }
         if nodes.is_empty() {
-            return self.fail(
+            return self.report.fail(
                 list,
                 "expected a list of at least one step",
                 "write [{\"tool\": …}]",
@@ -142,7 +144,7 @@ impl Parser<'_> {
             Type::Group => {
                 let help = "nested steps run once for each item of `forEach`";
                 let empty = fields.get("steps").filter(|steps| steps.is_blank())?;
-                return self.fail(empty, "`steps` is empty", help);
+                return self.report.fail(empty, "`steps` is empty", help);
             }
         })
     }
@@ -177,7 +179,7 @@ impl Parser<'_> {
     pub(super) fn factor(&mut self, node: Node<'_>) -> Option<f64> {
         match node.number(self.report)? {
             factor if factor >= 1.0 => Some(factor),
-            _ => self.fail(
+            _ => self.report.fail(
                 node,
                 "`factor` is less than 1",
                 "1 keeps the delay, and 2 doubles it",
@@ -189,7 +191,7 @@ impl Parser<'_> {
     pub(super) fn timeout(&mut self, node: Node<'_>) -> Option<Duration> {
         match node.seconds(self.report)? {
             time if time >= Duration::from_millis(1) => Some(time),
-            _ => self.fail(
+            _ => self.report.fail(
                 node,
                 "expected at least 0.001 seconds",
                 "leave it out for the default",

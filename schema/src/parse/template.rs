@@ -78,7 +78,7 @@ impl Parser<'_> {
             }
             if let Some(root) = near_miss(body) {
                 let message = format!("`${}` is not a reference", split_root(body).0);
-                return self.fail(
+                return self.report.fail(
                     node,
                     message,
                     format!("did you mean `${root}`? Or, {AS_LITERAL}"),
@@ -99,7 +99,7 @@ impl Parser<'_> {
                 return Some(Part::Literal(text.to_owned()));
             }
             Piece::Unclosed => {
-                return self.fail(
+                return self.report.fail(
                     node,
                     "a `${` is not closed",
                     format!("add `}}`; or, {AS_LITERAL}"),
@@ -112,7 +112,7 @@ impl Parser<'_> {
             .filter(|(_, filter)| !filter.contains(']'));
         if let Some((_, filter)) = filtered.filter(|(_, filter)| filter.trim() != "url") {
             let message = format!("unknown filter {}", quoted(filter));
-            return self.fail(node, message, "the only filter is `|url`");
+            return self.report.fail(node, message, "the only filter is `|url`");
         }
         let reference = filtered.map_or(inner, |(reference, _)| reference);
         Some(Part::Reference {
@@ -162,7 +162,7 @@ impl Parser<'_> {
         match name {
             "$literal" => Some(Template::Literal(operand.value(self.report))),
             "$parse" => Some(Template::Parse(Box::new(self.template(operand)?))),
-            "$first" if operand.is_blank() => self.fail(
+            "$first" if operand.is_blank() => self.report.fail(
                 operand,
                 "`$first` has nothing to choose from",
                 "list at least one value",

@@ -55,7 +55,7 @@ impl Reader<'_> {
         let url = URL_FIELDS.into_iter().find_map(|name| fields.filled(name));
         let endpoint = match (fields.filled("command"), url) {
             (Some(_), Some(url)) if kind.is_empty() => {
-                return self.fail(
+                return self.report.fail(
                     url,
                     "this server has both a `command` and a URL",
                     "remove one, or set its `type`",
@@ -73,7 +73,7 @@ impl Reader<'_> {
                 })
             }
             (_, None) => {
-                return self.fail(
+                return self.report.fail(
                     node,
                     "this server has neither `command` nor `url`",
                     "add one of the two",
@@ -86,22 +86,12 @@ impl Reader<'_> {
         })
     }
 
-    fn fail<T>(
-        &mut self,
-        node: Node<'_>,
-        message: impl Into<String>,
-        help: impl Into<String>,
-    ) -> Option<T> {
-        self.report.error(node, message).help(help);
-        None
-    }
-
     fn expanded(&mut self, node: Node<'_>) -> Option<String> {
         let text = node.scalar(self.report)?;
         match self.variables.map(|variables| variables.expand(&text)) {
             None => Some(text.into_owned()),
             Some(Ok(text)) => Some(text),
-            Some(Err(unset)) => self.fail(node, unset.message, unset.help),
+            Some(Err(unset)) => self.report.fail(node, unset.message, unset.help),
         }
     }
 
@@ -114,7 +104,7 @@ impl Reader<'_> {
         if unexpanded || matches!(scheme.as_deref(), Some("http" | "https")) {
             return Some(url);
         }
-        self.fail(
+        self.report.fail(
             node,
             "this is not an http or https URL",
             "write it like https://example.com/mcp",
@@ -144,7 +134,7 @@ impl Reader<'_> {
     fn header(&mut self, key: Node<'_>, node: Node<'_>) -> Option<(String, String)> {
         let name = key.text(self.report)?.trim().to_owned();
         if !is_header_name(&name) {
-            return self.fail(
+            return self.report.fail(
                 key,
                 "this is not a header name",
                 "use letters, digits and `-`",
@@ -156,7 +146,9 @@ impl Reader<'_> {
                 "the header {} has a line break or control character",
                 quoted(&name)
             );
-            return self.fail(node, message, "remove it from the value or its variable");
+            return self
+                .report
+                .fail(node, message, "remove it from the value or its variable");
         }
         Some((name, value))
     }
@@ -230,7 +222,7 @@ impl Reader<'_> {
             .into_owned();
         match read_text(variables.host, &path) {
             Ok(text) => Some(env_file(&text)),
-            Err(cause) => self.fail(
+            Err(cause) => self.report.fail(
                 node,
                 format!("cannot read {}: {cause}", quoted(&path)),
                 "create it, or remove `envFile`",
