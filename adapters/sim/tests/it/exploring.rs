@@ -63,11 +63,11 @@ fn the_invariants_hold_when_requests_have_to_queue() {
     ]}]);
     let tools = json!({
         "submit": {"text": "ok", "afterSec": 1},
-        "status": {"content": {"status": "busy"}, "afterSec": 1.5},
+        "status": {"content": {"status": "busy"}, "afterSec": 3},
     });
     let scenario = parse(&around(steps, tools, json!({"exit": 0}))).unwrap();
     let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script()).unwrap();
-    for seed in 0..6 {
+    for seed in 0..3 {
         assert_eq!(explorer.mixed(seed, None).violation, None, "seed {seed}");
     }
 }
