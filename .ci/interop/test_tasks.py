@@ -66,7 +66,8 @@ class Everything(TaskCase):
 
         # Replies meant for the first run must not reach the second.
         requests.write(b'\n{"jsonrpc": "2.0", "id": "drained", "method": "ping"}\n')
-        wait_until("the old replies to drain", lambda: b'"drained"' in replies.readline())
+        os.set_blocking(replies.fileno(), False)
+        wait_until("the old replies to drain", lambda: b'"drained"' in (replies.read() or b""))
 
         printed = self.stepgraph("resume", "run.jsonl")
         self.assertIn("Research Report: tides", printed["response"]["content"])

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::io::{self, BufRead, Read, Write};
 use std::pin::pin;
 use std::thread;
+use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde_json::Value;
+use smol::Timer;
 use smol::channel::{self, Receiver, Sender};
 use smol::future::{FutureExt, pending};
 
@@ -15,6 +17,8 @@ use super::service::Service;
 use super::session::Session;
 
 const LINE_LIMIT_MIB: u64 = 32;
+/// How long a stopped server waits for a client that does not read its answers.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 enum Wake {
     Message(Message),
@@ -29,9 +33,15 @@ pub(super) async fn serve(service: &impl Service, stop: impl Future<Output = ()>
     let (outbox, to_write) = channel::unbounded();
     thread::spawn(move || read_messages(io::stdin().lock(), &to_inbox));
     let writer = smol::unblock(move || write_messages(io::stdout().lock(), &to_write));
-    converse(service, &inbox, outbox, stop).await;
+    let stop = futures_util::FutureExt::shared(stop);
+    converse(service, &inbox, outbox, stop.clone()).await;
+    let given_up = async {
+        stop.await;
+        Timer::after(LAST_WORDS).await;
+        Ok(())
+    };
     // A failed write means that the client has gone, and there is nobody left to tell.
-    let _ = writer.await;
+    let _ = writer.or(given_up).await;
 }
 
 async fn converse(

@@ -25,7 +25,7 @@ pub(super) async fn run(entry: &Entry, folder: Option<&OutputDir>, call: Call) -
     };
     let mut machine = match prepare(entry, folder, &transport, arguments) {
         Ok(machine) => machine,
-        Err(error) => return ToolResult::failure(error.to_string()),
+        Err(error) => return failed(&error),
     };
     let mut journal = Journal::default();
     if !plan.command().pipeline().plain {
@@ -61,10 +61,17 @@ pub(super) async fn run(entry: &Entry, folder: Option<&OutputDir>, call: Call) -
             let error = ending::error(failure, &report, plan, resumable.as_deref());
             // A cancelled call gets no answer, so the log may be the only place that names its job.
             console::say(format_args!("{}: {error}", entry.tool.name));
-            ToolResult::failure(error.to_string())
+            failed(&error)
         }
     };
     ToolResult { links, ..result }
+}
+
+pub(super) fn failed(error: &Error) -> ToolResult {
+    ToolResult {
+        structured: Some(error.to_json()),
+        ..ToolResult::failure(error.to_string())
+    }
 }
 
 /// Makes every check that needs no server.

@@ -18,7 +18,7 @@ use self::folder::OutputDir;
 use self::tool::Allowed;
 use super::service::{Call, Service, ToolResult};
 use super::stdio;
-use crate::error::Outcome;
+use crate::error::{Error, Outcome};
 use crate::servers::ServerOptions;
 use crate::signals::Signals;
 
@@ -89,10 +89,11 @@ impl Service for Pipelines {
     async fn call(&self, call: Call) -> Option<ToolResult> {
         let entry = self.catalogue.get(&call.tool)?;
         let Some(_slot) = self.slots.try_acquire() else {
-            return Some(ToolResult::failure(format!(
-                "error: {MOST_CALLS} calls are under way, which is the limit; nothing was sent\n  \
-                 help: call again when one has ended"
-            )));
+            let full =
+                format!("{MOST_CALLS} calls are under way, which is the limit; nothing was sent");
+            return Some(call::failed(
+                &Error::invalid(full).advise("call again when one has ended"),
+            ));
         };
         Some(call::run(entry, self.folder.as_ref(), call).await)
     }

@@ -1,5 +1,6 @@
 //! A served call from its start to its end.
 
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,7 +8,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::client::{Client, assert_holds, failure_text};
-use crate::rig::{Answer, FILE, HttpServer, Sandbox, export_envelope, is_alive, job, wait_until};
+use crate::rig::{
+    Answer, FILE, HttpServer, Running, Sandbox, export_envelope, is_alive, job, wait_until,
+};
 
 fn running() -> Answer {
     Answer::content(json!({"status": "RUNNING"}))
@@ -103,7 +106,14 @@ fn a_failed_call_says_its_job_and_how_to_resume() {
         _ => job(request),
     });
     let sandbox = Sandbox::with(&export_envelope(&server.url));
-    let text = Client::serving(&sandbox).refusal("export", json!({"output": "q3.csv"}));
+    let mut client = Client::serving(&sandbox);
+    let id = client.begin_call("export", json!({"output": "q3.csv"}));
+    let answer = client.answer(id);
+    assert_eq!(
+        answer["result"]["structuredContent"]["error"]["kind"],
+        "auth"
+    );
+    let text = failure_text(&answer);
     assert_holds(&text, "job: J1");
     let resume = text
         .lines()
@@ -145,4 +155,40 @@ fn calls_share_one_child_and_a_signal_ends_it() {
     let pids = sandbox.read("pids");
     assert_eq!(pids.lines().count(), 1);
     assert!(!is_alive(pids.trim()));
+}
+
+#[test]
+fn a_call_past_the_limit_is_refused_unsent() {
+    let server = HttpServer::start(|_| Answer::HANG);
+    let envelope = json!({"mcpServers": {"s": {"url": server.url}}, "toolOverrides": {"wait": {}}});
+    let sandbox = Sandbox::with(&envelope);
+    let mut client = Client::serving(&sandbox);
+    let ids: Vec<_> = (0..128)
+        .map(|_| client.begin_call("wait", json!({})))
+        .collect();
+    assert_holds(&client.refusal("wait", json!({})), "128 calls");
+    assert_eq!(client.close().1.len(), ids.len());
+}
+
+#[test]
+fn a_signal_ends_a_server_whose_client_does_not_read() {
+    let server = HttpServer::start(|_| {
+        Answer::content(json!({"more than a pipe holds": "x".repeat(1 << 20)}))
+    });
+    let envelope = json!({"mcpServers": {"s": {"url": server.url}}, "toolOverrides": {"big": {}}});
+    let sandbox = Sandbox::with(&envelope);
+    let (stdin, mut input) = io::pipe().unwrap();
+    let (mut output, stdout) = io::pipe().unwrap();
+    let process = Running::start_with(&mut sandbox.command(["serve", "e.json"]), |command| {
+        command.stdin(stdin).stdout(stdout);
+    });
+    let call = json!({"id": 2, "method": "tools/call", "params": {"name": "big"}});
+    writeln!(
+        input,
+        "{}\n{call}",
+        json!({"id": 1, "method": "initialize"})
+    )
+    .unwrap();
+    output.read_exact(&mut [0; 4096]).unwrap();
+    process.stop(Signal::TERM).exits(143);
 }

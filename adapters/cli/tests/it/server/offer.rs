@@ -140,3 +140,29 @@ fn clashing_names_or_nothing_to_offer_stop_the_start() {
     let ran = sandbox.run(["serve", "--yes", "e.json", "f.json"]);
     ran.exits(2).says("`wipe`").says("e.json").says("f.json");
 }
+
+#[test]
+fn constraints_are_told_and_held() {
+    let (server, sandbox) = echoing(&json!({"find": {
+        "flags": {"id": {}, "name": {}},
+        "mutuallyExclusive": [["id", "name"]],
+    }}));
+    let mut client = Client::serving(&sandbox);
+    assert_holds(
+        &client.tools()[0]["description"].to_string(),
+        "at most one of: id, name",
+    );
+    assert_holds(
+        &client.refusal("find", json!({"id": "1", "name": "x"})),
+        "at most one",
+    );
+    assert!(server.is_untouched());
+}
+
+#[test]
+fn a_plain_command_without_flags_passes_its_arguments_on() {
+    let (_server, sandbox) = echoing(&json!({"echo": {}}));
+    let arguments = json!({"id": 9_007_199_254_740_993_u64, "cleared": null});
+    let result = Client::serving(&sandbox).call("echo", arguments.clone());
+    assert_eq!(result["structuredContent"], arguments);
+}
