@@ -54,9 +54,14 @@ fn new_authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
 
 /// Puts TLS for `name` in front of `server`, and its authority in the sandbox's `ca.pem`.
 fn secure(sandbox: &Sandbox, server: &HttpServer, name: &str) -> String {
+    secure_as(IsCa::NoCa, sandbox, server, name)
+}
+
+fn secure_as(role: IsCa, sandbox: &Sandbox, server: &HttpServer, name: &str) -> String {
     let (authority, key) = (new_authority("private"), KeyPair::generate().unwrap());
     sandbox.write("ca.pem", authority.pem());
-    let params = CertificateParams::new([name.to_owned()]).unwrap();
+    let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+    params.is_ca = role;
     let certificate = params.signed_by(&key, &authority).unwrap();
     #[allow(deprecated)]
     let config = ServerConfig::builder_with_provider(crypto::ring::default_provider().into())
@@ -148,6 +153,14 @@ fn a_certificate_that_does_not_hold_is_explained_and_nothing_is_sent() {
         .exits(5)
         .says("no root certificates");
     assert!(server.is_untouched());
+}
+
+#[test]
+fn an_authoritys_certificate_on_a_server_is_explained() {
+    let ((server, sandbox), role) = (storage(), IsCa::Ca(BasicConstraints::Unconstrained));
+    let front = secure_as(role, &sandbox, &server, "127.0.0.1");
+    let ran = fetch(&sandbox, &format!("https://{front}/f"), &[]);
+    ran.exits(5).says("CA:FALSE");
 }
 
 #[test]

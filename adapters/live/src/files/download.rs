@@ -53,7 +53,9 @@ impl Files {
             }
             return Err(fault);
         }
-        let suggested = suggested_name(&response);
+        let suggested = response
+            .header("content-disposition")
+            .and_then(suggested_name);
         let name = target.file_name(suggested.as_deref(), Some(naming_url(download, &response)));
         sink.finish(&name).await.map_err(failed)
     }
@@ -164,9 +166,9 @@ fn naming_url<'a>(download: &'a Download, response: &'a Response) -> &'a str {
     &download.url
 }
 
-fn suggested_name(response: &Response) -> Option<String> {
+fn suggested_name(disposition: &str) -> Option<String> {
     let parameters = |header: &str| mailparse::parse_content_disposition(header).params;
-    let mut given = parameters(response.header("content-disposition")?);
+    let mut given = parameters(disposition);
     // Where both forms stand, mail prefers the plain one and HTTP the extended (RFC 6266).
     let extended = given.remove("filename*");
     extended
@@ -175,4 +177,28 @@ fn suggested_name(response: &Response) -> Option<String> {
             let plain = given.remove("filename")?;
             Some(percent_decode_str(&plain).decode_utf8_lossy().into_owned())
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::suggested_name;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            cases: 2_000,
+            ..ProptestConfig::default()
+        })]
+
+        /// The parser is a mail library's, with assertions about continued parameters.
+        #[test]
+        fn odd_parameters_neither_panic_nor_hide_the_name(
+            odd in r#"(;[ab]?(\*|\*[01]|\*00){0,3}=(utf-8''|x'|%|%e9|\\|""){0,3}){0,6}"#,
+        ) {
+            let name = suggested_name(&format!("attachment; filename=a.csv{odd}"));
+            prop_assert_eq!(name.as_deref(), Some("a.csv"));
+        }
+    }
 }

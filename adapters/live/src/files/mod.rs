@@ -84,11 +84,6 @@ impl Drop for Files {
 }
 
 fn file_fault(target: &Target, error: &io::Error) -> Fault {
-    let advice = match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; free some space",
-        io::ErrorKind::Other => "",
-        _ => "; choose another output",
-    };
-    let message = format!("cannot write {}: {error}{advice}", target.output);
+    let message = format!("cannot write {}: {error}", target.output);
     Fault::new(Cause::File, message)
 }

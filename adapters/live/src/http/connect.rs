@@ -174,3 +174,31 @@ async fn tunnel(
     let ((), parts) = try_zip(accepted, handed_back).await?;
     Ok(parts.map_err(not_sent)?.io.into_inner())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn listed_hosts_and_this_machine_bypass_the_proxy() {
+        let proxies = Matcher::builder().all("proxy.test:3128");
+        let connector = Connector {
+            proxies: proxies
+                .no(".inside.test, 192.0.2.0/24, 2001:db8::1")
+                .build()
+                .into(),
+            tls: Tls::default(),
+        };
+        for (url, is_proxied) in [
+            ("https://me:secret@outside.test/x", true),
+            ("https://notinside.test", true),
+            ("https://files.INSIDE.test:8443", false),
+            ("http://192.0.2.7", false),
+            ("http://[2001:db8::1]:81", false),
+            ("http://[::1]", false),
+        ] {
+            let proxy = connector.proxy(&Address::parse(url).unwrap());
+            assert_eq!(proxy.is_some(), is_proxied, "{url}");
+        }
+    }
+}

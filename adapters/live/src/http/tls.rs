@@ -75,6 +75,13 @@ fn explain(error: &io::Error) -> Fault {
             "its certificate is from an unknown authority; to trust a private one, set \
              SSL_CERT_FILE to its PEM file",
         ),
+        // What `openssl req -x509` makes by default. rustls has no variant for it.
+        Some(InvalidCertificate(other)) if format!("{other:?}").contains("CaUsedAsEndEntity") => {
+            unusable(
+                "its certificate is an authority's, which may sign a server's but not be one; \
+                 make it with `-addext basicConstraints=CA:FALSE`",
+            )
+        }
         Some(InvalidMessage(_)) => unusable("it does not speak TLS; is the address http://?"),
         None | Some(AlertReceived(rustls::AlertDescription::InternalError)) => {
             Fault::new(Cause::NotSent, format!("the TLS handshake failed: {error}"))

@@ -62,7 +62,7 @@ impl Terms {
                 request.request_async(&endpoint).await
             }
             (Grant::AuthorizationCode { .. }, None) => {
-                return Err(refused("it has expired, and came without a refresh token"));
+                return Err(refused("its token is spent, and there is no refresh token"));
             }
         };
         endpoint.tokens(response, refresh)
