@@ -1,5 +1,6 @@
 //! What a run that stopped has left behind, and how to take it up again.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::Path;
 
@@ -9,12 +10,14 @@ use crate::error::Error;
 use crate::text;
 
 const MOST_OTHER_FAILURES: usize = 10;
+const RESEND: &str =
+    "add --resend only once you know from the server that no call in doubt has taken effect";
 
 #[derive(Debug, Default)]
 pub(crate) struct Aftermath {
     other_failures: Vec<Failure>,
-    /// Each call that may have run, with its description.
-    pub(crate) in_doubt: Vec<(StepId, String)>,
+    /// Each call that may have run, in words that tell which it was.
+    pub(crate) in_doubt: BTreeMap<StepId, String>,
     pub(crate) files: Vec<String>,
     pub(crate) resume: Option<String>,
     /// The options that a resume needs and the journal does not hold.
@@ -29,29 +32,31 @@ pub(crate) fn error(
     journal: Option<&Path>,
 ) -> Error {
     let describe = |&step: &StepId| (step, plan.describe(step));
-    let mut error = Error::from(failure);
-    if error.failure.advice.is_none() && !report.in_doubt.is_empty() {
-        error = error
-            .advise("ask the server whether each call in doubt has run before you send it again");
-    }
-    *error.aftermath = Aftermath {
-        other_failures: report.other_failures.clone(),
+    let mut aftermath = Aftermath {
         in_doubt: report.in_doubt.iter().map(describe).collect(),
         files: report.files.clone(),
-        resume: journal.map(|journal| resume_command(journal, report)),
-        withheld: Vec::new(),
+        resume: journal.map(resume_command),
+        ..Aftermath::default()
     };
+    for other in &report.other_failures {
+        match other
+            .step
+            .and_then(|step| aftermath.in_doubt.get_mut(&step))
+        {
+            // The message has the item's value, by which the user can look the job up.
+            Some(words) => words.clone_from(&other.message),
+            None => aftermath.other_failures.push(other.clone()),
+        }
+    }
+    let mut error = Error::from(failure);
+    *error.aftermath = aftermath;
     error
 }
 
-pub(crate) fn resume_command(journal: &Path, report: &Report) -> String {
-    let resend = report
-        .failure
-        .as_ref()
-        .is_some_and(|failure| failure.needs_resend);
-    let option = if resend { " --resend" } else { "" };
+/// Never with `--resend`, so that whoever runs it unread does not pay twice.
+pub(crate) fn resume_command(journal: &Path) -> String {
     format!(
-        "stepgraph resume{option} {}",
+        "stepgraph resume {}",
         text::quoted(&journal.to_string_lossy())
     )
 }
@@ -60,20 +65,20 @@ pub(crate) fn resume_command(journal: &Path, report: &Report) -> String {
 impl Display for Aftermath {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = |label, words: &str| write!(out, "\n  {label}: {}", text::line(words));
-        let others = self
-            .other_failures
-            .iter()
-            .filter(|failure| !self.is_in_doubt(failure));
-        for failure in others.clone().take(MOST_OTHER_FAILURES) {
+        for failure in self.other_failures.iter().take(MOST_OTHER_FAILURES) {
             match &failure.job_id {
                 Some(job) => line("also", &format!("{failure} (job {job})"))?,
                 None => line("also", &failure.message)?,
             }
         }
-        if let more @ 1.. = others.skip(MOST_OTHER_FAILURES).count() {
+        if let more @ 1.. = self
+            .other_failures
+            .len()
+            .saturating_sub(MOST_OTHER_FAILURES)
+        {
             line("also", &format!("{more} more"))?;
         }
-        for (_, call) in &self.in_doubt {
+        for call in self.in_doubt.values() {
             line("in doubt", call)?;
         }
         match self.files.as_slice() {
@@ -81,18 +86,16 @@ impl Display for Aftermath {
             [file] => line("saved", file)?,
             [first, rest @ ..] => line("saved", &format!("{first} and {} more", rest.len()))?,
         }
-        if let Some(command) = &self.resume {
-            line("resume", command)?;
-            if !self.withheld.is_empty() {
-                line("add to it", &self.withheld.join(", "))?;
-            }
+        let Some(command) = &self.resume else {
+            return Ok(());
+        };
+        line("resume", command)?;
+        if !self.withheld.is_empty() {
+            line("add to it", &self.withheld.join(", "))?;
+        }
+        if !self.in_doubt.is_empty() {
+            line("resend", RESEND)?;
         }
         Ok(())
-    }
-}
-
-impl Aftermath {
-    fn is_in_doubt(&self, failure: &Failure) -> bool {
-        (self.in_doubt.iter()).any(|(step, _)| Some(*step) == failure.step)
     }
 }

@@ -48,7 +48,7 @@ impl Error {
 
     pub(crate) fn to_json(&self) -> Value {
         let (failure, aftermath) = (&self.failure, &self.aftermath);
-        let in_doubt = aftermath.in_doubt.iter().map(|(step, _)| step.to_string());
+        let in_doubt = aftermath.in_doubt.keys().map(StepId::to_string);
         json!({"error": {
             "kind": failure.kind.name(),
             "message": failure.message.trim_start_matches("error: "),

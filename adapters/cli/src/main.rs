@@ -44,7 +44,10 @@ struct Cli {
     action: Action,
 }
 
+// Only the chosen subcommand's options are built. A doc comment on its `Args`, or on anything
+// flattened into them, would then replace its line of help.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Action {
     /// Run a command of an envelope
     Run(run::Args),

@@ -15,7 +15,7 @@ use crate::output::OutputOptions;
 use crate::servers::ServerOptions;
 use crate::text;
 
-/// What `run` and `resume` share.
+// What `run` and `resume` share.
 #[derive(Clone, Args)]
 pub(crate) struct LiveOptions {
     #[command(flatten)]

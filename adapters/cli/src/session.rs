@@ -24,16 +24,10 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(
-        machine: Machine,
-        servers: Servers,
-        printer: Printer,
-    ) -> Result<Self, Error> {
+    pub(crate) fn new(machine: Machine, servers: Servers, printer: Printer) -> Result<Self, Error> {
         let files = LiveTransport::new();
         for target in machine.outputs() {
-            files.check_output(&target).map_err(|fault| {
-                Error::invalid(fault.message).advise("choose another output; nothing was sent")
-            })?;
+            files.check_output(&target).map_err(|fault| Error::invalid(fault.message))?;
         }
         Ok(Self {
             machine,

@@ -12,7 +12,7 @@ pub(super) fn check(call: &ToolUse, schema: &Value, report: &mut Diagnostics) {
     // A server's `$ref` must not make us read a file or fetch anything.
     compiler.use_loader(Box::new(SchemeUrlLoader::new()));
     let added = compiler.add_resource(SCHEMA_URL, schema.clone()).ok();
-let compiled = added.and_then(|()| compiler.compile(SCHEMA_URL, &mut schemas).ok());
+    let compiled = added.and_then(|()| compiler.compile(SCHEMA_URL, &mut schemas).ok());
     let Some(compiled) = compiled else {
         let message = format!(
             "the values are not checked, since the schema of `{}` cannot be used",

@@ -123,7 +123,7 @@ impl Printer {
             }
         });
         printed.inspect_err(|_| {
-            console::say("The command succeeded, with this result:");
+            console::say("This is the whole result, which could not be printed as asked:");
             console::say(pretty(result));
         })
     }

@@ -19,7 +19,7 @@ use crate::load::Loaded;
 /// Servers with the names that steps call them by.
 pub(crate) type Servers = Vec<(String, Server)>;
 
-/// What changes the servers of an envelope.
+// What changes the servers of an envelope.
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ServerOptions {
     /// Use this HTTP endpoint, without the configured headers, for that server or the only one
@@ -43,11 +43,7 @@ impl ServerOptions {
     }
 
     /// Every server that `plan` calls, by name.
-    pub(crate) fn for_plan(
-        &self,
-        loaded: &Loaded,
-        plan: &Plan,
-    ) -> Result<Servers, Error> {
+    pub(crate) fn for_plan(&self, loaded: &Loaded, plan: &Plan) -> Result<Servers, Error> {
         self.sources(Some(loaded))?.for_plan(plan)
     }
 
@@ -152,7 +148,7 @@ impl Sources<'_> {
     }
 }
 
-/// A server that is named on the command line.
+// A server that is named on the command line.
 #[derive(clap::Args)]
 pub(crate) struct OneServer {
     /// A URL, or a name from --mcp-config

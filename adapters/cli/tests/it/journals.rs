@@ -185,6 +185,20 @@ fn secrets_are_in_no_output_or_journal_and_are_asked_for_again() {
     assert_eq!((server.count("submit"), server.count("status")), (1, 2));
 }
 
+#[test]
+fn a_secret_flags_default_is_read_again_from_the_envelope() {
+    let server = HttpServer::start(stuck_once("status"));
+    let mut envelope = export_envelope(&server.url);
+    let command = export_command(&mut envelope);
+    command["flags"]["key"] = json!({"secret": true, "default": "hush-key"});
+    command["pipeline"][1]["args"]["key"] = json!("$flag.key");
+    let sandbox = Sandbox::with(&envelope);
+    let journal = interrupt(&server, &sandbox, &EXPORT);
+    assert!(!sandbox.read(&journal).contains("hush"));
+    sandbox.run(["resume", &journal]).exits(0);
+    assert_eq!(server.seen("status")[1].args()["key"], "hush-key");
+}
+
 /// The header's `host` value as the first release wrote it.
 #[test]
 fn a_kept_origin_is_still_understood() {

@@ -125,11 +125,13 @@ fn a_submit_whose_reply_was_lost_is_sent_again_only_on_request() {
     });
     let lost = sandbox.run(EXPORT).exits(6).says("in doubt: step 0");
     sandbox
-        .run(["resume", &sandbox.journal()])
+        .shell(advised(&lost))
         .exits(6)
-        .says("--resend");
+        .says("resend: add --resend");
     assert_eq!(server.count("submit"), 1);
-    sandbox.shell(advised(&lost)).exits(0);
+    sandbox
+        .shell(&format!("{} --resend", advised(&lost)))
+        .exits(0);
     assert_eq!(server.count("submit"), 2);
 }
 
@@ -170,10 +172,17 @@ fn a_thousand_jobs_killed_half_way_are_each_submitted_once() {
         in_doubt.is_superset(&STUCK.into()) && in_doubt.len() <= 16,
         "{in_doubt:?}"
     );
+    assert!(
+        STUCK
+            .iter()
+            .all(|node| resumed.stderr.contains(&format!("for {node}")))
+    );
     let once = submitted();
     assert_eq!(once.iter().collect::<BTreeSet<_>>().len(), once.len());
 
-    let finished = sandbox.shell(advised(&resumed)).exits(0);
+    let finished = sandbox
+        .shell(&format!("{} --resend", advised(&resumed)))
+        .exits(0);
     assert_eq!(finished.json()["downloads"].as_array().unwrap().len(), 1000);
     let mut times = [0; 1000];
     submitted()
