@@ -27,7 +27,9 @@ impl Session {
     pub(crate) fn new(machine: Machine, servers: Servers, printer: Printer) -> Result<Self, Error> {
         let files = LiveTransport::new();
         for target in machine.outputs() {
-            files.check_output(&target).map_err(|fault| Error::invalid(fault.message))?;
+            files
+                .check_output(&target)
+                .map_err(|fault| Error::invalid(fault.message))?;
         }
         Ok(Self {
             machine,

@@ -14,9 +14,11 @@ fn help_goes_to_stdout_and_a_typo_to_stderr() {
 fn each_subcommands_help_starts_as_the_list_describes_it() {
     let sandbox = Sandbox::new();
     let list = sandbox.run(["--help"]).exits(0).stdout;
-    let entries: Vec<_> = (list.lines().filter_map(|line| line.strip_prefix("  ")?.split_once("  ")))
-        .filter(|(name, _)| name.starts_with(char::is_alphabetic) && *name != "help")
-        .collect();
+    let entries: Vec<_> = (list
+        .lines()
+        .filter_map(|line| line.strip_prefix("  ")?.split_once("  ")))
+    .filter(|(name, _)| name.starts_with(char::is_alphabetic) && *name != "help")
+    .collect();
     assert!(entries.len() >= 14, "{list}");
     for (name, summary) in entries {
         let help = sandbox.run([name, "--help"]).exits(0).stdout;
