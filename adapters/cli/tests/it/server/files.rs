@@ -122,11 +122,13 @@ fn a_file_name_from_the_caller_stays_inside() {
     sandbox.write("kept.txt", "OLD");
     let mut client = Client::serving(&sandbox);
     symlink(sandbox.path("kept.txt"), sandbox.path("files/link.txt")).unwrap();
-    for name in ["../kept.txt", "link.txt"] {
-        let id = client.begin_call("export", json!({"node": name}));
-        client.answer(id);
-        assert_eq!(sandbox.read("kept.txt"), "OLD", "{name}");
-    }
+    client.call("export", json!({"node": "../kept.txt"}));
+    assert_eq!(sandbox.list("files").len(), 2);
+    assert_holds(
+        &client.refusal("export", json!({"node": "link.txt"})),
+        "symbolic link",
+    );
+    assert_eq!(sandbox.read("kept.txt"), "OLD");
 }
 
 #[test]
