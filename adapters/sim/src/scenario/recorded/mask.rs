@@ -5,32 +5,36 @@ use std::collections::BTreeMap;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-/// The scheme, any credentials, the rest of the address, and the query or fragment. In JSON that
-/// is quoted within prose, `/` and `&` may be escaped.
-const URL: &str = r#"(?x)
-    ( (?i:[a-z][a-z0-9+.-]*) : \\?/ \\?/ )
-    ( [^\s"'<>/?\#]* @ )?
-    ( (?: [^\s"'<>?\#\\] | \\/ )* )
-    ( [?\#] (?: [^\s"'<>\\] | \\[/u] )* (?: [^\s"'<>\\.,;)\]] ) )?"#;
+/// What stands before a query, to be kept but for any `credentials`. In JSON that is quoted within
+/// text, `/` and `&` may be escaped. Without a scheme, only `?name=` tells a link from a question.
+const URLS: [&str; 2] = [
+    r#"(?x) (?<start> (?i:[a-z][a-z0-9+.-]*) : \\?/ \\?/ ) (?<credentials> [^\s"'<>/?\#]* @ )?
+       (?<path> (?: [^\s"'<>?\#\\] | \\/ )* ) (?<query> [?\#] REST )?"#,
+    r#"(?x) (?<start> / ) (?<path> [^\s"'<>?\#\\/]* ) (?<query> \? [A-Za-z0-9_.%-]+ = REST )"#,
+];
+
+/// The rest of a query, without the punctuation of a sentence around it.
+const REST: &str = r#"(?: [^\s"'<>\\] | \\[/u] )* [^\s"'<>\\.,;)\]]"#;
 
 #[derive(Debug)]
 pub(super) struct Masker {
-    url: Regex,
+    urls: Vec<Regex>,
     /// Different queries get different numbers, so that cursors and files stay apart.
     queries: BTreeMap<String, usize>,
 }
 
 impl Masker {
     pub(super) fn new() -> Result<Self, regex::Error> {
+        let urls = URLS.map(|url| Regex::new(&url.replace("REST", REST)));
         Ok(Self {
-            url: Regex::new(URL)?,
+            urls: urls.into_iter().collect::<Result<_, _>>()?,
             queries: BTreeMap::new(),
         })
     }
 
     pub(super) fn mask(&mut self, value: &mut Value) {
         let queries = &mut self.queries;
-        rewrite(value, &self.url, &mut |query| {
+        rewrite(value, &self.urls, &mut |query| {
             let next = queries.len() + 1;
             let query = query.replace("\\/", "/").replace("\\u0026", "&");
             format!("?masked-{}", queries.entry(query).or_insert(next))
@@ -41,37 +45,36 @@ impl Masker {
     pub(super) fn alike(&self, one: &Value, other: &Value) -> bool {
         let [one, other] = [one, other].map(|value| {
             let mut value = value.clone();
-            rewrite(&mut value, &self.url, &mut |_| String::new());
+            rewrite(&mut value, &self.urls, &mut |_| String::new());
             value
         });
         one == other
     }
 }
 
-fn rewrite(value: &mut Value, url: &Regex, query: &mut impl FnMut(&str) -> String) {
+fn rewrite(value: &mut Value, urls: &[Regex], query: &mut impl FnMut(&str) -> String) {
     match value {
-        Value::String(text) => *text = rewrite_text(text, url, query),
-        Value::Array(items) => items.iter_mut().for_each(|item| rewrite(item, url, query)),
+        Value::String(text) => *text = rewrite_text(text, urls, query),
+        Value::Array(items) => items.iter_mut().for_each(|item| rewrite(item, urls, query)),
         Value::Object(fields) => {
             for (key, mut field) in std::mem::take(fields) {
-                rewrite(&mut field, url, query);
-                fields.insert(rewrite_text(&key, url, query), field);
+                rewrite(&mut field, urls, query);
+                fields.insert(rewrite_text(&key, urls, query), field);
             }
         }
         _ => {}
     }
 }
 
-fn rewrite_text(text: &str, url: &Regex, query: &mut impl FnMut(&str) -> String) -> String {
-    let masked = url.replace_all(text, |found: &Captures<'_>| {
-        let part = |index| found.get(index).map(|part| part.as_str());
-        let query = part(4).map(&mut *query).unwrap_or_default();
-        [part(1), part(3), Some(&query)]
-            .into_iter()
-            .flatten()
-            .collect::<String>()
-    });
-    masked.into_owned()
+fn rewrite_text(text: &str, urls: &[Regex], query: &mut impl FnMut(&str) -> String) -> String {
+    urls.iter().fold(text.to_owned(), |text, url| {
+        let masked = url.replace_all(&text, |found: &Captures<'_>| {
+            let query = found.name("query").map(|found| query(found.as_str()));
+            let (start, path) = (&found["start"], &found["path"]);
+            format!("{start}{path}{}", query.unwrap_or_default())
+        });
+        masked.into_owned()
+    })
 }
 
 #[cfg(test)]
@@ -86,6 +89,7 @@ mod tests {
             "https://me:pw@h/a.csv?sig=1&x=2",
             "See (https://h/b?sig=2), or ['https://h/c#key=3'].",
             r#"{"u":"https:\/\/h\/a.csv?sig=1\u0026x=2"}"#,
+            "files.example/e.csv?Expires=5&s=a/b and/or?",
             {"s3://h/d?sig=4": "Is it https://h/plain? No."},
         ]);
         Masker::new().unwrap().mask(&mut value);
@@ -93,7 +97,8 @@ mod tests {
             "https://h/a.csv?masked-1",
             "See (https://h/b?masked-2), or ['https://h/c?masked-3'].",
             r#"{"u":"https:\/\/h\/a.csv?masked-1"}"#,
-            {"s3://h/d?masked-4": "Is it https://h/plain? No."},
+            "files.example/e.csv?masked-4 and/or?",
+            {"s3://h/d?masked-5": "Is it https://h/plain? No."},
         ]);
         assert_eq!(value, masked);
     }

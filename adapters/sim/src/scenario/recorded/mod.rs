@@ -55,12 +55,14 @@ impl Original {
         self.last = at;
         self.tape.record(at, notice);
         if let Notice::Failed {
-            failure,
-            tolerated: false,
-            ..
+            failure, tolerated, ..
         } = notice
         {
-            self.failure.get_or_insert(failure.kind);
+            // A call in doubt decides the exit code, whatever else has failed.
+            let first = !tolerated && self.failure.is_none();
+            if first || failure.kind == FailureKind::Unknown {
+                self.failure = Some(failure.kind);
+            }
         }
     }
 
