@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stepgraph_engine::{Driver, Machine, Plan, Report};
-use stepgraph_live::{LiveTransport, SmolClock};
-use stepgraph_schema::Envelope;
+use stepgraph_engine::{Driver, Machine, Plan, Recording, Report, Resume};
+use stepgraph_live::{JournalFile, LiveTransport, SmolClock};
+use stepgraph_schema::{Envelope, Server};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::rig::{
@@ -19,12 +19,14 @@ fn export(envelope: &Value, sandbox: &Sandbox) -> impl Future<Output = Report> +
         .invoke(["export", "--output", "out/"], &())
         .unwrap();
     let machine = Machine::new(&Plan::compile(&call.command), call.inputs, 1).unwrap();
+    let mut journal = JournalFile::create(sandbox.path("run.jsonl")).unwrap();
     let transport = LiveTransport::new()
         .server("jobs", envelope.server("jobs", &()).unwrap())
         .base_dir(sandbox.path(""));
     async move {
         let report = Driver::new(&SmolClock::new(), &transport)
-            .run(machine)
+            .journal(&mut journal)
+            .run(machine.journaled(Value::Null))
             .await;
         transport.close().await;
         report
@@ -89,4 +91,36 @@ fn dropping_the_future_leaves_no_child() {
     abort_when(export(&envelope, &sandbox), || sandbox.path("pid").exists());
     let pid = sandbox.read("pid");
     wait_until("the server to end", || !is_alive(pid.trim()));
+}
+
+#[test]
+fn a_dropped_run_is_resumed_from_its_journal_with_one_submit() {
+    let server =
+        HttpServer::start(
+            |request: &Seen| match (request.name.as_str(), request.earlier) {
+                ("status", 0) => Answer::HANG,
+                _ => job(request),
+            },
+        );
+    let sandbox = Sandbox::new();
+    let run = export(&export_envelope(&server.url), &sandbox);
+    abort_when(run, || server.count("status") > 0);
+
+    // A child that another test is just starting holds the lock too, until its exec.
+    let mut journal = None;
+    wait_until("the journal to be free", || {
+        journal = JournalFile::open(sandbox.path("run.jsonl")).ok();
+        journal.is_some()
+    });
+    let mut journal = journal.unwrap();
+    let recording = Recording::read(journal.reader().unwrap()).unwrap();
+    let replayed = recording.replay(|_, _| ()).unwrap();
+    journal.truncate(replayed.intact_len()).unwrap();
+    let machine = replayed.resume(Resume::default()).unwrap();
+    let transport = LiveTransport::new().server("jobs", Server::http(&server.url));
+    let (clock, transport) = (SmolClock::new(), transport.base_dir(sandbox.path("")));
+    let driver = Driver::new(&clock, &transport).journal(&mut journal);
+    assert_eq!(tokio().block_on(driver.run(machine)).failure, None);
+    assert_eq!(sandbox.read("out/report.csv"), FILE);
+    assert_eq!(server.count("submit"), 1);
 }

@@ -27,6 +27,8 @@ struct Run {
     answered: bool,
     /// The answer was a result, which `retryWhen` may take for a refusal.
     replied: bool,
+    /// The answer was a task, and no look has seen its end.
+    task_lives: bool,
 }
 
 #[derive(Debug)]
@@ -37,6 +39,8 @@ pub(super) struct Ledger<'a> {
     closed: BTreeSet<Place>,
     /// A link has expired, so a finished step that is safe to repeat may be asked again.
     link_expired: bool,
+    /// The steps that `--resend` was given for.
+    resent: BTreeSet<Place>,
     pub(super) violation: Option<Violation>,
 }
 
@@ -47,6 +51,7 @@ impl<'a> Ledger<'a> {
             accounts: BTreeMap::new(),
             closed: BTreeSet::new(),
             link_expired: false,
+            resent: BTreeSet::new(),
             violation: None,
         }
     }
@@ -76,7 +81,7 @@ impl<'a> Ledger<'a> {
         let reopened = [place(step), (step.index(), None)]
             .iter()
             .any(|place| self.closed.contains(place));
-        if reopened && (rule.once || !self.link_expired) {
+        if reopened && (rule.once || !self.link_expired) && !self.is_late_by_consent(step) {
             let detail = format!("step {step} went on after a step that waits for it had started");
             self.broken(Invariant::Order, detail);
         }
@@ -108,6 +113,14 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// The run went on without `step` under `onError: continue`, and then the user had it resent.
+    fn is_late_by_consent(&self, step: StepId) -> bool {
+        let (index, inner) = place(step);
+        let tolerant = |place| self.rules.get(place).is_some_and(|rule| rule.tolerant);
+        let mut family = self.resent.range((index, None)..(index + 1, None));
+        family.next().is_some() && (tolerant((index, inner)) || tolerant((index, None)))
+    }
+
     /// The client has been given `outcome`.
     pub(super) fn told(
         &mut self,
@@ -126,6 +139,12 @@ impl<'a> Ledger<'a> {
         if let Some(run) = runs.find(|run| run.attempt == attempt) {
             run.answered = !matches!(cause, Some(Cause::Lost | Cause::Http(408 | 500..)));
             run.replied = outcome.is_ok();
+            run.task_lives = matches!(outcome, Ok(Reply::Task(_)));
+        } else if matches!(outcome, Ok(Reply::Result(_)))
+            || matches!(cause, Some(Cause::Failed | Cause::Rpc(_)))
+        {
+            let runs = account.runs.values_mut();
+            runs.for_each(|run| run.task_lives = false);
         }
     }
 
@@ -166,7 +185,7 @@ impl<'a> Ledger<'a> {
                 if run.replied && closed.contains(place) {
                     forgotten = Some(account.step);
                 }
-                (run.answered, run.replied) = (false, false);
+                (run.answered, run.replied, run.task_lives) = (false, false, false);
             }
         }
         if let Some(step) = forgotten {
@@ -175,11 +194,15 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// The user has asked for `step` to be sent again.
-    pub(super) fn allow_resend(&mut self, step: StepId) {
-        if let Some(account) = self.accounts.get_mut(&place(step)) {
-            let newest = account.runs.values().map(|run| run.attempt).max();
-            account.runs.retain(|_, run| Some(run.attempt) != newest);
+    /// `--resend` permits the last call of each step that is not `done`, unless its task lives.
+    pub(super) fn allow_resend(&mut self, done: &BTreeSet<StepId>) {
+        for (place, account) in &mut self.accounts {
+            let newest = account.runs.values().max_by_key(|run| run.attempt);
+            let permitted = newest.filter(|run| !run.task_lives && !done.contains(&account.step));
+            if let Some(attempt) = permitted.map(|run| run.attempt) {
+                account.runs.retain(|_, run| run.attempt != attempt);
+                self.resent.insert(*place);
+            }
         }
     }
 
@@ -206,6 +229,7 @@ impl Account {
                 attempt,
                 answered: false,
                 replied: false,
+                task_lives: false,
             };
             self.runs.insert(page, run);
         }

@@ -51,6 +51,7 @@ struct Left {
     replayed: Replayed,
     /// The attempts whose answers it holds.
     kept: BTreeSet<AttemptId>,
+    done: BTreeSet<StepId>,
 }
 
 type Checked<T> = Result<T, Violation>;
@@ -90,14 +91,9 @@ impl Player<'_, '_> {
             return Ok(());
         }
         let report = self.resume_calmly(false)?;
-        let failures = report.failure.iter().chain(&report.other_failures);
-        let doubts = failures.filter(|failure| failure.needs_resend);
-        let mut named: Vec<_> = doubts.filter_map(|failure| failure.step).collect();
-        named.extend(&report.in_doubt);
-        if self.trial.resumed.insert(report).failure.is_some() && !named.is_empty() {
-            for step in BTreeSet::from_iter(named) {
-                self.world.state().ledger.allow_resend(step);
-            }
+        let mut failures = report.failure.iter().chain(&report.other_failures);
+        let needs_resend = failures.any(|failure| failure.needs_resend);
+        if self.trial.resumed.insert(report).failure.is_some() && needs_resend {
             self.trial.resent = Some(self.resume_calmly(true)?);
         }
         Ok(())
@@ -180,26 +176,42 @@ impl Player<'_, '_> {
         if !journal.contains(&b'\n') {
             return Ok(None);
         }
-        let mut kept = BTreeSet::new();
+        let (mut kept, mut done) = (BTreeSet::new(), BTreeSet::new());
         let replayed = Recording::read(&journal[..]).and_then(|recording| {
-            recording.replay(|_, notice: &Notice| {
-                if let Notice::Settled { attempt, .. } = notice {
-                    kept.insert(*attempt);
-                }
+            recording.replay(|_, notice: &Notice| match notice {
+                Notice::Settled { attempt, .. } => _ = kept.insert(*attempt),
+                Notice::Done { step, .. } => _ = done.insert(*step),
+                _ => {}
             })
         });
         let replayed = replayed.map_err(|error| broken(Invariant::Replay, error))?;
-        Ok(self.left.insert(Left { replayed, kept }).replayed.report())
+        Ok(self
+            .left
+            .insert(Left {
+                replayed,
+                kept,
+                done,
+            })
+            .replayed
+            .report())
     }
 
     /// Without a journal to resume, a user would run the command again.
     fn resume(&mut self, resend: bool) -> Checked<Machine> {
-        let Some(Left { replayed, kept }) = self.left.take() else {
+        let Some(Left {
+            replayed,
+            kept,
+            done,
+        }) = self.left.take()
+        else {
             self.world.state().restart(0, &BTreeSet::new());
             return self.start();
         };
         let intact = replayed.intact_len() as usize;
         self.world.state().restart(intact, &kept);
+        if resend {
+            self.world.state().ledger.allow_resend(&done);
+        }
         let simulation = self.explorer.simulation;
         let mut resume = Resume::default();
         resume.resend = resend;
