@@ -39,8 +39,8 @@ pub(super) struct Ledger<'a> {
     closed: BTreeSet<Place>,
     /// A link has expired, so a finished step that is safe to repeat may be asked again.
     link_expired: bool,
-    /// The steps that `--resend` was given for.
-    resent: BTreeSet<Place>,
+    /// `--resend` has been given.
+    resending: bool,
     pub(super) violation: Option<Violation>,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Ledger<'a> {
             accounts: BTreeMap::new(),
             closed: BTreeSet::new(),
             link_expired: false,
-            resent: BTreeSet::new(),
+            resending: false,
             violation: None,
         }
     }
@@ -117,8 +117,7 @@ impl<'a> Ledger<'a> {
     fn is_late_by_consent(&self, step: StepId) -> bool {
         let (index, inner) = place(step);
         let tolerant = |place| self.rules.get(place).is_some_and(|rule| rule.tolerant);
-        let mut family = self.resent.range((index, None)..(index + 1, None));
-        family.next().is_some() && (tolerant((index, inner)) || tolerant((index, None)))
+        self.resending && (tolerant((index, inner)) || tolerant((index, None)))
     }
 
     /// The client has been given `outcome`.
@@ -196,12 +195,12 @@ impl<'a> Ledger<'a> {
 
     /// `--resend` permits the last call of each step that is not `done`, unless its task lives.
     pub(super) fn allow_resend(&mut self, done: &BTreeSet<StepId>) {
-        for (place, account) in &mut self.accounts {
+        self.resending = true;
+        for account in self.accounts.values_mut() {
             let newest = account.runs.values().max_by_key(|run| run.attempt);
             let permitted = newest.filter(|run| !run.task_lives && !done.contains(&account.step));
             if let Some(attempt) = permitted.map(|run| run.attempt) {
                 account.runs.retain(|_, run| run.attempt != attempt);
-                self.resent.insert(*place);
             }
         }
     }

@@ -3,6 +3,9 @@
 //! Each trial is watched for repeats, lost jobs, order, deadlines, secrets, an end and a faithful
 //! replay, so a trial without a violation has passed all of those.
 
+use std::io::{Write, stderr};
+use std::thread;
+
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
@@ -234,14 +237,26 @@ proptest! {
     }
 }
 
+/// Plays the schedules of one of the long run's batches, which any thread may take.
+fn batch(number: u64, schedules: u64) {
+    let mut config = config((schedules / SCHEDULES) as u32);
+    config.rng_seed = RngSeed::Fixed(number);
+    let cases = (pipeline(false), any::<u32>());
+    let outcome = TestRunner::new(config).run(&cases, |(specs, first)| weathers(&specs, first));
+    if let Err(failure) = outcome {
+        panic!("batch {number}: {failure}");
+    }
+    writeln!(stderr(), "batch {number}: {schedules} schedules held").unwrap();
+}
+
 #[test]
 #[ignore = "takes minutes even with --release"]
 fn a_million_fault_schedules_break_no_invariant() {
-    let mut runner = TestRunner::new(config((1_000_000 / SCHEDULES) as u32));
-    let outcome = runner.run(&(pipeline(false), any::<u32>()), |(specs, first)| {
-        weathers(&specs, first)
+    let threads = thread::available_parallelism().unwrap().get();
+    thread::scope(|scope| {
+        for first in 0..threads as u64 {
+            let numbers = (first..100).step_by(threads);
+            scope.spawn(move || numbers.for_each(|number| batch(number, 10_000)));
+        }
     });
-    if let Err(failure) = outcome {
-        panic!("{failure}");
-    }
 }
