@@ -28,8 +28,10 @@ impl Fault {
     pub(super) fn surely_did_not_run(&self) -> bool {
         match self.cause {
             Cause::NotSent | Cause::Unusable | Cause::Auth => true,
-            Cause::Http(status) => (400..500).contains(&status) && status != 408,
-            Cause::Rpc(code) => matches!(code, PARSE_ERROR | INVALID_REQUEST | NO_SUCH_METHOD),
+            // 408, 424 and the unregistered codes above 431 can come after a proxy passed it on.
+            Cause::Http(status) => matches!(status, 400..=407 | 409..=423 | 425..=431),
+            // Tools raise the other codes themselves, at any point of their work.
+            Cause::Rpc(code) => matches!(code, PARSE_ERROR | NO_SUCH_METHOD),
             Cause::Lost | Cause::Protocol | Cause::Failed | Cause::File => false,
         }
     }
@@ -53,7 +55,7 @@ impl Fault {
             Cause::Auth => (FailureKind::Auth, None),
             Cause::Http(401 | 403) => (FailureKind::Auth, Some("Check the server's credentials.")),
             Cause::File => (FailureKind::Download, None),
-            _ if self.is_answer() => (
+            _ if self.is_answer() && self.cause != Cause::Rpc(INVALID_REQUEST) => (
                 FailureKind::Failed,
                 Some("Check the step's tool and arguments."),
             ),

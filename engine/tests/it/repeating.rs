@@ -11,6 +11,7 @@ fn a_submit_that_may_have_run_is_never_sent_again() {
         Cause::Http(500),
         Cause::Http(503),
         Cause::Http(408),
+        Cause::Http(499),
     ];
     for answer in causes.map(fault).into_iter().chain([silence()]) {
         let mut rig =
