@@ -24,6 +24,7 @@ pub(crate) struct Server {
 }
 
 /// A TLS set-up for 127.0.0.1, and the certificate that clients have to trust, as PEM.
+#[allow(deprecated, reason = "ring is what the client under test uses")]
 pub(crate) fn self_signed() -> (Arc<ServerConfig>, String) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());

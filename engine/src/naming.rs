@@ -8,11 +8,17 @@ use crate::{FileName, Target};
 const MAX_NAME: usize = 220;
 const MAX_EXTENSION: usize = 16;
 
-#[doc(hidden)]
 impl Target {
     /// Whether `output` is a directory even if there is none of that name yet.
     pub fn names_directory(&self) -> bool {
         self.item.is_some() || self.output.ends_with('/')
+    }
+
+    /// Where to write instead if `output` is a file: an earlier step of the run has that one.
+    pub fn beside_taken_file(&self) -> Option<Self> {
+        let (folder, name) = self.output.rsplit_once('/').unwrap_or((".", &self.output));
+        let name = FileName::Supplied(Self::numbered(name, self.rank));
+        (self.rank > 0).then(|| Self::new(format!("{folder}/"), name, None, self.key.clone()))
     }
 
     /// The safe name for a file that a server called `suggested` and offered at `url`.
@@ -33,6 +39,7 @@ impl Target {
     }
 
     /// The path to report for `name` inside the directory `output`.
+    #[doc(hidden)]
     pub fn path_of(&self, name: &str) -> String {
         let is_separated = self.output.is_empty() || self.output.ends_with('/');
         let separator = if is_separated { "" } else { "/" };
@@ -40,6 +47,7 @@ impl Target {
     }
 
     /// `a.csv`, `a-1.csv`, `a-2.csv` for the numbers from 0: the names to try until one is free.
+    #[doc(hidden)]
     pub fn numbered(name: &str, number: u64) -> String {
         let (stem, extension) = split_extension(name);
         match number {

@@ -83,15 +83,17 @@ pub struct Target {
     /// Letters, digits and `-`. The same for every attempt of this step, resumed ones included,
     /// and for no other step or run, so it can name a partial file.
     pub key: String,
+    /// How many steps of the run asked for this same `output` before.
+    pub(crate) rank: u64,
 }
 
-/// A name inside a directory. The transport cuts it to one safe file name.
+/// A name inside a directory. [`Target::file_name`] cuts it to one safe file name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FileName {
     /// The user's choice, which replaces an existing file.
     Chosen(String),
-    /// A server had a say in it, or items may share it. It gets a number if it is taken.
+    /// A server had a say in it, or another step has the name. It gets a number if it is taken.
     Supplied(String),
     /// From `Content-Disposition`, else the URL, else this. It gets a number if it is taken.
     Inferred(String),
@@ -219,6 +221,7 @@ impl Target {
             name,
             item,
             key,
+            rank: 0,
         }
     }
 }

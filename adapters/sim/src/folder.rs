@@ -20,7 +20,10 @@ impl Folder {
         url: Option<&str>,
     ) -> String {
         if !target.names_directory() {
-            return target.output.clone();
+            return match target.beside_taken_file() {
+                Some(beside) => self.place(&beside, None, None),
+                None => target.output.clone(),
+            };
         }
         if let Some(path) = self.given.get(&target.key) {
             return path.clone();

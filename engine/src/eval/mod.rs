@@ -11,7 +11,7 @@ use stepgraph_schema::Inputs;
 use stepgraph_schema::model::StepRef;
 
 pub(crate) use absent::{Absent, Found};
-pub(crate) use condition::{equal, exists};
+pub(crate) use condition::{equal, exists, sole};
 pub use value::call_value;
 pub(crate) use value::{excerpt, job_id_in, text_of, too_deep};
 
@@ -24,8 +24,6 @@ pub(crate) struct Scope<'a> {
     pub(crate) siblings: &'a [Option<Value>],
     pub(crate) item: Option<(usize, &'a Value)>,
     pub(crate) reply: Option<&'a Value>,
-    /// A newer value of a step that was asked again.
-    pub(crate) renewed: Option<(StepRef, &'a Value)>,
 }
 
 impl<'a> Scope<'a> {
@@ -38,7 +36,6 @@ impl<'a> Scope<'a> {
             siblings: &[],
             item: None,
             reply: None,
-            renewed: None,
         }
     }
 
@@ -47,10 +44,9 @@ impl<'a> Scope<'a> {
     }
 
     fn step(&self, step: StepRef) -> Option<&'a Value> {
-        match (step, self.renewed) {
-            (_, Some((renewed, value))) if renewed == step => Some(value),
-            (StepRef::Top(index), _) => self.top.get(index)?.as_ref(),
-            (StepRef::Sibling(index), _) => self.siblings.get(index)?.as_ref(),
+        match step {
+            StepRef::Top(index) => self.top.get(index)?.as_ref(),
+            StepRef::Sibling(index) => self.siblings.get(index)?.as_ref(),
         }
     }
 }

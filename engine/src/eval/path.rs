@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use jsonpath_rust::parser::model::{JpQuery, Segment, Selector};
 use jsonpath_rust::query::js_path_process;
 use serde_json::Value;
 use stepgraph_schema::model::{Query, Reference, Root};
@@ -34,7 +35,7 @@ fn follow<'a>(reference: &'a Reference, root: &'a Value) -> Found<'a> {
     let mut reached = root;
     for key in &reference.path.keys {
         if !CALL_KEYS.contains(&key.as_str()) {
-            reached = content_or_itself(reached);
+            reached = content_of(reached).unwrap_or(reached);
         }
         let child = match reached {
             Value::Array(items) => key.parse().ok().and_then(|index: usize| items.get(index)),
@@ -46,45 +47,80 @@ fn follow<'a>(reference: &'a Reference, root: &'a Value) -> Found<'a> {
             key: Some(key),
         })?;
     }
-    match &reference.path.query {
-        Some(query) => select(reference, query, content_or_itself(reached)),
-        None => Ok(Cow::Borrowed(reached)),
+    let Some(query) = &reference.path.query else {
+        return Ok(Cow::Borrowed(reached));
+    };
+    let Some(contents) = contents_for(reference, reached) else {
+        return select(reference, query, content_of(reached).unwrap_or(reached));
+    };
+    match select(reference, query, &contents) {
+        Ok(selected) => Ok(Cow::Owned(selected.into_owned())),
+        Err(Absent::NoneSelected(_)) => Err(Absent::NoneSelected(reference)),
+        Err(absent) => Err(Absent::Other(absent.to_string())),
     }
 }
 
 /// Looks through a call's value, wherever it stands: a for-each hands them on as items.
-fn content_or_itself(value: &Value) -> &Value {
-    match value {
-        Value::Object(fields)
-            if fields.len() == CALL_KEYS.len()
-                && fields.keys().all(|key| CALL_KEYS.contains(&key.as_str())) =>
-        {
-            fields.get("content").unwrap_or(value)
-        }
-        _ => value,
+fn content_of(value: &Value) -> Option<&Value> {
+    let fields = value
+        .as_object()
+        .filter(|fields| fields.len() == CALL_KEYS.len())?;
+    let is_call = fields.keys().all(|key| CALL_KEYS.contains(&key.as_str()));
+    fields.get("content").filter(|_| is_call)
+}
+
+/// The contents of a for-each's calls, for a query that names a key but none of a call's own.
+/// `..id` would otherwise find each id twice, in `content` and again in `raw`.
+fn contents_for(reference: &Reference, list: &Value) -> Option<Value> {
+    let calls = list.as_array().filter(|calls| !calls.is_empty())?;
+    let words = reference
+        .path
+        .text
+        .split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let mut names = words
+        .filter(|word| word.contains(char::is_alphabetic))
+        .peekable();
+    if names.peek().is_none() || names.any(|name| CALL_KEYS.contains(&name)) {
+        return None;
     }
+    calls.iter().map(|call| content_of(call).cloned()).collect()
 }
 
 fn select<'a>(reference: &'a Reference, query: &Query, reached: &'a Value) -> Found<'a> {
-    let selected = js_path_process(&query.compiled, reached)
-        .map_err(|error| Absent::Other(format!("{} failed: {error}", reference.text)))?;
-    let mut nodes = selected.into_iter().map(|node| node.val()).peekable();
+    let nodes = run(reference, &query.compiled, reached)?;
+    match nodes.first() {
+        Some(&node) if query.singular => return Ok(Cow::Borrowed(node)),
+        Some(_) => return Ok(Cow::Owned(nodes.into_iter().cloned().collect())),
+        None => {}
+    }
+    // `items[*].ulr` on a list that has items is a typo, and must not pass for an empty list.
+    let mut stem = query.compiled.clone();
+    let is_name = |segment: &mut Segment| matches!(segment, Segment::Selector(Selector::Name(_)));
+    while stem.segments.pop_if(is_name).is_some() {}
     let holds_nothing = match reached {
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => fields.is_empty(),
         _ => false,
     };
-    match nodes.peek() {
-        Some(&node) if query.singular => Ok(Cow::Borrowed(node)),
-        Some(_) => Ok(Cow::Owned(nodes.cloned().collect())),
+    let reached = match run(reference, &stem, reached)?.first() {
         None if !query.singular && (query.selective || holds_nothing) => {
-            Err(Absent::NoneSelected(reference))
+            return Err(Absent::NoneSelected(reference));
         }
-        // `items[*].ulr` on a full list is a typo, and must not pass for an empty list.
-        None => Err(Absent::DeadEnd {
-            reference,
-            reached,
-            key: None,
-        }),
-    }
+        first => first.copied().unwrap_or(reached),
+    };
+    Err(Absent::DeadEnd {
+        reference,
+        reached,
+        key: None,
+    })
+}
+
+fn run<'a>(
+    reference: &Reference,
+    query: &JpQuery,
+    root: &'a Value,
+) -> Result<Vec<&'a Value>, Absent<'a>> {
+    let nodes = js_path_process(query, root)
+        .map_err(|error| Absent::Other(format!("{} failed: {error}", reference.text)))?;
+    Ok(nodes.into_iter().map(|node| node.val()).collect())
 }

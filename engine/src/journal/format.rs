@@ -132,6 +132,8 @@ pub(super) enum EventRecord {
     Resume {
         resend: bool,
         timing: Times,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        envelope: Option<Value>,
     },
 }
 

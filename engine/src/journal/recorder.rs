@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+use stepgraph_schema::Command;
 
 use super::format::{EffectRecord, EventRecord, Header, Record, VERSION, to_json};
 use crate::scheduler::{Happening, Scheduler};
 use crate::time::Millis;
 use crate::{
-    AttemptId, Effect, Fault, Notice, Reply, Report, Request, Signal, StepId, ToolCall, Update,
+    AttemptId, Effect, Fault, Notice, Plan, Reply, Report, Request, Signal, StepId, ToolCall,
+    Update,
 };
 
 /// Remembers each working step's last call and result, so that neither is stored twice in a row.
@@ -38,6 +40,11 @@ pub(crate) fn header_line(scheduler: &Scheduler, host: &Value) -> Vec<u8> {
         seed: format!("{:016x}", scheduler.seed),
         host: to_json(host),
     })
+}
+
+pub(super) fn plan_of(definition: &Value) -> Result<Plan, String> {
+    let command = Command::from_definition(definition).map_err(|errors| errors.to_string())?;
+    Ok(Plan::compile(&command))
 }
 
 fn line(record: &impl Serialize) -> Vec<u8> {
@@ -103,7 +110,12 @@ impl Recorder {
             },
             Happening::Stop(Signal::Interrupt) => EventRecord::Interrupt,
             Happening::Stop(Signal::Terminate) => EventRecord::Terminate,
-            Happening::Resume { resend, timing } => EventRecord::Resume {
+            Happening::Resume {
+                resend,
+                timing,
+                ref plan,
+            } => EventRecord::Resume {
+                envelope: plan.as_ref().map(|plan| plan.command().definition()),
                 resend,
                 timing: timing.into(),
             },
@@ -196,7 +208,12 @@ impl Recorder {
             } => Happening::Progress(attempt, Update::Bytes { received, total }),
             EventRecord::Interrupt => Happening::Stop(Signal::Interrupt),
             EventRecord::Terminate => Happening::Stop(Signal::Terminate),
-            EventRecord::Resume { resend, timing } => Happening::Resume {
+            EventRecord::Resume {
+                resend,
+                timing,
+                envelope,
+            } => Happening::Resume {
+                plan: envelope.as_ref().map(plan_of).transpose()?,
                 resend,
                 timing: timing.into(),
             },

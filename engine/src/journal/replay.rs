@@ -12,6 +12,7 @@ use stepgraph_schema::{Command, Inputs};
 
 use super::difference::{Difference, first_difference};
 use super::format::{EffectRecord, Header, Json, Record, VERSION, Version, to_json};
+use super::recorder::plan_of;
 use super::{Recorder, Replayed};
 use crate::scheduler::Scheduler;
 use crate::{Notice, Plan, Report};
@@ -113,11 +114,13 @@ impl<R: BufRead> Recording<R> {
     }
 
     /// The run's inputs, with placeholders for secret flags.
+    #[doc(hidden)]
     pub fn inputs(&self) -> &Inputs {
         &self.scheduler.inputs
     }
 
     /// The run's seed.
+    #[doc(hidden)]
     pub fn seed(&self) -> u64 {
         self.scheduler.seed
     }
@@ -199,18 +202,14 @@ fn open(header: Header) -> Result<(Scheduler, Value), Box<dyn std::error::Error>
             .map(|(name, json)| Ok((name, parse(&json)?)));
         parsed.collect::<serde_json::Result<Map<_, _>>>()
     };
-    let command =
-        Command::from_definition(&parse(&header.envelope)?).map_err(|errors| errors.to_string())?;
+    let plan = plan_of(&parse(&header.envelope)?)?;
     let mut inputs = Inputs::default();
     inputs.flags = parse_each(header.flags)?;
     inputs.arguments = parse_each(header.arguments)?;
     inputs.secrets = header.secrets;
     inputs.timing = header.timing.into();
     let seed = u64::from_str_radix(&header.seed, 16)?;
-    Ok((
-        Scheduler::new(Plan::compile(&command), inputs, seed),
-        parse(&header.host)?,
-    ))
+    Ok((Scheduler::new(plan, inputs, seed), parse(&header.host)?))
 }
 
 /// Equal text is the quick case. Another build may order keys or spell numbers differently.

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use stepgraph_schema::{Command, Inputs, Timing};
 
 use super::Recorder;
+use crate::eval::Scope;
 use crate::scheduler::{Happening, Scheduler};
 use crate::secrets::Secrets;
 use crate::{Failure, FailureKind, Machine, Plan, Report};
@@ -28,7 +29,9 @@ pub struct Resume {
     pub timing: Timing,
     /// The value of each of [`Recording::secret_flags`](crate::Recording::secret_flags).
     pub secrets: Map<String, Value>,
-    /// The recorded command with its download headers restored, if it has any.
+    /// The command as its envelope has it now. One with download headers needs this, since a
+    /// journal keeps none. It may differ from the recorded one in all but the number and kinds
+    /// of its steps, and then applies to whatever is not done yet.
     pub command: Option<Command>,
 }
 
@@ -46,6 +49,11 @@ impl Replayed {
         self.report.as_deref()
     }
 
+    /// The plan that the run had last, without the literal text of its download headers.
+    pub fn plan(&self) -> &Plan {
+        &self.scheduler.plan
+    }
+
     /// The journal's length without a torn last line. Cut it to this before appending.
     pub fn intact_len(&self) -> u64 {
         self.intact_len
@@ -57,16 +65,7 @@ impl Replayed {
     /// a later resume would otherwise repeat what this one sends.
     pub fn resume(mut self, resume: Resume) -> Result<Machine, Failure> {
         let secrets = self.secrets(resume.secrets)?;
-        let plan = &self.scheduler.plan;
-        if plan.command().has_download_headers() {
-            let restored = resume
-                .command
-                .filter(|command| command.definition() == plan.command().definition());
-            let lacking = "the download headers are not in the journal, and the envelope no longer has the same ones";
-            self.scheduler.plan = Plan::compile(
-                &restored.ok_or_else(|| Failure::new(FailureKind::Invalid, lacking))?,
-            );
-        }
+        let corrected = self.take_command(resume.command)?;
         let now = self.scheduler.now;
         let mut machine = Machine::around(self.scheduler, secrets, Some(self.recorder));
         machine.apply(
@@ -74,9 +73,36 @@ impl Replayed {
             Happening::Resume {
                 resend: resume.resend,
                 timing: resume.timing,
+                plan: corrected,
             },
         );
         Ok(machine)
+    }
+
+    /// Takes over `command`'s headers, and gives its plan if more than those has changed.
+    fn take_command(&mut self, command: Option<Command>) -> Result<Option<Plan>, Failure> {
+        let refuse = |why| Err(Failure::new(FailureKind::Invalid, why));
+        let recorded = &self.scheduler.plan;
+        let plan = match command {
+            Some(command) => Plan::compile(&command),
+            None if recorded.command().has_download_headers() => {
+                return refuse(
+                    "a journal keeps no download headers, so the resume needs the envelope",
+                );
+            }
+            None => return Ok(None),
+        };
+        if plan.command().definition() == recorded.command().definition() {
+            self.scheduler.plan = plan;
+            return Ok(None);
+        }
+        if !plan.has_shape_of(recorded) {
+            return refuse(
+                "the pipeline's steps are no longer of the same number and kinds as in the journal",
+            );
+        }
+        plan.check_flags(&Scope::new(&self.scheduler.inputs, self.scheduler.seed))?;
+        Ok(Some(plan))
     }
 
     fn secrets(&self, values: Map<String, Value>) -> Result<Option<Secrets>, Failure> {

@@ -3,32 +3,35 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Value};
-use stepgraph_schema::model::{self, Action, StepRef};
+use stepgraph_schema::model;
 
-use super::source::{item_list, sources};
+use super::link::{link, newest_link};
+use super::source::renewable;
 use super::target::{DEFAULT_NAME, output, target};
 use super::transfer::{Fetched, Transfer};
-use super::{Context, Decision, Input, Next, Node, advised, is_repeatable};
-use crate::eval::{Scope, excerpt, text_of};
-use crate::{Failure, FailureKind, Notice};
+use super::{Context, Decision, Input, Next, Node};
+use crate::eval::{Scope, text_of};
+use crate::{Failure, Notice, StepId};
 
 #[derive(Default)]
 pub(crate) struct Download {
+    /// Read and announced once, and again after a resume.
+    url: Option<String>,
     transfer: Option<Box<Transfer>>,
-    announced: bool,
     renewal: Renewal,
-    /// The answer of the step that was asked again.
-    renewed: Option<(StepRef, Value)>,
 }
 
 #[derive(Default)]
 enum Renewal {
     #[default]
     Unused,
-    /// A private copy of the link's step is at work, so no other reader of that step is disturbed.
+    /// A private copy of the link's step is at work, so that step stays done for its readers.
     Asking {
-        source: StepRef,
+        source: StepId,
         node: Box<Node>,
+        dead_link: Box<Failure>,
+    },
+    Answered {
         dead_link: Box<Failure>,
     },
     Used,
@@ -40,11 +43,8 @@ impl Download {
     }
 
     pub(super) fn reopen(&mut self) {
-        self.announced = false;
+        self.url = None;
         self.renewal = Renewal::Unused;
-        self.transfer
-            .iter_mut()
-            .for_each(|transfer| transfer.reopen());
     }
 
     pub(super) fn handle(
@@ -53,21 +53,44 @@ impl Download {
         download: &model::Download,
         input: Input,
     ) -> Decision {
-        if let Renewal::Asking { .. } = self.renewal {
-            return self.ask(cx, download, input);
+        match &mut self.renewal {
+            Renewal::Asking {
+                source,
+                node,
+                dead_link,
+            } => {
+                let source = *source;
+                let next = ask(cx, source, node, input)
+                    .map_err(|failure| unrenewed(dead_link, failure))?;
+                let Next::Done(value) = next else {
+                    return Ok(next);
+                };
+                self.renewal = Renewal::Answered {
+                    dead_link: dead_link.clone(),
+                };
+                Ok(Next::Renewed(source, value))
+            }
+            Renewal::Answered { dead_link } => {
+                let url =
+                    newest_link(cx, download).map_err(|failure| unrenewed(dead_link, failure))?;
+                self.point_at(url);
+                self.renewal = Renewal::Used;
+                self.fetch(cx, download, input)
+            }
+            Renewal::Unused | Renewal::Used => self.fetch(cx, download, input),
         }
-        let url = match &self.transfer {
-            Some(transfer) => transfer.url.clone(),
-            None => link(&cx.scope, download)?,
+    }
+
+    fn fetch(
+        &mut self,
+        cx: &mut Context<'_>,
+        download: &model::Download,
+        input: Input,
+    ) -> Decision {
+        let url = match &self.url {
+            Some(url) => url.clone(),
+            None => self.announce(cx, download)?,
         };
-        if !std::mem::replace(&mut self.announced, true) {
-            let job_id = cx.job.map(|job| text_of(job).into_owned());
-            cx.notices.push(Notice::Link {
-                step: cx.id,
-                job_id,
-                url: url.clone(),
-            });
-        }
         let Some(output) = output(&cx.scope, download.output_flag.as_deref()) else {
             return Ok(Next::Done(file_value(cx.job, Some(url), None)));
         };
@@ -78,17 +101,7 @@ impl Download {
                 none.insert(Box::new(Transfer::new(url.clone(), target)))
             }
         };
-        let renewed = self
-            .renewed
-            .as_ref()
-            .map(|(source, value)| (*source, value));
-        let headers = headers(
-            &Scope {
-                renewed,
-                ..cx.scope
-            },
-            download,
-        )?;
+        let headers = headers(&cx.scope, download)?;
         match transfer.handle(cx, headers, input)? {
             Fetched::Pending(next) => Ok(next),
             Fetched::File { path, size } => Ok(Next::Done(file_value(
@@ -96,126 +109,81 @@ impl Download {
                 Some(url),
                 Some((path, size)),
             ))),
-            Fetched::DeadLink(failure) => self.start_renewal(cx, download, failure),
+            Fetched::DeadLink(failure) => self.renew(cx, download, &url, failure),
         }
     }
 
-    fn start_renewal(
+    fn announce(
         &mut self,
         cx: &mut Context<'_>,
         download: &model::Download,
-        dead_link: Box<Failure>,
-    ) -> Decision {
-        let askable = sources(cx, &download.url)
-            .into_iter()
-            .find_map(|(source, step)| match &step.action {
-                Action::Call(call) if is_repeatable(call) => Some((source, Node::new(step)?)),
-                _ => None,
-            });
-        let (Renewal::Unused, Some((source, node))) = (&self.renewal, askable) else {
-            return Err(dead_link);
-        };
-        let cause = format!("{}; asking for a fresh link", dead_link.message);
-        self.renewal = Renewal::Asking {
-            source,
-            node,
-            dead_link,
-        };
-        Ok(cx.retry_at(cx.now, cause))
+    ) -> Result<String, Box<Failure>> {
+        let url = link(&cx.scope, download)?;
+        let job_id = cx.job.map(|job| text_of(job).into_owned());
+        cx.notices.push(Notice::Link {
+            step: cx.id,
+            job_id,
+            url: url.clone(),
+        });
+        self.point_at(url.clone());
+        Ok(url)
     }
 
-    fn ask(&mut self, cx: &mut Context<'_>, download: &model::Download, input: Input) -> Decision {
-        let Renewal::Asking {
-            source,
-            node,
-            dead_link,
-        } = &mut self.renewal
-        else {
-            return Ok(Next::WaitUntil(cx.now));
-        };
-        let source = *source;
-        let step = cx.plan.resolve(cx.id, source).unwrap_or(cx.step);
-        let explain = |mut failure: Box<Failure>| {
-            failure.message = format!(
-                "{}; then no fresh link came: {}",
-                dead_link.message, failure.message
-            );
-            failure
-        };
-        let value = match node
-            .handle(
-                &mut Context {
-                    step,
-                    notices: cx.notices,
-                    ..*cx
-                },
-                input,
-            )
-            .map_err(explain)?
-        {
-            Next::Done(value) => value,
-            other => return Ok(other),
-        };
-        let url = fresh_link(cx, download, source, &value).map_err(explain)?;
+    fn point_at(&mut self, url: String) {
         if let Some(transfer) = &mut self.transfer {
-            transfer.url = url;
+            transfer.url.clone_from(&url);
             transfer.reopen();
         }
-        self.renewal = Renewal::Used;
-        self.renewed = Some((source, value));
-        Ok(Next::WaitUntil(cx.now))
+        self.url = Some(url);
     }
-}
 
-/// The link as the step would read it had `source` answered `value`.
-fn fresh_link(
-    cx: &Context<'_>,
-    download: &model::Download,
-    source: StepRef,
-    value: &Value,
-) -> Result<String, Box<Failure>> {
-    let scope = Scope {
-        renewed: Some((source, value)),
-        ..cx.scope
-    };
-    let (Some(list), Some((index, _))) = (item_list(cx), scope.item) else {
-        return link(&scope, download);
-    };
-    let (before, now) = (cx.scope.required(list)?, scope.required(list)?);
-    let item = match (&*before, &*now) {
-        (Value::Array(before), Value::Array(now)) => {
-            now.get(index).filter(|_| before.len() == now.len())
+    fn renew(
+        &mut self,
+        cx: &mut Context<'_>,
+        download: &model::Download,
+        url: &str,
+        dead_link: Box<Failure>,
+    ) -> Decision {
+        let cause = format!("{}; getting a fresh link", dead_link.message);
+        if let Renewal::Used = self.renewal {
+            return Err(dead_link);
         }
-        (_, single) => Some(single),
-    };
-    let item =
-        item.ok_or_else(|| super::failure(FailureKind::Download, "the list of items has changed"))?;
-    link(
-        &Scope {
-            item: Some((index, item)),
-            ..scope
-        },
-        download,
-    )
-}
-
-fn link<'a>(scope: &Scope<'a>, download: &'a model::Download) -> Result<String, Box<Failure>> {
-    let value = scope.evaluate(&download.url)?;
-    match value.as_str().map(str::trim) {
-        Some(url) if !url.is_empty() => Ok(url.to_owned()),
-        _ => {
-            let cause = format!(
-                "`downloadURLField` gives {}, not a URL",
-                excerpt(&value.to_string(), 200)
-            );
-            let advice = if value.is_array() {
-                "Fetch a list with `forEach`."
-            } else {
-                "Check the path against the server's reply."
+        // Another download may have asked already, and one answer serves a whole list.
+        if let Some(newer) = newest_link(cx, download)
+            .ok()
+            .filter(|newest| newest != url)
+        {
+            self.point_at(newer);
+        } else if let Some(source) = renewable(cx, &download.url, url)
+            && let Some(node) = cx.plan.step(source).and_then(Node::new)
+        {
+            self.renewal = Renewal::Asking {
+                source,
+                node,
+                dead_link,
             };
-            Err(advised(FailureKind::Failed, cause, advice))
+        } else {
+            return Err(dead_link);
         }
+        Ok(cx.retry_at(cx.now, cause))
     }
+}
+
+/// Lets `node` act as the step `source` would, under this step's name.
+fn ask(cx: &mut Context<'_>, source: StepId, node: &mut Node, input: Input) -> Decision {
+    let mut as_source = Context {
+        step: cx.plan.step(source).unwrap_or(cx.step),
+        scope: cx.scopes.of(source),
+        notices: cx.notices,
+        claims: cx.claims,
+        ..*cx
+    };
+    node.handle(&mut as_source, input)
+}
+
+fn unrenewed(dead_link: &Failure, mut failure: Box<Failure>) -> Box<Failure> {
+    failure.message = format!("{dead_link}; then no fresh link came: {failure}");
+    failure
 }
 
 fn headers<'a>(

@@ -1,7 +1,8 @@
 //! The rules that every reply to a call is held against.
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
-use stepgraph_schema::model::Call;
+use stepgraph_schema::model::{Call, MAX_DEPTH};
 
 use super::advised;
 use crate::eval::{Scope, equal, excerpt, exists, job_id_in, text_of};
@@ -47,10 +48,24 @@ pub(super) fn judge<'a>(scope: Scope<'a>, call: &'a Call, reply: &'a Value) -> V
 }
 
 fn reports_failure(content: &Value) -> bool {
+    if is_too_deep_to_read(content) {
+        return true;
+    }
     match content["success"].as_bool() {
         Some(success) => !success,
         None => is_error_code(&content["errorCode"]),
     }
+}
+
+/// JSON that stayed text only for its depth. It must not pass for prose, with its fields unread.
+fn is_too_deep_to_read(content: &Value) -> bool {
+    let json = content
+        .as_str()
+        .filter(|text| text.trim_start().starts_with(['{', '[']));
+    json.is_some_and(|json| {
+        serde_json::from_str::<IgnoredAny>(json).is_ok()
+            && serde_json::from_str::<Value>(json).is_err()
+    })
 }
 
 fn is_error_code(code: &Value) -> bool {
@@ -84,6 +99,11 @@ pub(super) fn reason(scope: Scope<'_>, call: &Call, reply: &Value) -> String {
 
 fn servers_words(reply: &Value) -> String {
     let content = &reply["content"];
+    if is_too_deep_to_read(content) {
+        return format!(
+            "its reply passes the limit of JSON {MAX_DEPTH} deep, or has an unreadable value"
+        );
+    }
     let places = [
         content,
         &content["error"],

@@ -8,6 +8,7 @@ mod deadline;
 mod download;
 mod exchange;
 mod judge;
+mod link;
 mod pace;
 mod pages;
 mod payload;
@@ -31,6 +32,10 @@ pub(crate) use exchange::Delivery;
 use pages::Pages;
 use poll::Poll;
 use save::Save;
+use target::Claims;
+
+pub(crate) const CORRECT_THE_ENVELOPE: &str =
+    "Correct the envelope, and resume with --reload to keep the job.";
 
 /// What a node can see and say while it decides.
 pub(crate) struct Context<'a> {
@@ -39,9 +44,16 @@ pub(crate) struct Context<'a> {
     pub(crate) id: StepId,
     pub(crate) step: &'a Step,
     pub(crate) scope: Scope<'a>,
+    pub(crate) scopes: &'a dyn Scopes,
     /// The job id that the steps before this one found.
     pub(crate) job: Option<&'a Value>,
     pub(crate) notices: &'a mut Vec<Notice>,
+    pub(crate) claims: &'a mut Claims,
+}
+
+/// What any step of the run sees.
+pub(crate) trait Scopes {
+    fn of(&self, id: StepId) -> Scope<'_>;
 }
 
 pub(crate) enum Input {
@@ -58,6 +70,8 @@ pub(crate) enum Next {
     /// To be admitted again, no earlier than this.
     WaitUntil(Millis),
     Done(Value),
+    /// To be admitted again, once an earlier step's value is replaced by this newer one.
+    Renewed(StepId, Value),
 }
 
 pub(crate) type Decision = Result<Next, Box<Failure>>;
@@ -175,7 +189,10 @@ pub(crate) fn advised(kind: FailureKind, cause: impl Into<String>, advice: &str)
 
 impl From<Absent<'_>> for Box<Failure> {
     fn from(absent: Absent<'_>) -> Self {
-        let advice = "Correct the template, or give it a fallback with `$first`.";
-        advised(FailureKind::Failed, absent.to_string(), advice)
+        advised(
+            FailureKind::Failed,
+            absent.to_string(),
+            CORRECT_THE_ENVELOPE,
+        )
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct Pages {
     pages: u32,
     cursor: Option<Value>,
     used_cursors: BTreeSet<String>,
+    /// The top-level keys that good pages have had.
+    known_keys: BTreeSet<String>,
 }
 
 impl Pages {
@@ -27,6 +29,7 @@ impl Pages {
             pages: 0,
             cursor: None,
             used_cursors: BTreeSet::new(),
+            known_keys: BTreeSet::new(),
         }
     }
 
@@ -48,7 +51,7 @@ impl Pages {
                 None => Some(
                     arguments
                         .get(&paging.arg)
-                        .and_then(Value::as_u64)
+                        .and_then(|start| text_of(start).parse::<u64>().ok())
                         .unwrap_or(0)
                         .saturating_add(count)
                         .into(),
@@ -79,7 +82,7 @@ impl Pages {
             .next
             .as_ref()
             .and_then(|next| scope.existing(next))
-            .filter(|cursor| **cursor != false);
+            .filter(|cursor| !matches!(&*text_of(cursor), "false" | "[]" | "{}"));
         let more = if paging.next.is_some() {
             cursor.is_some()
         } else {
@@ -110,6 +113,8 @@ impl Pages {
             ));
         }
         self.pages += 1;
+        self.known_keys
+            .extend(keys_of(scope).into_iter().flatten().cloned());
         self.items.extend(items);
         self.cursor = cursor.map(Cow::into_owned);
         Ok(more)
@@ -134,9 +139,20 @@ impl Pages {
                     "Point it at the list in the reply.",
                 ))
             }
-            // Many servers leave an empty list out. The first page has shown the path to be right.
-            Err(_) if self.pages > 0 => Ok(Vec::new()),
+            // Many servers leave an empty list out. A page with new keys is more likely an error.
+            Err(_)
+                if self.pages > 0
+                    && keys_of(scope)
+                        .is_some_and(|mut keys| keys.all(|key| self.known_keys.contains(key))) =>
+            {
+                Ok(Vec::new())
+            }
             Err(absent) => Err(absent.into()),
         }
     }
+}
+
+/// The keys of the page, if its content is an object.
+fn keys_of(scope: Scope<'_>) -> Option<serde_json::map::Keys<'_>> {
+    Some(scope.reply?["content"].as_object()?.keys())
 }

@@ -33,6 +33,7 @@ pub(super) fn payload(value: &Value, format: SaveAs) -> Result<Payload, String> 
             "jsonl",
         ),
         (SaveAs::JsonLines, _) => (format!("{value}\n").into_bytes(), "jsonl"),
+        (SaveAs::Text, Value::Null) => return Err("`value` is null, not text".into()),
         (SaveAs::Text, _) => (text_of(value).into_owned().into_bytes(), "txt"),
         (SaveAs::Base64, _) => (decode(value)?, "bin"),
     };

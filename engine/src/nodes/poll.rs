@@ -11,7 +11,7 @@ use super::judge::{Verdict, judge, reason, rejection};
 use super::pace::Pace;
 use super::retry::{CALL_ATTEMPTS, Strikes};
 use super::{Context, Decision, Input, Next, Purpose, advised};
-use crate::eval::{Scope, call_value, equal, excerpt, text_of};
+use crate::eval::{Scope, call_value, equal, excerpt, sole, text_of};
 use crate::time::Millis;
 use crate::{Cause, Failure, FailureKind, Fault};
 
@@ -52,7 +52,13 @@ impl Poll {
 
     pub(super) fn reopen(&mut self) {
         *self = Self {
-            newest: self.newest.take(),
+            // The step may have been corrected, so the same reply is judged afresh.
+            newest: self.newest.take().map(|seen| {
+                Box::new(Seen {
+                    status: None,
+                    ..*seen
+                })
+            }),
             ..Self::new()
         };
     }
@@ -223,6 +229,7 @@ impl Poll {
     }
 
     fn timed_out(&self, cx: &Context<'_>, poll: &model::Poll) -> Box<Failure> {
+        let mut advice = "The job may still be running. Allow more time with --poll-timeout.";
         let mut parts = vec![format!("the job was not done within {}", limit(cx, poll))];
         if let Some(Seen {
             value,
@@ -232,7 +239,9 @@ impl Poll {
         {
             let scope = cx.scope.with_reply(Some(value));
             parts.push(match poll.field.as_ref().map(|field| scope.read(field)) {
-                Some(Err(absent)) => format!("in the last reply, {absent}"),
+                Some(Err(absent)) => {
+advice = "If `pollUntilField` is wrong, correct it and resume with --reload. Otherwise allow more time with --poll-timeout.";
+format!("in the last reply, {absent}") }
                 _ => format!("its last status was \"{status}\""),
             });
         }
@@ -241,11 +250,7 @@ impl Poll {
                 .as_ref()
                 .map(|trouble| format!("the last poll went wrong: {trouble}")),
         );
-        advised(
-            FailureKind::Timeout,
-            parts.join("; "),
-            "The job may still be running. Allow more time with --poll-timeout.",
-        )
+        advised(FailureKind::Timeout, parts.join("; "), advice)
     }
 }
 
@@ -267,7 +272,7 @@ fn job_state<'a>(scope: Scope<'a>, poll: &'a model::Poll) -> JobState {
     let among = |values: &[Value]| {
         field
             .as_ref()
-            .is_some_and(|field| values.iter().any(|value| equal(field, value)))
+            .is_some_and(|field| values.iter().any(|value| equal(sole(field), value)))
     };
     if among(&poll.done_values) || poll.until.as_ref().is_some_and(|until| scope.holds(until)) {
         JobState::Done

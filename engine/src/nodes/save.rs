@@ -105,7 +105,7 @@ impl Save {
         }
     }
 
-    fn start(cx: &Context<'_>, save: &model::Save) -> Result<Self, Box<Failure>> {
+    fn start(cx: &mut Context<'_>, save: &model::Save) -> Result<Self, Box<Failure>> {
         let output = required_output(&cx.scope, &save.output_flag)
             .map_err(|cause| super::failure(FailureKind::Download, cause))?;
         let payload = payload(&*cx.scope.required(&save.value)?, save.format).map_err(unusable)?;
@@ -121,7 +121,7 @@ impl Save {
             Content::Link(uri) => {
                 let origin = sources(cx, &save.value)
                     .into_iter()
-                    .find_map(|(_, step)| server_of(step));
+                    .find_map(|id| server_of(cx.plan.step(id)?));
                 let server = origin.unwrap_or(&save.server).clone();
                 Self::Reading(Box::new(Read {
                     server,
@@ -151,9 +151,5 @@ fn send(request: Request, patience: Millis) -> Next {
 }
 
 fn unusable(cause: String) -> Box<Failure> {
-    advised(
-        FailureKind::Failed,
-        cause,
-        "Check the step's `value` and `as` against the server's reply.",
-    )
+    advised(FailureKind::Failed, cause, super::CORRECT_THE_ENVELOPE)
 }

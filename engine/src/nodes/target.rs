@@ -1,5 +1,7 @@
 //! Where a download or a save writes.
 
+use std::collections::BTreeMap;
+
 use stepgraph_schema::model::{Root, Template};
 
 use super::Context;
@@ -7,6 +9,20 @@ use crate::eval::{Scope, exists, text_of};
 use crate::{Failure, FileName, StepId, Target, random};
 
 pub(crate) const DEFAULT_NAME: &str = "download";
+
+/// Which steps have asked for each path that would replace a file. Only the first gets it, so a
+/// run never overwrites what it has saved itself.
+#[derive(Default)]
+pub(crate) struct Claims(BTreeMap<String, BTreeMap<StepId, u64>>);
+
+impl Claims {
+    /// How many other steps asked for `path` before `step`. Some file systems ignore letter case.
+    fn rank(&mut self, path: &str, step: StepId) -> u64 {
+        let claimants = self.0.entry(path.to_lowercase()).or_default();
+        let earlier = claimants.len() as u64;
+        *claimants.entry(step).or_insert(earlier)
+    }
+}
 
 /// The value of the output flag, unless it is unset or empty.
 pub(crate) fn output(scope: &Scope<'_>, flag: Option<&str>) -> Option<String> {
@@ -32,38 +48,40 @@ pub(crate) fn key(seed: u64, step: StepId) -> String {
 }
 
 pub(super) fn target(
-    cx: &Context<'_>,
+    cx: &mut Context<'_>,
     output: String,
     filename: Option<&Template>,
     inferred: String,
 ) -> Result<Target, Box<Failure>> {
-    let mut name = FileName::Inferred(inferred);
-    if let Some(template) = filename
-        && let Some(value) = cx.scope.optional(template)?.filter(|value| exists(value))
-    {
-        let text = text_of(&value).into_owned();
-        name = if may_replace(template, cx.id) {
-            FileName::Chosen(text)
-        } else {
-            FileName::Supplied(text)
-        };
+    let name = name(&cx.scope, filename)?.unwrap_or(FileName::Inferred(inferred));
+    let mut target = Target::new(output, name, cx.id.item(), key(cx.scope.seed, cx.id));
+    if !target.names_directory() {
+        target.rank = cx.claims.rank(&target.output, cx.id);
     }
-    Ok(Target {
-        output,
-        name,
-        item: cx.id.item(),
-        key: key(cx.scope.seed, cx.id),
-    })
+    if let FileName::Chosen(_) = target.name {
+        let name = target.file_name(None, None);
+        if let rank @ 1.. = cx.claims.rank(&target.path_of(&name), cx.id) {
+            target.name = FileName::Supplied(Target::numbered(&name, rank));
+        }
+    }
+    Ok(target)
 }
 
-/// Only a name that no server had a say in, and that no two items share, replaces a file.
-fn may_replace(filename: &Template, step: StepId) -> bool {
-    let (mut own, mut indexed) = (true, false);
-    filename.visit(&mut |reference| match reference.root {
-        Root::Flag(_) => {}
-        Root::Index => indexed = true,
-        _ => own = false,
-    });
-    let always_indexed = indexed && matches!(filename, Template::Text(_) | Template::Reference(_));
-    own && (always_indexed || step.item().is_none())
+/// Only a name that no server had a say in replaces a file.
+fn name<'a>(
+    scope: &Scope<'a>,
+    filename: Option<&'a Template>,
+) -> Result<Option<FileName>, Box<Failure>> {
+    let Some(template) = filename else {
+        return Ok(None);
+    };
+    let mut own = true;
+    template.visit(&mut |reference| own &= matches!(reference.root, Root::Flag(_) | Root::Index));
+    let value = scope.optional(template)?.filter(|value| exists(value));
+    let text = value.map(|value| text_of(&value).into_owned());
+    Ok(text.map(if own {
+        FileName::Chosen
+    } else {
+        FileName::Supplied
+    }))
 }

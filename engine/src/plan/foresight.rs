@@ -15,6 +15,7 @@ use crate::{Failure, FailureKind, FileName, StepId, Target};
 impl Plan {
     /// Refuses flags with which a step that is sure to start could not.
     pub(crate) fn check_flags(&self, scope: &Scope<'_>) -> Result<(), Failure> {
+        let may_run = |step: &&Step| will_run(step, scope) != Some(false);
         let certain =
             |step: &Step| will_run(step, scope) == Some(true) && step.on_error == OnError::Fail;
         for (index, outer) in self
@@ -22,20 +23,20 @@ impl Plan {
             .steps
             .iter()
             .enumerate()
-            .filter(|(_, step)| certain(step))
+            .filter(|(_, step)| may_run(step))
         {
-            for step in
-                std::iter::once(outer).chain(nested(outer).iter().filter(|step| certain(step)))
-            {
-                check_step(&step.action, scope).map_err(|cause| {
-                    let id = StepId::top(index);
-                    let message = format!("{}: {cause}", self.describe(id));
-                    let failure = Failure::new(FailureKind::Invalid, message);
-                    Failure {
-                        step: Some(id),
-                        ..failure.advise("Nothing was sent. Check the command's flags.")
-                    }
-                })?;
+            for step in std::iter::once(outer).chain(nested(outer).iter().filter(may_run)) {
+                check_step(&step.action, scope, certain(outer) && certain(step)).map_err(
+                    |cause| {
+                        let id = StepId::top(index);
+                        let message = format!("{}: {cause}", self.describe(id));
+                        let failure = Failure::new(FailureKind::Invalid, message);
+                        Failure {
+                            step: Some(id),
+                            ..failure.advise("Nothing was sent. Check the command's flags.")
+                        }
+                    },
+                )?;
             }
         }
         let result = self
@@ -67,17 +68,21 @@ impl Plan {
                 places.extend(target::output(scope, flag).map(|output| (output, item)));
             }
         }
-        let place = |(output, item)| Target {
-            output,
-            name: FileName::Inferred(target::DEFAULT_NAME.into()),
-            item,
-            key: target::key(scope.seed, StepId::top(0)),
+        let place = |(output, item)| {
+            let name = FileName::Inferred(target::DEFAULT_NAME.into());
+            Target::new(output, name, item, target::key(scope.seed, StepId::top(0)))
         };
         places.into_iter().map(place).collect()
     }
 }
 
-fn check_step(action: &Action, scope: &Scope<'_>) -> Result<(), String> {
+fn check_step(action: &Action, scope: &Scope<'_>, is_certain: bool) -> Result<(), String> {
+    if let Action::Save(save) = action {
+        target::required_output(scope, &save.output_flag)?;
+    }
+    if !is_certain {
+        return Ok(());
+    }
     let mut optional: Vec<&Template> = Vec::new();
     let required = match action {
         Action::Call(call) => {
@@ -97,7 +102,6 @@ fn check_step(action: &Action, scope: &Scope<'_>) -> Result<(), String> {
             Some(&download.url)
         }
         Action::Save(save) => {
-            target::required_output(scope, &save.output_flag)?;
             optional.extend(&save.filename);
             Some(&save.value)
         }

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use stepgraph_schema::Command;
-use stepgraph_schema::model::{Action, Pipeline, Step, StepRef};
+use stepgraph_schema::model::{Action, Pipeline, Step};
 
 use crate::StepId;
 pub(crate) use graph::{Graph, Kind};
@@ -41,7 +41,7 @@ impl Plan {
 
     /// The names of the servers that the steps call, in order of name.
     pub fn servers(&self) -> Vec<&str> {
-        let servers = self.actions().filter_map(|action| match action {
+        let servers = self.all_steps().filter_map(|step| match &step.action {
             Action::Call(call) => Some(&*call.server),
             _ => None,
         });
@@ -72,14 +72,10 @@ impl Plan {
         self.0.command.pipeline()
     }
 
-    /// The actions of all steps, nested ones included.
-    fn actions(&self) -> impl Iterator<Item = &Action> {
-        let with_nested = self
-            .pipeline()
-            .steps
-            .iter()
-            .flat_map(|step| std::iter::once(step).chain(nested(step)));
-        with_nested.map(|step| &step.action)
+    /// Nested ones included.
+    fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        let steps = self.pipeline().steps.iter();
+        steps.flat_map(|step| std::iter::once(step).chain(nested(step)))
     }
 
     pub(crate) fn step(&self, id: StepId) -> Option<&Step> {
@@ -103,12 +99,10 @@ impl Plan {
         }
     }
 
-    /// The step that `reference` means when `reader` holds it.
-    pub(crate) fn resolve(&self, reader: StepId, reference: StepRef) -> Option<&Step> {
-        match reference {
-            StepRef::Top(index) => self.pipeline().steps.get(index),
-            StepRef::Sibling(index) => self.steps_beside(reader).get(index),
-        }
+    /// Whether the state of a run of `other` fits this plan too.
+    pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
+        let shape = |step| (Kind::of(step), nested(step).len());
+        self.all_steps().map(shape).eq(other.all_steps().map(shape))
     }
 }
 

@@ -7,6 +7,7 @@ use stepgraph_schema::model::{Action, ForEach, MAX_ITEMS};
 
 use super::Scheduler;
 use super::state::{Frame, Items, Reach, Status, Work};
+use crate::eval::exists;
 use crate::nodes::advised;
 use crate::{Failure, FailureKind, Notice, StepId};
 
@@ -15,7 +16,8 @@ impl Scheduler {
         let found = self.scope(id).required(&for_each.items);
         let items = match found.map(Cow::into_owned) {
             Ok(Value::Array(items)) => items,
-            Ok(single) => vec![single],
+            // Servers write an empty list as null, or as a result with no text.
+            Ok(single) => Some(single).into_iter().filter(exists).collect(),
             Err(absent) => return self.fail(id, *Box::<Failure>::from(absent)),
         };
         if items.len() > MAX_ITEMS {
@@ -89,7 +91,8 @@ impl Scheduler {
         }
         let values = frames
             .iter()
-            .filter_map(|frame| frame.values.last()?.clone())
+            .filter_map(Frame::last_value)
+            .cloned()
             .collect();
         self.succeed(id, values)
     }

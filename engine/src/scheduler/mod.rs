@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 use stepgraph_schema::{Inputs, Timing};
 
 use crate::eval::Scope;
+use crate::nodes::target::Claims;
 use crate::time::Millis;
 use crate::{
     AttemptId, Failure, FailureKind, Fault, Notice, Plan, Reply, Report, Signal, StepId, Update,
@@ -31,7 +32,12 @@ pub(crate) enum Happening {
     Settled(AttemptId, Result<Reply, Fault>),
     Progress(AttemptId, Update),
     Stop(Signal),
-    Resume { resend: bool, timing: Timing },
+    Resume {
+        resend: bool,
+        timing: Timing,
+        /// A corrected plan of the same shape.
+        plan: Option<Plan>,
+    },
     JournalFailed(String),
 }
 
@@ -58,6 +64,7 @@ pub(crate) struct Scheduler {
     queue: BTreeSet<(Millis, StepId)>,
     timers: BTreeSet<(Millis, StepId)>,
     in_flight: usize,
+    claims: Claims,
     /// Calls that may have run can be sent again, as the last resume allowed.
     resend: bool,
     sent: bool,
@@ -77,6 +84,7 @@ impl Scheduler {
             queue: BTreeSet::new(),
             timers: BTreeSet::new(),
             in_flight: 0,
+            claims: Claims::default(),
             resend: false,
             sent: false,
         }
@@ -101,7 +109,9 @@ impl Scheduler {
                 self.flight(*attempt).is_some()
             }
             Happening::Stop(_) | Happening::JournalFailed(_) => self.phase != Phase::Finished,
-            Happening::Resume { .. } => true,
+            Happening::Resume { plan, .. } => plan
+                .as_ref()
+                .is_none_or(|plan| plan.has_shape_of(&self.plan)),
         }
     }
 
@@ -116,7 +126,11 @@ impl Scheduler {
             Happening::Tick => self.fire_timers(),
             Happening::Settled(attempt, outcome) => self.settle(attempt, outcome),
             Happening::Progress(attempt, update) => self.note_progress(attempt, update),
-            Happening::Resume { resend, timing } => self.resume(resend, timing),
+            Happening::Resume {
+                resend,
+                timing,
+                plan,
+            } => self.resume(resend, timing, plan),
             Happening::Stop(signal) => {
                 return Some(self.stop(Failure::new(
                     FailureKind::Interrupted(signal),

@@ -5,7 +5,7 @@ use stepgraph_schema::model::{Action, Step};
 
 use super::state::{Frame, Reach, Status};
 use super::{Phase, Scheduler};
-use crate::nodes::Delivery;
+use crate::nodes::{CORRECT_THE_ENVELOPE, Delivery};
 use crate::plan::nested;
 use crate::{Failure, FailureKind, Report, StepId};
 
@@ -119,7 +119,7 @@ impl Scheduler {
                     let job_id = self.attribute(last, failure.clone()).job_id;
                     Err(Failure {
                         job_id,
-                        ..failure.advise("Correct the command's `result` template.")
+                        ..failure.advise(CORRECT_THE_ENVELOPE)
                     })
                 }
             },

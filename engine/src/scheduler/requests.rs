@@ -1,11 +1,27 @@
 //! A step's requests: admitting, timing, settling and giving them up.
 
+use stepgraph_schema::Inputs;
+
 use super::lifecycle::named_job;
-use super::state::{Flight, Status, Work};
+use super::state::{Flight, Frame, Status, Work};
 use super::{Scheduler, scope_in};
-use crate::nodes::{Attempt, Context, Input, Next, Purpose};
+use crate::eval::Scope;
+use crate::nodes::{Attempt, Context, Input, Next, Purpose, Scopes};
 use crate::time::Millis;
 use crate::{AttemptId, Cause, Fault, Notice, Reply, StepId, Update};
+
+/// The parts of the scheduler that a node may read while it writes to others.
+struct View<'a> {
+    top: &'a Frame,
+    inputs: &'a Inputs,
+    seed: u64,
+}
+
+impl Scopes for View<'_> {
+    fn of(&self, id: StepId) -> Scope<'_> {
+        scope_in(self.top, self.inputs, self.seed, id)
+    }
+}
 
 impl Scheduler {
     /// The attempt's flight, unless the attempt is over or was never made.
@@ -145,7 +161,12 @@ impl Scheduler {
         let Work::Node(mut node) = std::mem::take(&mut self.top.slot_mut(id)?.work) else {
             return None;
         };
-        let scope = scope_in(&self.top, &self.inputs, self.seed, id);
+        let scopes = View {
+            top: &self.top,
+            inputs: &self.inputs,
+            seed: self.seed,
+        };
+        let scope = scopes.of(id);
         let named_job = node
             .wants_job()
             .then(|| named_job(&self.plan, &scope))
@@ -156,8 +177,10 @@ impl Scheduler {
             id,
             step: self.plan.step(id)?,
             scope,
+            scopes: &scopes,
             job: named_job.as_deref().or(self.top.slot(id)?.job.as_deref()),
             notices: &mut self.notices,
+            claims: &mut self.claims,
         };
         let decision = node.handle(&mut context, input);
         self.top.slot_mut(id)?.work = Work::Node(node);
@@ -165,6 +188,10 @@ impl Scheduler {
             Ok(Next::Send(attempt)) => self.send(id, attempt),
             Ok(Next::WaitUntil(moment)) => self.wait_until(id, moment),
             Ok(Next::Done(value)) => self.succeed(id, value),
+            Ok(Next::Renewed(source, value)) => {
+                self.top.replace_value(source, value);
+                self.wait_until(id, self.now)
+            }
             Err(failure) => self.fail(id, *failure),
         }
     }

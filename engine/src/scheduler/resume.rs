@@ -5,11 +5,19 @@ use stepgraph_schema::Timing;
 use super::state::{Reach, Status};
 use super::{Phase, Scheduler};
 use crate::nodes::{Delivery, doubt};
-use crate::{Failure, FailureKind, Notice, StepId};
+use crate::{Failure, FailureKind, Notice, Plan, StepId};
 
 impl Scheduler {
     /// Makes every unfinished step idle, and opens the pipeline as at its start.
-    pub(super) fn resume(&mut self, resend: bool, timing: Timing) -> Option<()> {
+    pub(super) fn resume(
+        &mut self,
+        resend: bool,
+        timing: Timing,
+        plan: Option<Plan>,
+    ) -> Option<()> {
+        if let Some(plan) = plan {
+            self.plan = plan;
+        }
         self.notices.push(Notice::Resumed { resend });
         let current = &mut self.inputs.timing;
         current.poll_timeout = timing.poll_timeout.or(current.poll_timeout);

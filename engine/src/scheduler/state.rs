@@ -172,6 +172,23 @@ impl Frame {
         self.around_mut(id)?.slots.get_mut(id.position())
     }
 
+    /// Gives a step that is done a newer value, also in the list of a for-each that is done.
+    pub(super) fn replace_value(&mut self, id: StepId, value: Value) -> Option<()> {
+        let frame = self.around_mut(id)?;
+        let is_last = id.position() + 1 == frame.values.len();
+        *frame.values.get_mut(id.position())? = Some(value.clone());
+        let item = id.item().filter(|_| is_last)?;
+        let earlier = self.slots.get(id.index())?.items()?.frames.get(..item)?;
+        let place = earlier.iter().filter_map(Frame::last_value).count();
+        *self.values.get_mut(id.index())?.as_mut()?.get_mut(place)? = value;
+        Some(())
+    }
+
+    /// What an item adds to its for-each's list.
+    pub(super) fn last_value(&self) -> Option<&Value> {
+        self.values.last()?.as_ref()
+    }
+
     /// The for-each item that `id` works on.
     pub(super) fn item(&self, id: StepId) -> Option<(usize, &Value)> {
         let index = id.item()?;

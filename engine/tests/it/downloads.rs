@@ -143,7 +143,7 @@ fn only_a_name_of_the_users_own_may_replace_a_file() {
             FileName::Supplied("J1.csv".into()),
         ),
         (
-            json!({"filename": "q3.csv", "forEach": [1]}),
+            json!({"filename": "$item", "forEach": ["q3.csv"]}),
             FileName::Supplied("q3.csv".into()),
         ),
         (
@@ -170,5 +170,64 @@ fn header_values_reach_the_transport_alone_also_after_a_resume() {
     );
     assert!(
         !format!("{:?}{}", rig.notices, String::from_utf8_lossy(&rig.journal)).contains("hunter2")
+    );
+}
+
+#[test]
+fn no_step_replaces_a_file_that_another_asked_for() {
+    let mut rig = Rig::new(export_with(
+        2,
+        json!({"filename": "${index}/r.csv", "forEach": [1, 2]}),
+    ));
+    rig.run();
+    let names: Vec<_> = gets(&rig)
+        .iter()
+        .map(|get| get.target.name.clone())
+        .collect();
+    assert_eq!(
+        names,
+        [
+            FileName::Chosen("0/r.csv".into()),
+            FileName::Supplied("r-1.csv".into())
+        ]
+    );
+}
+
+#[test]
+fn one_renewal_serves_a_whole_list_in_whatever_order_it_comes() {
+    let row = |name: &str, sig: u8| json!({"name": name, "url": format!("https://f.test/{name}?sig={sig}")});
+    let list = |rows| content(json!({"status": "SUCCESS", "rows": rows}));
+    let fields =
+        json!({"forEach": "$step.1.rows", "downloadURLField": "$item.url", "concurrency": 1});
+    let dead = || fault(Cause::Http(403));
+    let mut rig = Rig::new(export_with(2, fields))
+        .on(
+            "status",
+            [
+                list([row("a", 1), row("b", 1)]),
+                list([row("b", 2), row("a", 2)]),
+            ],
+        )
+        .on(GET, [dead(), file(), dead(), file()]);
+    let downloads = &rig.run().result["downloads"];
+    assert_eq!(
+        [&downloads[0]["downloadUrl"], &downloads[1]["downloadUrl"]],
+        ["https://f.test/a?sig=2", "https://f.test/b?sig=2"]
+    );
+    assert_eq!(rig.count("status"), 2);
+}
+
+#[test]
+fn a_link_from_a_for_each_of_polls_is_renewed_by_its_own_item() {
+    let mut rig = Rig::steps(json!([
+        {"forEach": ["A", "B"], "tool": "status", "args": {"id": "$item"}, "pollUntilField": "status", "pollUntilValue": "SUCCESS"},
+        {"forEach": "$step.0", "type": "download", "downloadURLField": "$item.url", "outputFlag": "output"},
+    ]))
+    .on("status", ["a", "b", "b2"].map(|name| link(&format!("https://f.test/{name}"))))
+    .on(GET, [file(), fault(Cause::Http(403)), file()]);
+    assert_succeeds(&rig.run());
+    assert_eq!(
+        (&rig.arguments("status")[2], gets(&rig)[2].url.as_str()),
+        (&json!({"id": "B"}), "https://f.test/b2")
     );
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stepgraph_engine::{Effect, Event, JournalError, Recording, Replayed, Reply};
+use stepgraph_engine::{Cause, Effect, Event, JournalError, Recording, Replayed, Reply, Resume};
 
 use crate::rig::*;
 
@@ -112,4 +112,33 @@ fn damaged_newer_and_foreign_files_are_told_apart() {
         let error = replay(text.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
+}
+
+#[test]
+fn a_resume_can_take_a_corrected_step_and_keeps_it() {
+    let mut rig = Rig::new(export_with(1, json!({"pollUntilField": "staus"})));
+    assert_eq!(rig.run().exit_code(), 124);
+    let corrected = invoke(&export(), &[]).command;
+    let mut rig = rig.on(GET, [fault(Cause::File), file()]);
+    assert_eq!(
+        rig.resume(|resume| resume.command = Some(corrected))
+            .exit_code(),
+        5
+    );
+    assert_succeeds(&rig.resume(|resume| resume.command = None));
+    assert_eq!(rig.count("submit"), 1);
+}
+
+#[test]
+fn a_resume_refuses_steps_of_another_shape() {
+    let mut resume = Resume::default();
+    resume.command = Some(invoke(&json!({"pipeline": [{"tool": "submit"}]}), &[]).command);
+    let failure = replay(recorded().as_bytes())
+        .unwrap()
+        .resume(resume)
+        .unwrap_err();
+    assert!(
+        failure.message.contains("same number and kinds"),
+        "{failure}"
+    );
 }

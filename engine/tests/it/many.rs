@@ -36,6 +36,7 @@ fn one_value_is_a_list_of_one_and_an_empty_list_does_nothing() {
     for (items, expected) in [
         (json!("a"), vec![json!({"name": "a", "n": 0})]),
         (json!([]), vec![]),
+        (json!({"$literal": null}), vec![]),
     ] {
         let mut rig = Rig::steps(jobs(items, json!({})));
         assert_eq!(rig.run().files.len(), expected.len());
@@ -169,4 +170,40 @@ fn endless_paging_is_an_error() {
     );
     assert_fails(&rig.run(), 1, "limit of 3");
     assert_eq!(rig.count("list"), 3);
+}
+
+#[test]
+fn a_query_over_a_for_each_finds_each_value_once() {
+    let args =
+        json!({"deep": "$step.0..id", "each": "$step.0[*].id", "full": "$step.0[*].content.id"});
+    let steps = json!([{"tool": "a", "forEach": [1]}, {"tool": "submit", "args": args}]);
+    let mut rig = Rig::steps(steps).on("a", [raw(json!({"structuredContent": {"id": "X"}}))]);
+    rig.run();
+    assert_eq!(
+        rig.arguments("submit"),
+        [json!({"deep": ["X"], "each": ["X"], "full": ["X"]})]
+    );
+}
+
+#[test]
+fn an_error_in_place_of_a_page_does_not_pass_for_the_end() {
+    for page in [json!("rate limit"), json!({"error": "rate limit"})] {
+        let by_cursor = json!({"arg": "at", "next": "$reply.next", "items": "$reply.rows"});
+        assert_fails(
+            &paged(by_cursor, [json!({"rows": [1], "next": "c"}), page]).run(),
+            1,
+            "$reply.rows is missing",
+        );
+    }
+}
+
+#[test]
+fn an_offset_in_args_is_where_paging_starts() {
+    let steps = json!([{"tool": "list", "args": {"at": "100"}, "paginate": {"arg": "at", "items": "$reply.content"}}]);
+    let mut rig = Rig::steps(steps).on("list", [content(json!([1])), content(json!([]))]);
+    rig.run();
+    assert_eq!(
+        rig.arguments("list"),
+        [json!({"at": 100}), json!({"at": 101})]
+    );
 }

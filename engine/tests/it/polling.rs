@@ -199,3 +199,22 @@ fn conditions_judge_prose_and_arguments_follow_the_newest_reply() {
         [json!({"id": "1"}), json!({"id": "2"}), json!({"id": "1"})]
     );
 }
+
+#[test]
+fn a_status_can_be_picked_out_of_a_list() {
+    let jobs = |state| {
+        content(
+            json!({"url": "https://f.test/a", "jobs": [{"id": "J0", "s": "FAILED"}, {"id": "J1", "s": state}]}),
+        )
+    };
+    for (state, exit) in [("SUCCESS", 0), ("FAILED", 1)] {
+        let command = export_with(1, json!({"pollUntilField": "jobs[?@.id=='J1'].s"}));
+        assert_eq!(
+            Rig::new(command)
+                .on("status", [jobs(state)])
+                .run()
+                .exit_code(),
+            exit
+        );
+    }
+}

@@ -79,6 +79,7 @@ fn a_link_is_read_from_its_server_or_downloaded() {
 fn a_value_of_the_wrong_kind_writes_nothing() {
     for (value, format, words) in [
         (json!("<binary>"), "base64", "not base64"),
+        (json!(null), "text", "is null"),
         (json!([{}, {}]), "block", "`forEach`"),
     ] {
         let mut rig = saving(value, format);
@@ -89,7 +90,8 @@ fn a_value_of_the_wrong_kind_writes_nothing() {
 
 #[test]
 fn a_save_with_no_output_is_refused_before_the_first_call() {
-    let command = json!({"pipeline": [{"tool": "submit"}, {"type": "save", "value": "$step.0", "outputFlag": "output"}]});
+    let command = json!({"pipeline": [{"tool": "submit"}, {"type": "save", "value": "$step.0", "outputFlag": "output",
+        "when": {"value": "$step.0.jobId", "exists": true}}]});
     let failure = Rig::with_flags(command, &["--output", ""])
         .machine()
         .unwrap_err();

@@ -97,6 +97,10 @@ fn what_is_missing_is_named_and_never_sent() {
             json!("$step.0.content.cuont"),
             "no `cuont` in an object with the keys count, none, rows",
         ),
+        (
+            json!("$step.0.rows[?@.url].ulr"),
+            "an object with the keys url",
+        ),
         (json!("n=${step.0.cuont}"), "keys count"),
         (json!("n=${step.0.none}"), "is null"),
         (
@@ -202,4 +206,14 @@ fn arguments_past_the_depth_limit_are_not_sent() {
     let nest = |inner: Value| (0..100).fold(inner, |value, _| json!([value]));
     let report = sent(content(nest(json!(1))), nest(json!("$step.0.content"))).unwrap_err();
     assert_fails(&report, 1, "limit of JSON 128 deep");
+}
+
+#[test]
+fn json_text_past_the_depth_limit_does_not_pass_for_prose() {
+    let deep = text(&("[".repeat(200) + &"]".repeat(200)));
+    assert_fails(
+        &sent(deep, json!(1)).unwrap_err(),
+        1,
+        "limit of JSON 128 deep",
+    );
 }

@@ -132,11 +132,11 @@ impl Flags {
             .iter()
             .enumerate()
             .filter(|(_, flag)| flag.maps_to.is_some());
-        for (index, flag) in mapped.filter(|(_, flag)| !flag.secret) {
+        for (index, flag) in mapped {
             let mut others = self.all.iter().enumerate();
             let other = others.find(|(_, other)| other.parameter == flag.target());
             if let (Some((at, other)), Some(value)) = (other, values.get(&flag.name).cloned())
-                && !other.secret
+                && (other.secret || !flag.secret)
                 && (!values.contains_key(&other.name) || (is_given(index) && !is_given(at)))
             {
                 values.insert(other.name.clone(), value);

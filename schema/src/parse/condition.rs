@@ -77,8 +77,13 @@ impl Parser<'_> {
     ) -> Option<Condition> {
         let test = self.test(verb, operand);
         let node = fields.require("value", self.report)?;
+        let value = if verb == "exists" {
+            self.template(node)
+        } else {
+            self.inspected(node)
+        };
         let condition = Condition::Test {
-            value: Box::new(self.template(node)?),
+            value: Box::new(value?),
             test: Box::new(test?),
         };
         let mut constant = true;

@@ -9,6 +9,8 @@ use crate::text::quoted;
 const MAX_DESCENTS: usize = 2;
 /// The parser of filters backtracks, so its time grows quickly with their depth.
 const MAX_PARENTHESES: usize = 8;
+/// Each `[a,b,…]` multiplies the nodes that a query visits.
+const MAX_COMBINATIONS: usize = 256;
 const FUNCTIONS: [&str; 5] = ["length", "count", "match", "search", "value"];
 
 enum Piece<'a> {
@@ -114,6 +116,7 @@ fn single_key(selector: &str) -> Option<String> {
 fn query<'a>(pieces: impl Iterator<Item = Piece<'a>>) -> Result<Query, String> {
     let mut source = String::from("$");
     let mut singular = true;
+    let mut combinations = 1_usize;
     for piece in pieces {
         source += &match piece {
             // A number is an index of a list or a key of an object, whichever is there.
@@ -132,9 +135,17 @@ fn query<'a>(pieces: impl Iterator<Item = Piece<'a>>) -> Result<Query, String> {
             }
             Piece::Selector(selector) => {
                 singular &= selector.parse::<i64>().is_ok();
-                format!("[{selector}]")
+                let bracketed = format!("[{selector}]");
+                let commas = unquoted(&bracketed).filter(|(_, letter)| *letter == ',');
+                combinations = combinations.saturating_mul(commas.count() + 1);
+                bracketed
             }
         };
+    }
+    if combinations > MAX_COMBINATIONS {
+        return Err(format!(
+            "its lists of selectors pass the limit of {MAX_COMBINATIONS} combinations"
+        ));
     }
     check_cost(&source)?;
     let compiled = parse_json_path(&source).map_err(|_| "it is not valid JSONPath")?;

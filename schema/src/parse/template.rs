@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::reference::{ROOTS, near_miss, split_root};
 use super::{Parser, all, path};
 use crate::json::{Kind, Node, Unknown};
-use crate::model::{Part, Template};
+use crate::model::{Part, Root, Template};
 use crate::text::quoted;
 
 const OPERATORS: [&str; 4] = ["$first", "$match", "$parse", "$literal"];
@@ -66,6 +66,22 @@ impl Parser<'_> {
             Kind::Object => self.operator_or_object(node),
             _ => Some(Template::Literal(node.value(self.report))),
         }
+    }
+
+    /// A template whose value is looked into. A run sees only a stand-in for a secret flag.
+    pub(super) fn inspected(&mut self, node: Node<'_>) -> Option<Template> {
+        let template = self.template(node)?;
+        let mut reads_secret = false;
+        template.visit(&mut |reference| {
+            reads_secret |= matches!(&reference.root, Root::Flag(name) if self.flags.named(name).is_some_and(|flag| flag.secret));
+        });
+        if reads_secret {
+            let help = "a secret flag can be sent, and tested with `exists`";
+            return self
+                .report
+                .fail(node, "a secret flag's value cannot be looked into", help);
+        }
+        Some(template)
     }
 
     fn string(&mut self, node: Node<'_>, text: &str) -> Option<Template> {
@@ -161,7 +177,7 @@ impl Parser<'_> {
         let fields = node.fields(known, Unknown::Error, self.report)?;
         match name {
             "$literal" => Some(Template::Literal(operand.value(self.report))),
-            "$parse" => Some(Template::Parse(Box::new(self.template(operand)?))),
+            "$parse" => Some(Template::Parse(Box::new(self.inspected(operand)?))),
             "$first" if operand.is_blank() => self.report.fail(
                 operand,
                 "`$first` has nothing to choose from",
@@ -173,7 +189,7 @@ impl Parser<'_> {
                 let all = fields.is_on("all", self.report);
                 let input = fields.require("in", self.report)?;
                 Some(Template::Match {
-                    input: Box::new(self.template(input)?),
+                    input: Box::new(self.inspected(input)?),
                     pattern: pattern?,
                     all,
                 })

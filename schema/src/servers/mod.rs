@@ -35,6 +35,7 @@ pub enum ServerError {
 
 impl ServerError {
     /// Whether the server may still be found in another file.
+    #[doc(hidden)]
     pub fn is_unknown(&self) -> bool {
         matches!(self, Self::Unknown { .. })
     }

@@ -181,3 +181,26 @@ fn text_that_looks_like_a_reference_gets_a_warning() {
         assert_eq!((report.errors(), report.warnings()), (0, 1), "{report}");
     }
 }
+
+#[test]
+fn a_secret_flag_cannot_be_looked_into() {
+    let check =
+        |step| lone(json!({"flags": {"key": {"secret": true}}, "pipeline": [step]})).command(&[]);
+    for step in [
+        json!({"tool": "t", "args": {"x": {"$match": "a", "in": "k=${flag.key}"}}}),
+        json!({"tool": "t", "args": {"x": {"$parse": "$flag.key"}}}),
+        json!({"tool": "t", "when": {"value": "$flag.key", "equals": "a"}}),
+    ] {
+        assert_has(check(step).unwrap_err(), "cannot be looked into");
+    }
+    assert!(check(json!({"tool": "t", "when": {"value": "$flag.key", "exists": true}})).is_ok());
+}
+
+#[test]
+fn lists_of_selectors_cannot_multiply_without_bound() {
+    let path = format!("$step.0{}", "[*,*,*,*]".repeat(5));
+    assert_refused(
+        json!([{"tool": "a"}, {"tool": "b", "args": {"x": path}}]),
+        "limit of 256",
+    );
+}

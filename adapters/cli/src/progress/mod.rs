@@ -90,7 +90,9 @@ impl<'a> Reporter<'a> {
                 tolerated: true,
                 ..
             } => {
-                self.say(format_args!("warning: {failure}; going on without it"));
+                let job = failure.job_id.as_ref().map(|job| format!(" (job {job})"));
+                let job = job.unwrap_or_default();
+                self.say(format_args!("warning: {failure}{job}; going on without it"));
             }
             _ => {}
         }

@@ -5,6 +5,7 @@ mod past;
 use std::ffi::OsString;
 
 use clap::{FromArgMatches, ValueHint};
+use stepgraph_engine::Resume;
 use stepgraph_live::{JournalFile, JournalFileError};
 
 use self::past::Past;
@@ -29,6 +30,9 @@ struct Options {
     /// Send again the calls that may have run already
     #[arg(long)]
     resend: bool,
+    /// Go on with the steps as the envelope has them now
+    #[arg(long)]
+    reload: bool,
     #[command(flatten)]
     live: LiveOptions,
     /// Accepted as by `run`; a resume asks for no confirmation
@@ -55,7 +59,10 @@ pub(crate) fn run(args: &Args) -> Outcome {
             options.output = past.origin.output.clone();
         }
         as_json = options.output.wants_json_errors();
-        past.take_up(options, args.options.resend || later.resend, secrets)
+        let mut resume = Resume::default();
+        resume.resend = args.options.resend || later.resend;
+        resume.secrets = secrets;
+        past.take_up(options, resume, args.options.reload || later.reload)
     });
     outcome.map_err(|error| error.echo_if(as_json))
 }

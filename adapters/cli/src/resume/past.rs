@@ -45,10 +45,7 @@ impl Past {
         };
         let reader = file.reader().map_err(|cause| refuse(cause.into()))?;
         let recording = Recording::read(reader).map_err(refuse)?;
-        let (plan, origin) = (
-            recording.plan().clone(),
-            Origin::from_json(recording.host())?,
-        );
+        let origin = Origin::from_json(recording.host())?;
         let secret_flags = recording
             .secret_flags()
             .into_iter()
@@ -61,7 +58,7 @@ impl Past {
         Ok(Self {
             loaded,
             file,
-            plan,
+            plan: replayed.plan().clone(),
             origin,
             secret_flags,
             replayed,
@@ -99,8 +96,8 @@ impl Past {
     pub(super) fn take_up(
         mut self,
         mut options: LiveOptions,
-        resend: bool,
-        secrets: Map<String, Value>,
+        mut resume: Resume,
+        reload: bool,
     ) -> Outcome {
         let printer = Printer::new(&options.output, Shape::of(self.plan.command()))?;
         if let Some(report) = self.replayed.report().filter(|_| self.succeeded()) {
@@ -119,11 +116,17 @@ impl Past {
         if let Some(directory) = &self.origin.directory {
             enter(directory)?;
         }
-        let (servers, command) = read_again(self.loaded, &self.plan, &options.servers)?;
-
-        let mut resume = Resume::default();
-        (resume.resend, resume.timing) = (resend, options.timing.0);
-        (resume.secrets, resume.command) = (secrets, command);
+        let (servers, command) = if reload {
+            let loaded = self.loaded?;
+            let fresh = same_command_in(&loaded, self.plan.command()).map_err(Error::rendered)?;
+            (
+                options.servers.for_plan(&loaded, &Plan::compile(&fresh))?,
+                Some(fresh),
+            )
+        } else {
+            read_again(self.loaded, &self.plan, &options.servers)?
+        };
+        (resume.command, resume.timing) = (command, options.timing.0);
         let intact = self.replayed.intact_len();
         let session = Session::new(self.replayed.resume(resume)?, servers, printer)?;
         self.file.truncate(intact).map_err(|cause| {

@@ -166,3 +166,23 @@ fn a_filter_that_fails_loses_no_result() {
     assert_eq!((server.count("submit"), server.count("GET")), (1, 1));
     assert_eq!(sandbox.journals(), [""; 0]);
 }
+
+#[test]
+fn a_second_step_with_the_same_output_file_gets_a_number() {
+    let server = HttpServer::start(job);
+    let mut envelope = export_envelope(&server.url);
+    let save = json!({"type": "save", "value": "note", "as": "text", "outputFlag": "output"});
+    export_command(&mut envelope)["pipeline"]
+        .as_array_mut()
+        .unwrap()
+        .push(save);
+    let sandbox = Sandbox::with(&envelope);
+    sandbox
+        .run(["run", "e.json", "export", "--output", "a.csv"])
+        .exits(0)
+        .prints("./a-1.csv");
+    assert_eq!(
+        [sandbox.read("a.csv"), sandbox.read("a-1.csv")],
+        [FILE, "note"]
+    );
+}

@@ -9,8 +9,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::rig::{
-    Answer, EXPORT, FILE, HttpServer, Ran, Sandbox, for_each_envelope, job, scene, stuck_once,
-    wait_until, with,
+    Answer, EXPORT, FILE, HttpServer, Ran, Sandbox, export_envelope, for_each_envelope, job, scene,
+    stuck_once, wait_until, with,
 };
 
 /// The command that a failed run tells the user to type.
@@ -193,4 +193,23 @@ fn a_thousand_jobs_killed_half_way_are_each_submitted_once() {
             .zip(times)
             .all(|(node, times)| times == 1 || times == 2 && in_doubt.contains(&node))
     );
+}
+
+#[test]
+fn a_corrected_envelope_is_taken_only_with_reload() {
+    let server = HttpServer::start(job);
+    let right = export_envelope(&server.url).to_string();
+    let sandbox = Sandbox::with(&right.replace("content.url", "content.ulr").parse().unwrap());
+    sandbox
+        .run(with(EXPORT, ["--journal", "j"]))
+        .exits(1)
+        .says("--reload");
+    fs::write(sandbox.path("e.json"), right).unwrap();
+    sandbox.run(["resume", "j"]).exits(1);
+    sandbox.run(["resume", "j", "--reload"]).exits(0);
+    assert_eq!(
+        (sandbox.read("out/report.csv"), server.count("submit")),
+        (FILE.into(), 1)
+    );
+    sandbox.run(["replay", "j"]).exits(0);
 }

@@ -8,7 +8,6 @@ use percent_encoding::percent_decode_str;
 use stepgraph_engine::{Cause, Download, Fault, Progress, Reply, Update};
 use url::Url;
 
-use super::destination::Destination;
 use super::range::{self, Prefix, Span};
 use super::sink::Sink;
 use super::{Files, file_fault};
@@ -23,9 +22,9 @@ impl Files {
         download: &Download,
         progress: &Progress,
     ) -> Result<Reply, Fault> {
-        let target = &download.target;
-        let failed = |error| file_fault(target, &error);
-        let destination = Destination::of(&self.base, target).map_err(failed)?;
+        let failed = |error| file_fault(&download.target, &error);
+        let (target, destination) = self.place(&download.target).map_err(failed)?;
+        let target = &*target;
         let prefix = download.validator.as_deref().and_then(|validator| {
             let partial = fs::symlink_metadata(destination.partial(target)).ok()?;
             let length = partial.len();

@@ -5,6 +5,7 @@ mod download;
 mod range;
 mod sink;
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,7 +13,7 @@ use std::{fs, io};
 
 use stepgraph_engine::{Cause, Fault, Reply, Save, Target};
 
-use destination::Destination;
+use destination::{Destination, Kind};
 use sink::Sink;
 
 /// Writes the files of one transport.
@@ -52,11 +53,24 @@ impl Files {
             .map_err(|error| file_fault(target, &error))
     }
 
+    /// Where `target` goes, which is not over a file that an earlier step of the run saved.
+    fn place<'a>(&self, target: &'a Target) -> io::Result<(Cow<'a, Target>, Destination)> {
+        let destination = Destination::of(&self.base, target)?;
+        let is_file = matches!(destination.kind, Kind::NewFile | Kind::OldFile(_))
+            && destination.shown == target.output;
+        match target.beside_taken_file().filter(|_| is_file) {
+            Some(beside) => {
+                Destination::of(&self.base, &beside).map(|place| (Cow::Owned(beside), place))
+            }
+            None => Ok((Cow::Borrowed(target), destination)),
+        }
+    }
+
     pub(crate) async fn save(&self, save: &Save) -> Result<Reply, Fault> {
         let target = &save.target;
         let saved = async {
-            let destination = Destination::of(&self.base, target)?;
-            let mut sink = Sink::open(self, target, destination, 0).await?;
+            let (target, destination) = self.place(target)?;
+            let mut sink = Sink::open(self, &target, destination, 0).await?;
             sink.write(&save.bytes).await?;
             sink.finish(&target.file_name(None, None)).await
         };
