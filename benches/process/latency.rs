@@ -113,7 +113,9 @@ pub(crate) fn one_call() {
             "mcporter",
             npm(
                 "mcporter",
-                format!("call --http-url {url} --allow-http --tool submit name=a"),
+                format!(
+                    r#"call --http-url {url} --allow-http --tool submit --args {{"name":"a"}}"#
+                ),
             ),
         ),
         ("a Python SDK script", python),

@@ -11,7 +11,7 @@ use crate::server::Server;
 use crate::tools::Tools;
 
 const MIB: usize = 1 << 20;
-const CAP: &str = "--format %M --output peak timeout 60 prlimit --data=1073741824";
+const CAP: &str = "--format %M --output peak timeout 60 prlimit --data=2147483648";
 
 pub(crate) fn all() {
     let (server, scratch) = (Server::start(Tools::instant(0), None), Scratch::in_memory());
@@ -74,7 +74,7 @@ pub(crate) fn all() {
             endless_line.to_string(),
             Some("128 MiB"),
         ),
-        ("a redirect loop", job(redirects), Some("10 redirects")),
+        ("a redirect loop", job(redirects), Some("more than 10")),
     ];
     let wrong = cases
         .into_iter()

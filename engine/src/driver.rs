@@ -216,7 +216,12 @@ impl<'a> Run<'a> {
                     None => self.unsent.retain(|(unsent, _)| *unsent != attempt),
                 },
                 Effect::Record { line, sync } => {
-                    self.lines.extend(line);
+                    // A line can be as large as a reply, so the first is not copied.
+                    if self.lines.is_empty() {
+                        self.lines = line;
+                    } else {
+                        self.lines.extend(line);
+                    }
                     self.sync |= sync;
                 }
                 Effect::Notice(notice) => (self.observer)(self.machine.elapsed(), &notice),
@@ -251,7 +256,7 @@ impl<'a> Run<'a> {
             Some(sink) if !self.lines.is_empty() => sink.append(&self.lines, self.sync),
             _ => Ok(()),
         };
-        self.lines.clear();
+        self.lines = Vec::new();
         self.sync = false;
         match (stored, &mut self.report) {
             (Ok(()), _) => {}

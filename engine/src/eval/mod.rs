@@ -2,6 +2,7 @@
 
 mod absent;
 mod condition;
+mod kept;
 mod path;
 mod template;
 mod value;
@@ -12,16 +13,17 @@ use stepgraph_schema::model::StepRef;
 
 pub(crate) use absent::{Absent, Found};
 pub(crate) use condition::{equal, exists, sole};
+pub(crate) use kept::Kept;
 pub use value::call_value;
-pub(crate) use value::{excerpt, job_id_in, text_of, too_deep};
+pub(crate) use value::{deeper_than, excerpt, job_id_in, text_of};
 
 /// What references can read at one moment of one step.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
     pub(crate) inputs: &'a Inputs,
     pub(crate) seed: u64,
-    pub(crate) top: &'a [Option<Value>],
-    pub(crate) siblings: &'a [Option<Value>],
+    pub(crate) top: &'a [Option<Kept>],
+    pub(crate) siblings: &'a [Option<Kept>],
     pub(crate) item: Option<(usize, &'a Value)>,
     pub(crate) reply: Option<&'a Value>,
 }
@@ -44,9 +46,10 @@ impl<'a> Scope<'a> {
     }
 
     fn step(&self, step: StepRef) -> Option<&'a Value> {
-        match step {
-            StepRef::Top(index) => self.top.get(index)?.as_ref(),
-            StepRef::Sibling(index) => self.siblings.get(index)?.as_ref(),
-        }
+        let kept = match step {
+            StepRef::Top(index) => self.top.get(index),
+            StepRef::Sibling(index) => self.siblings.get(index),
+        };
+        kept?.as_ref().map(Kept::get)
     }
 }

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Value};
-use stepgraph_schema::model::MAX_DEPTH;
 
 use super::exists;
 
@@ -80,14 +79,11 @@ pub(crate) fn excerpt(text: &str, most_chars: usize) -> Cow<'_, str> {
     }
 }
 
-pub(crate) fn too_deep(value: &Value) -> bool {
-    fn exceeds(value: &Value, levels: usize) -> bool {
-        match value {
-            Value::Array(_) | Value::Object(_) if levels == 0 => true,
-            Value::Array(items) => items.iter().any(|item| exceeds(item, levels - 1)),
-            Value::Object(fields) => fields.values().any(|field| exceeds(field, levels - 1)),
-            _ => false,
-        }
+pub(crate) fn deeper_than(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Array(_) | Value::Object(_) if levels == 0 => true,
+        Value::Array(items) => items.iter().any(|item| deeper_than(item, levels - 1)),
+        Value::Object(fields) => fields.values().any(|field| deeper_than(field, levels - 1)),
+        _ => false,
     }
-    exceeds(value, MAX_DEPTH)
 }

@@ -16,7 +16,7 @@ use stepgraph_schema::model::{self, MAX_DEPTH};
 
 use super::deadline::{Deadline, POLL_PATIENCE};
 use super::{Attempt, Context, Input, Next, Purpose, advised, failure};
-use crate::eval::{Scope, excerpt, too_deep};
+use crate::eval::{Scope, deeper_than, excerpt};
 use crate::time::Millis;
 use crate::{Cause, Failure, FailureKind, Fault, Reply, Request, ToolCall};
 
@@ -258,7 +258,7 @@ pub(super) fn arguments<'a>(
             "`args` must give an object, and gives {}",
             excerpt(&arguments.to_string(), 200)
         )
-    } else if too_deep(&arguments) {
+    } else if deeper_than(&arguments, MAX_DEPTH) {
         format!("`args` pass the limit of JSON {MAX_DEPTH} deep")
     } else {
         return Ok(arguments.into_owned());

@@ -24,7 +24,7 @@ pub(crate) struct Poll {
     pace: Pace,
     /// Kept from poll to poll, unless they read `$reply`.
     arguments: Option<Arc<Value>>,
-    newest: Option<Box<Seen>>,
+    newest: Option<Seen>,
     /// What has gone wrong since the last sound reply.
     trouble: Option<String>,
     strikes: Strikes,
@@ -32,7 +32,6 @@ pub(crate) struct Poll {
 
 struct Seen {
     result: Arc<Value>,
-    value: Value,
     /// Set if the reply says that the job is still at work.
     status: Option<Arc<str>>,
 }
@@ -53,11 +52,9 @@ impl Poll {
     pub(super) fn reopen(&mut self) {
         *self = Self {
             // The step may have been corrected, so the same reply is judged afresh.
-            newest: self.newest.take().map(|seen| {
-                Box::new(Seen {
-                    status: None,
-                    ..*seen
-                })
+            newest: self.newest.take().map(|seen| Seen {
+                status: None,
+                ..seen
             }),
             ..Self::new()
         };
@@ -104,8 +101,8 @@ impl Poll {
         if let Some(kept) = &self.arguments {
             return Ok(kept.clone());
         }
-        let scope = scope.with_reply(self.newest.as_ref().map(|seen| &seen.value));
-        let arguments = Arc::new(arguments(&scope, call)?);
+        let reply = self.newest.as_ref().map(|seen| call_value(&seen.result));
+        let arguments = Arc::new(arguments(&scope.with_reply(reply.as_ref()), call)?);
         let mut reads_reply = false;
         call.args
             .visit(&mut |reference| reads_reply |= reference.root == Root::Reply);
@@ -124,8 +121,7 @@ impl Poll {
         if let Some(Seen {
             result: before,
             status: Some(status),
-            ..
-        }) = self.newest.as_deref()
+        }) = &self.newest
             && *before == result
         {
             return self.wait(cx, poll, status.clone());
@@ -148,11 +144,10 @@ impl Poll {
                 JobState::Working => Reading::Working(status(scope, poll, &value)),
             },
         };
-        let seen = self.newest.insert(Box::new(Seen {
+        let seen = self.newest.insert(Seen {
             result,
-            value,
             status: None,
-        }));
+        });
         match reading {
             Reading::Working(status) => {
                 seen.status = Some(status.clone());
@@ -232,12 +227,12 @@ impl Poll {
         let mut advice = "The job may still be running. Allow more time with --poll-timeout.";
         let mut parts = vec![format!("the job was not done within {}", limit(cx, poll))];
         if let Some(Seen {
-            value,
+            result,
             status: Some(status),
-            ..
-        }) = self.newest.as_deref()
+        }) = &self.newest
         {
-            let scope = cx.scope.with_reply(Some(value));
+            let reply = call_value(result);
+            let scope = cx.scope.with_reply(Some(&reply));
             parts.push(match poll.field.as_ref().map(|field| scope.read(field)) {
                 Some(Err(absent)) => {
 advice = "If `pollUntilField` is wrong, correct it and resume with --reload. Otherwise allow more time with --poll-timeout.";

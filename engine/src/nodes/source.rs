@@ -42,7 +42,7 @@ pub(super) fn renewable<'a>(cx: &Context<'a>, template: &'a Template, url: &str)
             .take_while(|id| cx.scopes.of(*id).item.is_some());
         let gave_url = |id: &StepId| {
             let value = cx.scopes.of(*id).siblings.last().and_then(Option::as_ref);
-            value.is_some_and(|value| mentions(value, url))
+            value.is_some_and(|value| mentions(value.get(), url))
         };
         // Our own item's number is nearly always the right one.
         let mut candidates = cx.id.item().map(of_item).into_iter().chain(all);

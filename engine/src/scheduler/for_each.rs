@@ -7,7 +7,7 @@ use stepgraph_schema::model::{Action, ForEach, MAX_ITEMS};
 
 use super::Scheduler;
 use super::state::{Frame, Items, Reach, Status, Work};
-use crate::eval::exists;
+use crate::eval::{Kept, exists};
 use crate::nodes::advised;
 use crate::{Failure, FailureKind, Notice, StepId};
 
@@ -44,7 +44,11 @@ impl Scheduler {
         self.open_items(id)
     }
 
-    pub(super) fn close_item(&mut self, id: StepId) -> Option<()> {
+    /// Ends the item whose last working step was `nested`.
+    pub(super) fn close_item(&mut self, nested: StepId) -> Option<()> {
+        let values = &mut self.top.around_mut(nested)?.values;
+        values.iter_mut().flatten().for_each(Kept::pack);
+        let id = nested.parent()?;
         let items = self.top.slot_mut(id)?.items_mut()?;
         items.open = items.open.saturating_sub(1);
         self.open_items(id)
@@ -89,11 +93,7 @@ impl Scheduler {
         if slots.any(|slot| slot.status == Status::Failed(Reach::Run)) {
             return self.conclude(id, Status::Idle);
         }
-        let values = frames
-            .iter()
-            .filter_map(Frame::last_value)
-            .cloned()
-            .collect();
+        let values = Kept::list(frames.iter().filter_map(Frame::last_value));
         self.succeed(id, values)
     }
 }

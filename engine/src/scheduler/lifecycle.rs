@@ -8,7 +8,7 @@ use stepgraph_schema::model::{Action, OnError};
 
 use super::state::{Reach, Status, Work};
 use super::{Phase, Scheduler};
-use crate::eval::{Scope, excerpt, job_id_in, text_of};
+use crate::eval::{Kept, Scope, excerpt, job_id_in, text_of};
 use crate::nodes::{Delivery, Node};
 use crate::{Failure, Notice, Plan, StepId};
 
@@ -77,13 +77,12 @@ impl Scheduler {
             .or_else(|| job_of(id.parent()?))
     }
 
-    pub(super) fn succeed(&mut self, id: StepId, value: Value) -> Option<()> {
+    pub(super) fn succeed(&mut self, id: StepId, value: Kept) -> Option<()> {
         let is_call = matches!(self.plan.step(id)?.action, Action::Call(_));
         let frame = self.top.around_mut(id)?;
         let slot = frame.slots.get_mut(id.position())?;
-        if let Some(job) =
-            job_id_in(&value).filter(|job| is_call && slot.job.as_deref() != Some(job))
-        {
+        let job = is_call.then(|| job_id_in(value.get())).flatten();
+        if let Some(job) = job.filter(|job| slot.job.as_deref() != Some(job)) {
             slot.job = Some(Arc::new(job.clone()));
         }
         if let Work::Node(_) = slot.work {
@@ -177,7 +176,7 @@ impl Scheduler {
             }
         }
         match id.parent() {
-            Some(for_each) if self.top.around(id)?.active == 0 => self.close_item(for_each),
+            Some(_) if self.top.around(id)?.active == 0 => self.close_item(id),
             _ => Some(()),
         }
     }

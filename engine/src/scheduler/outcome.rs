@@ -5,6 +5,7 @@ use stepgraph_schema::model::{Action, Step};
 
 use super::state::{Frame, Reach, Status};
 use super::{Phase, Scheduler};
+use crate::eval::Kept;
 use crate::nodes::{CORRECT_THE_ENVELOPE, Delivery};
 use crate::plan::nested;
 use crate::{Failure, FailureKind, Report, StepId};
@@ -44,7 +45,7 @@ impl Scheduler {
             Some(Ok(result)) => result,
             unmet => {
                 failure = failure.or(unmet.and_then(Result::err));
-                self.usual_result(&files)
+                self.usual_result(files)
             }
         };
         self.phase = Phase::Finished;
@@ -126,7 +127,7 @@ impl Scheduler {
         )
     }
 
-    fn usual_result(&self, files: &[&Value]) -> Value {
+    fn usual_result(&self, files: Vec<Value>) -> Value {
         let pipeline = self.plan.pipeline();
         let mut content = last_content(&pipeline.steps, &self.top).unwrap_or_default();
         pipeline.output_format.apply(&mut content);
@@ -135,17 +136,18 @@ impl Scheduler {
         }
         let mut result = json!({"response": {"content": null}, "downloads": null});
         result["response"]["content"] = content;
-        result["downloads"] = files.iter().copied().cloned().collect();
+        result["downloads"] = files.into();
         result
     }
 
-    fn values_of(&self, wanted: impl Fn(&Action) -> bool) -> Vec<&Value> {
+    fn values_of(&self, wanted: impl Fn(&Action) -> bool) -> Vec<Value> {
         let chosen = self
             .top
             .ids()
             .filter(|id| self.plan.step(*id).is_some_and(|step| wanted(&step.action)));
         chosen
             .filter_map(|id| self.top.around(id)?.values.get(id.position())?.as_ref())
+            .map(Kept::to_value)
             .collect()
     }
 }
@@ -156,7 +158,7 @@ fn last_content(steps: &[Step], frame: &Frame) -> Option<Value> {
     steps
         .rev()
         .find_map(|(step, (slot, value))| match (&step.action, slot.items()) {
-            (Action::Call(_), _) => value.as_ref()?.get("content").cloned(),
+            (Action::Call(_), _) => value.as_ref()?.field("content"),
             (_, Some(items)) => {
                 let contents: Vec<_> = items
                     .frames

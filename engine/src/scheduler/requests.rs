@@ -187,7 +187,7 @@ impl Scheduler {
         match decision {
             Ok(Next::Send(attempt)) => self.send(id, attempt),
             Ok(Next::WaitUntil(moment)) => self.wait_until(id, moment),
-            Ok(Next::Done(value)) => self.succeed(id, value),
+            Ok(Next::Done(value)) => self.succeed(id, value.into()),
             Ok(Next::Renewed(source, value)) => {
                 self.top.replace_value(source, value);
                 self.wait_until(id, self.now)

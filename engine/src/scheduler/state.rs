@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::eval::Kept;
 use crate::nodes::{Delivery, Node, Purpose};
 use crate::time::Millis;
 use crate::{Failure, StepId};
@@ -13,7 +14,7 @@ use crate::{Failure, StepId};
 pub(super) struct Frame {
     pub(super) slots: Vec<Slot>,
     /// The values of the steps that are done, by position.
-    pub(super) values: Vec<Option<Value>>,
+    pub(super) values: Vec<Option<Kept>>,
     /// How many steps are under way. The frame has ended when none is.
     pub(super) active: usize,
 }
@@ -176,16 +177,21 @@ impl Frame {
     pub(super) fn replace_value(&mut self, id: StepId, value: Value) -> Option<()> {
         let frame = self.around_mut(id)?;
         let is_last = id.position() + 1 == frame.values.len();
-        *frame.values.get_mut(id.position())? = Some(value.clone());
+        *frame.values.get_mut(id.position())? = Some(value.clone().into());
         let item = id.item().filter(|_| is_last)?;
         let earlier = self.slots.get(id.index())?.items()?.frames.get(..item)?;
         let place = earlier.iter().filter_map(Frame::last_value).count();
-        *self.values.get_mut(id.index())?.as_mut()?.get_mut(place)? = value;
+        let list = self.values.get_mut(id.index())?.as_mut()?;
+        list.edit(|list| {
+            if let Some(old) = list.get_mut(place) {
+                *old = value;
+            }
+        });
         Some(())
     }
 
     /// What an item adds to its for-each's list.
-    pub(super) fn last_value(&self) -> Option<&Value> {
+    pub(super) fn last_value(&self) -> Option<&Kept> {
         self.values.last()?.as_ref()
     }
 

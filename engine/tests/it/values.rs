@@ -105,7 +105,7 @@ fn what_is_missing_is_named_and_never_sent() {
         (json!("n=${step.0.none}"), "is null"),
         (
             json!("$step.0.rows[*].ulr"),
-            "a list of 1 that starts with an object with the keys url",
+            "nothing matches in an object with the keys url",
         ),
         (
             json!({"$match": "x+y", "in": "$step.0.count"}),

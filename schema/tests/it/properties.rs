@@ -27,7 +27,7 @@ fn sample() -> Value {
           "spec": {"type": "json", "positional": true, "alias": "spec", "positionalIndex": 0}, "b": {"type": "bool", "alias": "b"},
           "out": {"transform": "json_parse"}},
         "pipeline": [
-          {"id": "a", "tool": "t", "args": {"k": {"$match": "x", "in": "${flag.node|url}"}}, "retry": {"attempts": 2}},
+          {"id": "a", "tool": "t", "args": {"k": {"$match": "x", "in": "${flag.spec|url}"}}, "retry": {"attempts": 2}},
           {"tool": "t", "pollUntilField": "s", "pollUntilValue": ["ok"], "pollIntervalSec": [1], "after": ["a"],
            "failWhen": {"not": {"value": "$reply.a[*]", "gt": 1}}},
           {"forEach": "$step.1.urls", "concurrency": 2, "steps": [
