@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
+use rustix::io::Errno;
 use stepgraph_engine::{FileName, Target};
 
 use crate::state::parent;
@@ -48,7 +49,7 @@ impl Destination {
 
     fn exactly(mut path: PathBuf, shown: String) -> io::Result<Self> {
         let kind = match fs::metadata(&path) {
-            Ok(found) if found.is_dir() => return Err(ErrorKind::IsADirectory.into()),
+            Ok(found) if found.is_dir() => return Err(Errno::ISDIR.into()),
             Ok(found) if !found.is_file() || is_descriptor(&path) => Kind::Stream,
             Ok(found) => {
                 // A rename would get past the protection that the owner gave it.
@@ -91,9 +92,12 @@ impl Destination {
         };
         let nearest = self.directory().ancestors().find(|path| !is_missing(path));
         let nearest = nearest.unwrap_or(Path::new("."));
-        // The error's own text would name the probe.
-        tempfile::tempfile_in(nearest).map_err(|error| error.kind())?;
-        Ok(())
+        tempfile::tempfile_in(nearest).map(drop).map_err(|error| {
+            // tempfile adds the probe's name to the system's words, and hides the error within.
+            let text = error.to_string();
+            let words = text.split(" at path ").next().unwrap_or_default();
+            io::Error::new(error.kind(), words)
+        })
     }
 }
 

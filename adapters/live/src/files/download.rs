@@ -105,11 +105,14 @@ fn has_own_range(download: &Download) -> bool {
 
 /// An error's body is left unread: storage services echo the link's signature in it.
 fn accepted(response: Response) -> Result<Response, Fault> {
-    if response.is_success() {
-        return Ok(response);
-    }
+    let (cause, meaning) = match response.status() {
+        202 => (Cause::NotSent, ": the file is not ready yet"),
+        status @ (204 | 205) => (Cause::Http(status), ": it has no file to give"),
+        _ if response.is_success() => return Ok(response),
+        status => (Cause::Http(status), ""),
+    };
     let message = format!("{} answered {}", response.address(), response.status_line());
-    Err(Fault::new(Cause::Http(response.status()), message).retry_after(response.retry_after()))
+    Err(Fault::new(cause, message + meaning).retry_after(response.retry_after()))
 }
 
 fn warn_of_encoding(response: &Response, progress: &Progress) {

@@ -106,7 +106,7 @@ impl Address {
     }
 
     /// The `Authorization` value for a `user:password@` in the URL.
-    pub(super) fn basic_auth(&self) -> Option<String> {
+    pub(crate) fn basic_auth(&self) -> Option<String> {
         let (user, password) = (self.url.username(), self.url.password());
         if user.is_empty() && password.is_none() {
             return None;

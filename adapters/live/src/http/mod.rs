@@ -47,7 +47,7 @@ impl Client {
                 let message = format!("{} redirects to a bad address: {fault}", response.address());
                 Fault::new(Cause::Unusable, message)
             })?;
-            request.redirect(next);
+            request.redirect(next)?;
             response.finish();
         }
         let message =

@@ -87,11 +87,22 @@ impl Request {
         matches!(status, 307 | 308) || (self.method == Method::Get && matches!(status, 301..=303))
     }
 
-    pub(super) fn redirect(&mut self, next: Address) {
-        if !next.same_origin(&self.address) {
+    /// A body may hold secrets, so it leaves its origin only for https on the same host.
+    pub(super) fn redirect(&mut self, next: Address) -> Result<(), Fault> {
+        let here = &self.address;
+        if !next.same_origin(here) {
+            let is_upgrade = !here.is_https() && next.is_https() && here.host() == next.host();
+            if self.method == Method::Post && !is_upgrade {
+                let message = format!(
+                    "{here} redirects to another origin, {next}; if you trust that one, configure \
+                     it as the server's URL"
+                );
+                return Err(Fault::new(Cause::Unusable, message));
+            }
             self.headers.retain(|header| !header.own_origin_only);
         }
         self.address = next;
+        Ok(())
     }
 
     pub(super) fn to_surf(&self) -> Result<surf::Request, Fault> {
@@ -131,5 +142,26 @@ impl Header {
         };
         let message = format!("the header {:?} cannot be sent: {problem}", self.name);
         Err(Fault::new(Cause::Unusable, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_post_leaves_its_origin_only_for_https_on_the_same_host() {
+        for (from, to, is_followed) in [
+            ("https://a/x", "https://a/y", true),
+            ("http://a/x", "https://a/x", true),
+            ("https://a/x", "http://a/x", false),
+            ("http://a/x", "https://b/x", false),
+            ("https://a/x", "https://a:8443/x", false),
+        ] {
+            let [from, to] = [from, to].map(|url| Address::parse(url).unwrap());
+            let outcome = Request::post(&from, Vec::new()).redirect(to.clone());
+            assert_eq!(outcome.is_ok(), is_followed, "{from} to {to}");
+            assert_eq!(Request::get(&from).redirect(to), Ok(()));
+        }
     }
 }

@@ -143,7 +143,7 @@ impl Connection {
             let message = format!("its reply has the unknown resultType {kind}; update stepgraph");
             return Err(Fault::new(Cause::Protocol, message));
         }
-        Ok(self.peer().reply(result))
+        self.peer().reply(result)
     }
 
     /// Makes a request, and again with the answers for as long as the server asks for input.

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 use smol::channel::{Receiver, Sender, bounded};
-use stepgraph_engine::Reply;
+use stepgraph_engine::{Cause, Fault, Reply};
 use stepgraph_schema::Server;
 
 use super::elicit::{Answer, Elicitation, Hook};
@@ -49,20 +49,23 @@ impl Peer {
     }
 
     /// The reply that carries `result`. A tool's error often quotes the key that it was refused.
-    pub(super) fn reply(&self, mut result: Value) -> Reply {
+    pub(super) fn reply(&self, mut result: Value) -> Result<Reply, Fault> {
+        if !result.is_object() {
+            let message = format!(
+                "its result is not an object but {}; report this to the server's authors",
+                self.excerpt(&result.to_string(), 300)
+            );
+            return Err(Fault::new(Cause::Protocol, message));
+        }
         if result["isError"] == true {
             lock(&self.secrets).mask_json(&mut result);
         }
-        Reply::result(result)
+        Ok(Reply::result(result))
     }
 
     /// `text` without secrets, and no longer than `most` characters.
     pub(super) fn excerpt(&self, text: &str, most: usize) -> String {
-        let masked = self.mask(text.trim());
-        let mut characters = masked.chars();
-        let mut start: String = characters.by_ref().take(most).collect();
-        start.extend(characters.next().map(|_| '…'));
-        start
+        cut(&self.mask(text.trim()), most)
     }
 
     /// `text`, fit to be shown and journalled.
@@ -73,10 +76,13 @@ impl Peer {
     /// `text` as a message about this server.
     pub(super) fn about(&self, text: &str) -> String {
         // A server that was given as a URL is named after it.
-        if self.name.contains("://") && text.contains(&self.name) {
-            return self.quote(text);
-        }
-        self.quote(&format!("server `{}`: {text}", self.name))
+        let message = if self.name.contains("://") && text.contains(&self.name) {
+            text.to_owned()
+        } else {
+            format!("server `{}`: {text}", self.name)
+        };
+        let masked = lock(&self.secrets).mask_around_advice(message.trim());
+        cut(&masked, LONGEST_MESSAGE)
     }
 
     /// Hands a warning to whichever request is waiting on this server, now or next.
@@ -109,4 +115,11 @@ impl Peer {
         };
         question.result(answer)
     }
+}
+
+fn cut(text: &str, most: usize) -> String {
+    let mut characters = text.chars();
+    let mut start: String = characters.by_ref().take(most).collect();
+    start.extend(characters.next().map(|_| '…'));
+    start
 }

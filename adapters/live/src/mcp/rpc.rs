@@ -6,7 +6,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use stepgraph_engine::{Cause, Fault};
 
-use super::error::{METHOD_NOT_FOUND, Outcome, RpcError};
+use super::error::{Error, METHOD_NOT_FOUND, Outcome, RpcError};
+
+const VERSION_KEY: &str = r#""jsonrpc""#;
+/// How many of a line's braces are tried as the start of a reply.
+const STARTS_TRIED: usize = 16;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Message {
@@ -49,7 +53,29 @@ fn null_included<'de, D: Deserializer<'de>>(field: D) -> Result<Option<&'de RawV
 /// What was meant as a message and cannot be read is an error: if it were skipped, its request
 /// would wait for good.
 pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Message>, Fault> {
-    let text = String::from_utf8_lossy(bytes);
+    messages(&String::from_utf8_lossy(bytes), |_| true)
+}
+
+/// The messages in a line of a process's stdout, and the rest of it. Logs end up there too, so a
+/// message must say `jsonrpc`, and a reply may follow a print that lacked its line break.
+pub(super) fn parse_line(line: &str) -> Result<(Vec<Message>, &str), Fault> {
+    let declared = |text| messages(text, |frame| frame.jsonrpc.is_some());
+    let whole = match declared(line) {
+        Ok(messages) if !messages.is_empty() => return Ok((messages, "")),
+        other => other,
+    };
+    let head = line.split_once(VERSION_KEY).map_or("", |(head, _)| head);
+    let mut starts = head.match_indices('{').take(STARTS_TRIED);
+    let recovered = starts.find_map(|(start, _)| {
+        let (print, rest) = line.split_at_checked(start)?;
+        let found = declared(rest).ok()?;
+        // A request there is more likely our own, which the server has logged.
+        matches!(found[..], [Message::Response { .. }]).then_some((found, print))
+    });
+    recovered.map_or(whole.map(|none| (none, line)), Ok)
+}
+
+fn messages(text: &str, counts: fn(&Frame<'_>) -> bool) -> Result<Vec<Message>, Fault> {
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let frames: serde_json::Result<Vec<Frame<'_>>> = if text.starts_with('[') {
         serde_json::from_str(text)
@@ -57,8 +83,12 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Message>, Fault> {
         serde_json::from_str(text).map(|frame| vec![frame])
     };
     match frames {
-        Ok(frames) => Ok(frames.into_iter().filter_map(Frame::message).collect()),
-        Err(error) if text.starts_with('{') && text.contains(r#""jsonrpc""#) => {
+        Ok(frames) => Ok(frames
+            .into_iter()
+            .filter(counts)
+            .filter_map(Frame::message)
+            .collect()),
+        Err(error) if text.starts_with('{') && text.contains(VERSION_KEY) => {
             Err(unreadable(&error))
         }
         Err(_) => Ok(Vec::new()),
@@ -73,6 +103,10 @@ impl Frame<'_> {
             (Some(_), _) if id.is_null() && self.jsonrpc.is_none() => return None,
             (Some(error), _) => payload(error).and_then(|e| Err(RpcError::read(&e).into())),
             (None, Some(result)) => payload(result),
+            (None, None) if self.method.is_none() && self.jsonrpc.is_some() && !id.is_null() => {
+                let message = "a reply has neither a result nor an error; report this to the server's authors";
+                Err(Error::new(Cause::Protocol, message))
+            }
             (None, None) => {
                 let method = self.method?;
                 let params = self.params.and_then(|raw| payload(raw).ok());
@@ -88,7 +122,28 @@ impl Frame<'_> {
 }
 
 fn payload(raw: &RawValue) -> Outcome {
-    serde_json::from_str(raw.get()).map_err(|error| unreadable(&error).into())
+    serde_json::from_str(raw.get())
+        .or_else(|_| serde_json::from_str(&without_lone_surrogates(raw.get())))
+        .map_err(|error| unreadable(&error).into())
+}
+
+/// JavaScript writes half a surrogate pair where a string was cut inside an emoji. JSON allows
+/// that, and serde_json does not.
+fn without_lone_surrogates(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut mended = String::with_capacity(json.len());
+    let mut rest = json;
+    while let Some((plain, escaped)) = rest.find('\\').map(|at| rest.split_at(at)) {
+        let (length, is_lone) = match (unit(escaped), escaped.get(6..).and_then(unit)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => (12, false),
+            (Some(0xD800..0xE000), _) => (6, true),
+            _ => (2, false),
+        };
+        let (escape, after) = escaped.split_at_checked(length).unwrap_or((escaped, ""));
+        mended.extend([plain, if is_lone { "\u{fffd}" } else { escape }]);
+        rest = after;
+    }
+    mended + rest
 }
 
 fn unreadable(error: &serde_json::Error) -> Fault {
@@ -160,6 +215,27 @@ mod tests {
         assert_eq!(outcome(success), Ok(json!({"a": 1})));
         let failure = r#"{"id":1,"result":null,"error":{"code":5,"message":"no"}}"#;
         assert_eq!(outcome(failure).unwrap_err().code(), Some(5));
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_is_a_replacement_character() {
+        let reply = r#"{"id":1,"result":
+            {"job":"J1","\udc00":["cut \ud83d","\ud83d\ud83d\ude00\n","\\ud83d\u00e9"]}}"#;
+        let texts = ["cut \u{fffd}", "\u{fffd}😀\n", "\\ud83dé"];
+        assert_eq!(outcome(reply), Ok(json!({"job": "J1", "\u{fffd}": texts})));
+    }
+
+    #[test]
+    fn a_reply_is_found_after_a_print_but_not_after_a_broken_message() {
+        let reply = r#"{"result":{"a":{}},"jsonrpc":"2.0","id":3}"#;
+        for print in ["", "é...", "[1/2] {x} ", r#"{"level":30}"#] {
+            let (id, outcome) = (json!(3), Ok(json!({"a": {}})));
+            let expected = (vec![Message::Response { id, outcome }], print);
+            assert_eq!(parse_line(&format!("{print}{reply}\r\n")), Ok(expected));
+        }
+        let logged = format!("got {}", request(3, "tools/call", &json!({})));
+        assert_eq!(parse_line(&logged), Ok((Vec::new(), &*logged)));
+        parse_line(&format!(r#"{{"jsonrpc":"2.0","id":2,"res{reply}"#)).unwrap_err();
     }
 
     #[test]

@@ -7,6 +7,9 @@ use serde_json::Value;
 use stepgraph_schema::Endpoint;
 use url::form_urlencoded::byte_serialize;
 
+use crate::http::Address;
+
+const LOGIN: &str = "`stepgraph login ";
 const MASK: &str = "***";
 /// Shorter values are switches such as `1` and `off`, and masking them would garble any text.
 const SHORTEST: usize = 4;
@@ -42,6 +45,9 @@ impl Secrets {
             return self.add(text.split_once('?').map_or("", |(_, query)| query));
         };
         self.add(url.password().unwrap_or(url.username()));
+        if let Some(basic) = Address::parse(text).ok().and_then(|url| url.basic_auth()) {
+            self.add(basic.trim_start_matches("Basic "));
+        }
         let segments = url.path().split('/');
         let keys = segments.filter(|part| part.len() >= KEY_IN_PATH);
         keys.for_each(|key| self.add(key));
@@ -76,6 +82,24 @@ impl Secrets {
     pub(super) fn mask(&self, text: &str) -> String {
         let mask = |text: String, secret: &String| mask_one(&text, secret);
         self.0.iter().fold(text.to_owned(), mask)
+    }
+
+    /// Like [`mask`](Self::mask), but a login command stays fit to type, or is put in words.
+    pub(super) fn mask_around_advice(&self, text: &str) -> String {
+        let advice = text.rsplit_once(LOGIN);
+        let advice = advice.and_then(|(before, rest)| Some((before, rest.split_once('`')?)));
+        let Some((before, (arguments, after))) = advice else {
+            return self.mask(text);
+        };
+        let command = if self.mask(arguments) == arguments {
+            format!("{LOGIN}{arguments}`")
+        } else {
+            let scopes = arguments.split_once(" --scope ");
+            let scopes = scopes.map(|(_, scopes)| format!(" and `--scope {}`", self.mask(scopes)));
+            let scopes = scopes.unwrap_or_default();
+            format!("`stepgraph login` with the server's URL{scopes}")
+        };
+        self.mask(before) + &command + &self.mask(after)
     }
 
     /// Masks the long values only: conditions read this JSON, and `ERROR` may be a log level too.
@@ -126,6 +150,22 @@ mod tests {
         );
         assert_eq!(masked("a=1; sid=0123456789", "bad 0123456789"), "bad ***");
         assert_eq!(masked("pg://me:hunter2222@db", "no hunter2222"), "no ***");
+    }
+
+    #[test]
+    fn a_login_command_can_be_typed_or_is_put_in_words() {
+        let advice = "no k3y-k3y-k3y; run `stepgraph login http://h/k3y-k3y-k3y --scope a`, or not";
+        let in_words =
+            "no ***; run `stepgraph login` with the server's URL and `--scope a`, or not";
+        for (secret, expected) in [
+            ("stepgraph", advice),
+            ("login", advice),
+            ("k3y-k3y-k3y", in_words),
+        ] {
+            let mut secrets = Secrets::default();
+            secrets.add(secret);
+            assert_eq!(secrets.mask_around_advice(advice), expected);
+        }
     }
 
     #[test]

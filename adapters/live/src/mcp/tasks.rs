@@ -43,7 +43,7 @@ impl Connection {
             (None, _) => Err(Fault::new(Cause::Protocol, "its task has no status")),
             (Some("cancelled"), _) => Err(ended(id, "was cancelled", status_in_words(&task))),
             (Some("completed"), true) => match task.get("result") {
-                Some(result) => Ok(self.peer().reply(result.clone())),
+                Some(result) => self.peer().reply(result.clone()),
                 None => Err(Fault::new(
                     Cause::Protocol,
                     "its task ended without a result",
@@ -66,7 +66,7 @@ impl Connection {
     async fn fetch(&self, id: &str, task: &Value) -> Result<Reply, Fault> {
         match self.request("tasks/result", json!({"taskId": id})).await {
             Ok(result) if task["status"] != "failed" || result["isError"] == true => {
-                Ok(self.peer().reply(result))
+                self.peer().reply(result)
             }
             Ok(_) => Err(ended(id, "failed", status_in_words(task))),
             Err(Error::Rpc(error)) => {

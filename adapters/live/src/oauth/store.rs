@@ -30,7 +30,7 @@ pub struct Logins {
 
 impl Logins {
     /// The logins in `directory`, which need not exist.
-    pub fn in_directory(directory: impl Into<PathBuf>) -> Self {
+    fn in_directory(directory: impl Into<PathBuf>) -> Self {
         let directory = directory.into();
         Self { directory }
     }

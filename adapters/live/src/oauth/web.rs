@@ -47,10 +47,13 @@ pub(super) async fn post(client: &Client, request: Request) -> Result<(u16, Vec<
     in_time(request.address(), async {
         let mut response = available(client.send_once(&request).await?)?;
         if (300..400).contains(&response.status()) {
+            let location = response.header("location");
+            let next = location.and_then(|location| request.address().join(location).ok());
             let message = format!(
-                "{} answered {}, and credentials do not follow redirects",
+                "{} answered {}{}, and credentials do not follow redirects",
                 request.address(),
-                response.status_line()
+                response.status_line(),
+                next.map(|next| format!(" to {next}")).unwrap_or_default()
             );
             return Err(Fault::new(Cause::Unusable, message));
         }

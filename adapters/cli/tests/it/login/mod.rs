@@ -184,8 +184,8 @@ fn the_token_does_not_follow_a_redirect_to_another_origin() {
     let other = HttpServer::start(done);
     let location = format!("Location: {}", other.url);
     let server = Guarded::start(move |_| Answer::http(307, &[&location], ""));
-    call(&logged_in(&server), &server).exits(0);
-    assert_eq!(other.seen("work")[0].header("authorization"), None);
+    call(&logged_in(&server), &server).exits(3).says(&other.url);
+    assert!(other.seen("work").is_empty());
 }
 
 #[test]

@@ -172,7 +172,7 @@ impl Route {
     async fn refusal(&self, mut response: Response) -> Error {
         let body = within(ERROR_BODY_TIME, response.bytes(ERROR_BODY_BYTES)).await;
         let body = body.and_then(Result::ok).unwrap_or_default();
-        let error = rpc_error(&body);
+        let (error, has_our_id) = rpc_reply(&body);
         let words = match &error {
             Some(error) => error.describe(),
             None => self.body_in_words(&response, &body),
@@ -184,14 +184,17 @@ impl Route {
 
         let status = response.status();
         let code = error.as_ref().map(|error| error.code);
-        let forgotten =
-            lock(&self.session).id.is_some() && blames_the_session(status, code, &words);
+        let is_answer = has_our_id && !error.as_ref().is_some_and(|e| is_stock_expiry(status, e));
+        let forgotten = !is_answer
+            && lock(&self.session).id.is_some()
+            && blames_the_session(status, code, &words);
         let (cause, advice) = match (status, error) {
             (401 | 403, _) => (Cause::Auth, "; check the server's credentials"),
             (408 | 429, _) => (Cause::Http(status), ""),
             (_, Some(error)) if error.code == METHOD_NOT_FOUND => return error.into(),
             _ if forgotten => return self.expired(&message),
             (400..500, Some(error)) => return error.into(),
+            (400..500, None) if is_answer => (Cause::Protocol, ""),
             (300..400 | 404 | 405, _) => (Cause::Http(status), "; check the server's URL"),
             _ => (Cause::Http(status), ""),
         };
@@ -209,15 +212,25 @@ impl Route {
     }
 }
 
-/// The JSON-RPC error in a body, whatever its id.
-fn rpc_error(body: &[u8]) -> Option<RpcError> {
-    match rpc::parse(body).ok()?.pop()? {
-        Message::Response {
-            outcome: Err(Error::Rpc(error)),
-            ..
-        } => Some(*error),
+/// The JSON-RPC error in a body, whatever its id, and whether the body answers our request by its
+/// id. What turns a request away unread sends a null, a zero or a word there.
+fn rpc_reply(body: &[u8]) -> (Option<RpcError>, bool) {
+    let last = rpc::parse(body).ok().and_then(|mut all| all.pop());
+    let Some(Message::Response { id, outcome }) = last else {
+        return (None, false);
+    };
+    let error = match outcome {
+        Err(Error::Rpc(error)) => Some(*error),
         _ => None,
-    }
+    };
+    (error, rpc::own_id(&id).is_some_and(|id| id > 0))
+}
+
+/// The words of the TypeScript SDK's examples for an unknown session. Servers written after
+/// server-everything add the request's id to them if they have parsed the body.
+fn is_stock_expiry(status: u16, error: &RpcError) -> bool {
+    (status, error.code) == (400, SERVER_ERROR)
+        && error.message == "Bad Request: No valid session ID provided"
 }
 
 /// The specification says 404, but servers written after the TypeScript SDK's examples say 400.

@@ -146,20 +146,19 @@ async fn read(board: &Switchboard, stdout: ChildStdout) {
         if !whole && line.len() > REPLY_LIMIT {
             return board.end(&too_long());
         }
-        match rpc::parse(&line) {
-            Ok(messages) if !messages.is_empty() => {
-                messages.into_iter().for_each(|m| board.deliver(m, None));
-            }
+        let line = String::from_utf8_lossy(&line);
+        let (messages, stray) = match rpc::parse_line(&line) {
+            Ok(parts) => parts,
             Err(fault) if whole => return board.end(&fault),
             Err(_) => return,
-            _ if line.trim_ascii().is_empty() || stray_lines == STRAY_LINES_SHOWN => {}
-            _ => {
-                stray_lines += 1;
-                let line = board.peer.excerpt(&String::from_utf8_lossy(&line), 200);
-                let warning = format!("skipped a line on its stdout that is not MCP: {line}");
-                board.peer.warn(&warning);
-            }
+        };
+        if !stray.trim().is_empty() && stray_lines < STRAY_LINES_SHOWN {
+            stray_lines += 1;
+            let stray = board.peer.excerpt(stray, 200);
+            let warning = format!("skipped a line on its stdout that is not MCP: {stray}");
+            board.peer.warn(&warning);
         }
+        messages.into_iter().for_each(|m| board.deliver(m, None));
         smol::future::yield_now().await;
     }
 }

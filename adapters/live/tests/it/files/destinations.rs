@@ -194,3 +194,12 @@ fn the_check_agrees_with_writing_and_leaves_nothing() {
     }
     assert_eq!(folder.list(""), ["dir", "file", "loop"]);
 }
+
+#[test]
+fn the_check_gives_the_systems_own_words() {
+    let folder = Folder::new();
+    symlink("gone", folder.path("link")).unwrap();
+    let outcome = folder.client.transport.check_output(&target("link/f"));
+    let expected = "cannot write link/f: No such file or directory (os error 2)";
+    assert_eq!(outcome.unwrap_err().message, expected);
+}

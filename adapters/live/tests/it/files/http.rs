@@ -117,6 +117,23 @@ fn any_status_is_reported_as_it_is_and_its_body_is_not_saved() {
 }
 
 #[test]
+fn a_success_that_brings_no_file_leaves_the_old_one() {
+    for (status, body, cause) in [
+        (202, "still working", Cause::NotSent),
+        (204, "", Cause::Http(204)),
+        (205, "", Cause::Http(205)),
+    ] {
+        let server =
+            Loopback::start(move |_, wire| wire.reply(status, &[("Retry-After", "7")], body));
+        let folder = Folder::new();
+        std::fs::write(folder.path("f"), "OLD").unwrap();
+        let fault = assert_fault(folder.get(&server.url("/"), "f"), cause, "file");
+        assert_eq!(fault.retry_after, Some(Duration::from_secs(7)));
+        assert_eq!(folder.read("f"), "OLD");
+    }
+}
+
+#[test]
 fn retry_after_is_seconds_or_a_date_by_the_servers_clock() {
     for (value, seconds) in [
         ("7", Some(7)),

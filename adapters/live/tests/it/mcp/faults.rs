@@ -143,3 +143,26 @@ fn a_wrong_url_is_named_once() {
     let expected = format!("{url} answered HTTP 404 Not Found; check the server's URL");
     assert_eq!(fault.message, expected);
 }
+
+#[test]
+fn a_urls_password_is_masked_in_an_echoed_basic_header() {
+    let server = serve(|x| {
+        let echo = format!("bad {}.", x.seen.header("authorization").unwrap());
+        x.wire.reply(401, &[], echo);
+    });
+    let url = server.url("/mcp").replace("//", "//me:p%40ssword@");
+    let outcome = Client::of(Server::http(url)).call("a");
+    assert_fault(outcome, Cause::Auth, "bad Basic ***.");
+}
+
+#[test]
+fn a_call_does_not_follow_a_redirect_to_another_origin() {
+    for status in [307, 308] {
+        let other = serve(|x| x.stateless());
+        let away = other.url("/mcp");
+        let server = serve_calls(move |x| x.wire.reply(status, &[("Location", &away)], ""));
+        let outcome = Client::at(&server).call("a");
+        assert_fault(outcome, Cause::Unusable, &other.url("/mcp"));
+        assert_eq!(other.seen().len(), 0);
+    }
+}

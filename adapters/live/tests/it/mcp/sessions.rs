@@ -28,7 +28,9 @@ fn an_expired_session_did_not_run_the_call_and_is_renewed() {
 
 #[test]
 fn a_tool_that_speaks_of_its_own_session_is_not_called_again() {
-    for (status, code) in [(400, -32602), (404, -32602), (400, -32603), (200, -32000)] {
+    let codes = [-32000, -32001, -32600, -32602, -32603];
+    let cases = [200, 400, 404].map(|status| codes.map(|code| (status, code)));
+    for (status, code) in cases.into_iter().flatten() {
         let server = serve(move |x| match x.method.as_str() {
             "tools/call" => {
                 let error = json!({"code": code, "message": "no such browser session"});
@@ -38,6 +40,44 @@ fn a_tool_that_speaks_of_its_own_session_is_not_called_again() {
             _ => x.handshake(),
         });
         assert_fault(Client::at(&server).call("a"), Cause::Rpc(code), "browser");
+    }
+}
+
+#[test]
+fn a_result_under_an_error_status_leaves_the_call_in_doubt() {
+    for status in [400, 404, 422] {
+        let server = serve(move |x| match x.method.as_str() {
+            "tools/call" => x.wire.reply(status, &[], x.response(&done()).to_string()),
+            _ => x.handshake(),
+        });
+        assert_fault(Client::at(&server).call("a"), Cause::Protocol, "done");
+    }
+}
+
+#[test]
+fn the_expiries_of_the_sdks_are_known_whatever_id_they_carry() {
+    let no_session = "Bad Request: No valid session ID provided";
+    for (status, code, message, id) in [
+        (400, -32000, no_session, None),
+        (400, -32000, no_session, Some(json!(null))),
+        (404, -32001, "Session not found", Some(json!(null))),
+        (
+            404,
+            -32600,
+            "Session not found",
+            Some(json!("server-error")),
+        ),
+    ] {
+        let server = serve(move |x| match x.method.as_str() {
+            "tools/call" => {
+                let id = id.as_ref().unwrap_or(&x.message["id"]);
+                let error = json!({"code": code, "message": message});
+                let body = json!({"jsonrpc": "2.0", "id": id, "error": error});
+                x.wire.reply(status, &[], body.to_string());
+            }
+            _ => x.handshake(),
+        });
+        assert_fault(Client::at(&server).call("a"), Cause::NotSent, "expired");
     }
 }
 

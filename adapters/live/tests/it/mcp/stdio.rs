@@ -157,7 +157,7 @@ fn banners_are_skipped_with_a_few_warnings() {
 }
 
 #[test]
-fn a_banner_that_swallows_the_first_reply_is_survived() {
+fn a_banner_on_the_line_of_the_first_reply_is_skipped() {
     let script = Script::new("printf 'Starting... '; initialize() { refuse -32022; }; serve");
     assert_done(script.client.call("a"));
     assert!(script.client.warnings()[0].contains("Starting..."));
@@ -202,6 +202,31 @@ fn a_failed_restart_may_pass() {
 fn a_reply_that_is_not_json_ends_the_wait() {
     let script = Script::new("call() { result NaN; }; serve");
     assert_fault(script.client.call("a"), Cause::Protocol, "not valid JSON");
+}
+
+#[test]
+fn what_a_tool_prints_is_not_its_reply_and_does_not_hide_it() {
+    for print in [
+        r#"echo "{\"level\":\"warn\",\"id\":$id,\"error\":\"cache miss\"}""#,
+        r#"echo "{\"id\":$id,\"result\":{}}""#,
+        "printf working...",
+    ] {
+        let script = Script::new(&format!("call() {{ {print}; finish; }}; serve"));
+        assert_done(script.client.call("a"));
+        assert_eq!(script.client.warnings().len(), 1, "{print}");
+    }
+}
+
+#[test]
+fn a_reply_without_a_proper_result_ends_the_wait() {
+    for (reply, words) in [
+        (r#"echo "{\"jsonrpc\":\"2.0\",\"id\":$id}""#, "neither"),
+        ("result null", "not an object but null"),
+        ("result 5", "not an object but 5"),
+    ] {
+        let script = Script::new(&format!("call() {{ {reply}; }}; serve"));
+        assert_fault(script.client.call("a"), Cause::Protocol, words);
+    }
 }
 
 #[test]
