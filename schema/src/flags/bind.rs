@@ -147,7 +147,7 @@ impl Flags {
 
 impl Flag {
     /// The value of a flag that was not given.
-    fn fallback(&self, host: &dyn Host) -> Result<Option<Value>, String> {
+    pub(super) fn fallback(&self, host: &dyn Host) -> Result<Option<Value>, String> {
         if self.default.is_some() {
             return Ok(self.default.clone());
         }

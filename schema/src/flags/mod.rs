@@ -6,6 +6,7 @@ mod constraint;
 mod kind;
 mod read;
 mod transform;
+mod withheld;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -125,6 +125,7 @@ impl Tool {
             .command
             .bind_values(&arguments, &System::default())
             .map_err(Error::rendered)?;
+        self.refuse_trespass(&arguments, &inputs)?;
         for flag in outputs() {
             if let (Some(folder), Some(Value::String(output))) =
                 (folder, inputs.flags.get_mut(&flag.name))
@@ -154,6 +155,16 @@ impl Tool {
         Err(Error::invalid(format!("{} has no argument `{unknown}`", self.name)).advise(advice))
     }
 
+    fn refuse_trespass(&self, given: &Map<String, Value>, inputs: &Inputs) -> Result<(), Error> {
+        let is_withheld = |flag: &Flag| !self.allowed.offers(flag);
+        let host = System::default();
+        let Some(flag) = self.command.trespasser(given, inputs, is_withheld, &host) else {
+            return Ok(());
+        };
+        let message = format!("`{}` sets a value that callers may not set", flag.name);
+        Err(Error::invalid(message).advise("leave that value out; nothing was sent"))
+    }
+
     fn offered(&self) -> impl Iterator<Item = &Flag> {
         self.command
             .flags()
@@ -173,10 +184,7 @@ fn is_needed(flag: &Flag) -> bool {
             .var(name)
             .is_some_and(|value| !value.is_empty())
     };
-    flag.required
-        && !flag.output
-        && flag.default.is_none()
-        && !flag.env_default.as_ref().is_some_and(in_environment)
+    flag.required && !flag.output && !flag.env_default.as_ref().is_some_and(in_environment)
 }
 
 fn saves(steps: &[Step]) -> bool {

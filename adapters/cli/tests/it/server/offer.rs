@@ -166,3 +166,51 @@ fn a_plain_command_without_flags_passes_its_arguments_on() {
     let result = Client::serving(&sandbox).call("echo", arguments.clone());
     assert_eq!(result["structuredContent"], arguments);
 }
+
+#[test]
+fn no_argument_sets_what_a_withheld_flag_owns() {
+    let (server, sandbox) = echoing(&json!({
+        "plain": {"bodyWrapper": "body", "flags": {
+            "opts": {"type": "json"},
+            "yaml": {"transform": "json_parse", "mapsTo": "opts"},
+            "twin": {"mapsTo": "opts.account"},
+            "k": {"hidden": true, "default": "mine", "mapsTo": "opts.account"},
+            "key": {"secret": true, "mapsTo": "opts.auth.key"},
+            "text": {},
+            "file": {"transform": "file_read", "mapsTo": "text"},
+        }},
+        "piped": {
+            "flags": {"k": {"hidden": true, "default": "mine"}, "twin": {"mapsTo": "k"}},
+            "pipeline": [{"tool": "plain", "args": {"account": "$flag.k"}}],
+        },
+    }));
+    let mut client = Client::serving(&sandbox);
+    for (tool, arguments) in [
+        ("plain", json!({"opts": {"account": "other"}})),
+        ("plain", json!({"opts": {"Account": "other"}})),
+        ("plain", json!({"opts": {"account": null}})),
+        ("plain", json!({"opts": {"auth": {"key": "other"}}})),
+        ("plain", json!({"opts": [1]})),
+        ("plain", json!({"yaml": "account: other"})),
+        ("plain", json!({"twin": "other"})),
+        ("piped", json!({"twin": "other"})),
+    ] {
+        assert_holds(&client.refusal(tool, arguments), "callers may not set");
+    }
+    assert!(server.is_untouched());
+
+    client.call("plain", json!({"opts": {"page": 2}, "text": "hi"}));
+    let sent = json!({"body": {"opts": {"account": "mine", "page": 2}, "text": "hi"}});
+    assert_eq!(server.seen("plain")[0].args(), &sent);
+}
+
+#[test]
+fn a_required_flag_is_shown_as_required_in_spite_of_a_default() {
+    let flags = json!({"id": {"required": true, "default": "7"}});
+    let (_server, sandbox) = echoing(&json!({"get": {"flags": flags}}));
+    let mut client = Client::serving(&sandbox);
+    let schema = client.tools()[0]["inputSchema"].take();
+    assert_eq!(schema["required"], json!(["id"]));
+    assert_eq!(schema["properties"], json!({"id": {"type": "string"}}));
+    assert_holds(&client.refusal("get", json!({})), "--id is required");
+}
