@@ -37,7 +37,7 @@ impl Traffic {
     }
 
     /// The arguments of the first call of `tool`.
-    pub fn first_arguments(&self, tool: &str) -> Option<&Value> {
+    pub(crate) fn first_arguments(&self, tool: &str) -> Option<&Value> {
         self.tools.get(tool).map(|calls| &*calls.first)
     }
 

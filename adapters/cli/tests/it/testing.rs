@@ -83,6 +83,9 @@ fn with_journal() -> Sandbox {
     let mut envelope = export_envelope(&server.url);
     envelope["mcpServers"]["jobs"]["headers"] = json!({"Authorization": "Bearer T0KEN"});
     export_command(&mut envelope)["flags"]["node"]["secret"] = json!(true);
+    let steps = &mut export_command(&mut envelope)["pipeline"];
+    steps[0]["args"]["hook"] = json!("https://example.com/hook?key=L1TERAL");
+    steps[1]["args"]["hook"] = json!("https://example.com/?key=L1TERAL&j=${step.0.content.jobId}");
     let sandbox = Sandbox::with(&envelope);
     let more = [
         "--journal",
@@ -119,7 +122,7 @@ fn a_real_run_becomes_a_scenario_without_its_secrets() {
         .run(["replay", "--scenario", "s.json", "j"])
         .exits(0);
     let written = sandbox.read("s.json");
-    for secret in ["hunter2", "S1GNATURE", "T0KEN"] {
+    for secret in ["hunter2", "S1GNATURE", "T0KEN", "L1TERAL"] {
         assert!(!written.contains(secret), "{written}");
     }
     let scenario: Value = serde_json::from_str(&written).unwrap();

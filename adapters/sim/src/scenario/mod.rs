@@ -22,6 +22,7 @@ use verdict::Ending;
 pub use verdict::Verdict;
 
 /// The JSON Schema of a scenario file, for editors.
+#[doc(hidden)]
 pub const SCENARIO_SCHEMA: &str = include_str!("../../scenario.schema.json");
 
 const FIELDS: [&str; 13] = [
@@ -103,6 +104,7 @@ impl Scenario {
     }
 
     /// The scenario's `description`.
+    #[doc(hidden)]
     pub fn description(&self) -> Option<&str> {
         self.description.as_deref()
     }

@@ -10,14 +10,20 @@ use serde_json::Value;
 const URLS: [&str; 2] = [
     r#"(?x) (?<start> (?i:[a-z][a-z0-9+.-]*) : \\?/ \\?/ ) (?<credentials> [^\s"'<>/?\#]* @ )?
        (?<path> (?: [^\s"'<>?\#\\] | \\/ )* ) (?<query> [?\#] REST )?"#,
-    r#"(?x) (?<start> / ) (?<path> [^\s"'<>?\#\\/]* ) (?<query> \? [A-Za-z0-9_.%-]+ = REST )"#,
+    r#"(?x) (?<start> [/\x{E001}] ) (?<path> [^\s"'<>?\#\\/]* ) (?<query> \? [A-Za-z0-9_.%-]+ = REST )"#,
 ];
 
 /// The rest of a query, without the punctuation of a sentence around it.
 const REST: &str = r#"(?: [^\s"'<>\\] | \\[/u] )* [^\s"'<>\\.,;)\]]"#;
 
+/// A template's `${…}`, and the private-use characters and number that stand in for it meanwhile.
+const REFERENCE: &str = r"\$\{[^}]*\}";
+const STAND_IN: &str = r"\x{E000}([0-9]+)\x{E001}";
+
 #[derive(Debug)]
 pub(super) struct Masker {
+    reference: Regex,
+    stand_in: Regex,
     urls: Vec<Regex>,
     /// Different queries get different numbers, so that cursors and files stay apart.
     queries: BTreeMap<String, usize>,
@@ -27,6 +33,8 @@ impl Masker {
     pub(super) fn new() -> Result<Self, regex::Error> {
         let urls = URLS.map(|url| Regex::new(&url.replace("REST", REST)));
         Ok(Self {
+            reference: Regex::new(REFERENCE)?,
+            stand_in: Regex::new(STAND_IN)?,
             urls: urls.into_iter().collect::<Result<_, _>>()?,
             queries: BTreeMap::new(),
         })
@@ -34,11 +42,46 @@ impl Masker {
 
     pub(super) fn mask(&mut self, value: &mut Value) {
         let queries = &mut self.queries;
-        rewrite(value, &self.urls, &mut |query| {
-            let next = queries.len() + 1;
-            let query = query.replace("\\/", "/").replace("\\u0026", "&");
-            format!("?masked-{}", queries.entry(query).or_insert(next))
+        rewrite(value, &self.urls, &mut |query| masked(queries, query));
+    }
+
+    /// Masks what an envelope has literally. Its references and patterns must go on working.
+    pub(super) fn mask_envelope(&mut self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.mask_template(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_envelope(item)),
+            Value::Object(fields) => {
+                for (key, mut field) in std::mem::take(fields) {
+                    if !(field.is_string() && matches!(key.as_str(), "$match" | "matches")) {
+                        self.mask_envelope(&mut field);
+                    }
+                    fields.insert(self.mask_template(&key), field);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn mask_template(&mut self, text: &str) -> String {
+        let mut references = Vec::new();
+        let text = self.reference.replace_all(text, |found: &Captures<'_>| {
+            references.push(found[0].to_owned());
+            format!("\u{E000}{}\u{E001}", references.len() - 1)
         });
+        let text = rewrite_text(&text, &self.urls, &mut |query| {
+            let kept = self.stand_in.find_iter(query);
+            kept.fold(masked(&mut self.queries, query), |query, found| {
+                query + "&" + found.as_str()
+            })
+        });
+        let restored = self.stand_in.replace_all(&text, |found: &Captures<'_>| {
+            let reference = found[1]
+                .parse()
+                .ok()
+                .and_then(|at: usize| references.get(at));
+            reference.map_or(&found[0], String::as_str).to_owned()
+        });
+        restored.into_owned()
     }
 
     /// Whether two values differ in nothing but their URLs' queries.
@@ -50,6 +93,12 @@ impl Masker {
         });
         one == other
     }
+}
+
+fn masked(queries: &mut BTreeMap<String, usize>, query: &str) -> String {
+    let next = queries.len() + 1;
+    let query = query.replace("\\/", "/").replace("\\u0026", "&");
+    format!("?masked-{}", queries.entry(query).or_insert(next))
 }
 
 fn rewrite(value: &mut Value, urls: &[Regex], query: &mut impl FnMut(&str) -> String) {
@@ -99,6 +148,24 @@ mod tests {
             r#"{"u":"https:\/\/h\/a.csv?masked-1"}"#,
             "files.example/e.csv?masked-4 and/or?",
             {"s3://h/d?masked-5": "Is it https://h/plain? No."},
+        ]);
+        assert_eq!(value, masked);
+    }
+
+    #[test]
+    fn an_envelope_keeps_its_references_and_patterns() {
+        let mut value = json!([
+            "https://me:pw@h/hook?key=K",
+            "https://h/${step.0.a[?@.b].c}?key=K&id=${item|url}",
+            "${flag.base}?key=L",
+            {"$match": "https://[^?]+", "in": "https://h/?key=K"},
+        ]);
+        Masker::new().unwrap().mask_envelope(&mut value);
+        let masked = json!([
+            "https://h/hook?masked-1",
+            "https://h/${step.0.a[?@.b].c}?masked-2&${item|url}",
+            "${flag.base}?masked-3",
+            {"$match": "https://[^?]+", "in": "https://h/?masked-1"},
         ]);
         assert_eq!(value, masked);
     }

@@ -142,6 +142,7 @@ fn draft(frame: &Value, original: &Original, style: Style) -> Result<(Value, boo
     let (mut scenario, mut replies) = (frame.clone(), original.tape.replies(style));
     masker.mask(&mut scenario["argv"]);
     masker.mask(&mut replies);
+    masker.mask_envelope(&mut scenario["envelope"]);
     if let Some(time) = original.stopped_at() {
         // A moment later, so that the last replies are in.
         scenario["interruptAtSec"] = seconds(time.saturating_add(Duration::from_millis(1))).into();
