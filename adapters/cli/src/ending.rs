@@ -12,12 +12,15 @@ use crate::text;
 const MOST_OTHER_FAILURES: usize = 10;
 const RESEND: &str =
     "add --resend only once you know from the server that no call in doubt has taken effect";
+const RESEND_ANSWERED: &str = "the call ran or may have, so a resume repeats this error; only \
+    --resend sends it again, with --reload if you have corrected the envelope";
 
 #[derive(Debug, Default)]
 pub(crate) struct Aftermath {
     other_failures: Vec<Failure>,
     /// Each call that may have run, in words that tell which it was.
     pub(crate) in_doubt: BTreeMap<StepId, String>,
+    needs_resend: bool,
     pub(crate) files: Vec<String>,
     pub(crate) resume: Option<String>,
     /// The options that a resume needs and the journal does not hold.
@@ -34,6 +37,7 @@ pub(crate) fn error(
     let describe = |&step: &StepId| (step, plan.describe(step));
     let mut aftermath = Aftermath {
         in_doubt: report.in_doubt.iter().map(describe).collect(),
+        needs_resend: failure.needs_resend,
         files: report.files.clone(),
         resume: journal.map(resume_command),
         ..Aftermath::default()
@@ -95,6 +99,8 @@ impl Display for Aftermath {
         }
         if !self.in_doubt.is_empty() {
             line("resend", RESEND)?;
+        } else if self.needs_resend {
+            line("resend", RESEND_ANSWERED)?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use stepgraph_engine::{Failure, FailureKind, StepId};
+use stepgraph_engine::{Cause, Failure, FailureKind, StepId};
 use stepgraph_schema::{ServerError, UsageError};
 
 use crate::ending::Aftermath;
@@ -115,6 +115,15 @@ impl Display for Error {
             write!(out, "\n  help: {}", text::line(advice))?;
         }
         self.aftermath.fmt(out)
+    }
+}
+
+/// How a request that belongs to no run has failed.
+pub(crate) fn kind_of(cause: Cause) -> FailureKind {
+    match cause {
+        Cause::Auth | Cause::Http(401 | 403) => FailureKind::Auth,
+        Cause::File => FailureKind::Download,
+        _ => FailureKind::Server,
     }
 }
 

@@ -9,12 +9,12 @@ use futures_util::{AsyncBufReadExt, StreamExt};
 use smol::future::FutureExt;
 use smol::io::BufReader;
 use smol::{Timer, Unblock};
-use stepgraph_engine::{Cause, FailureKind, Fault};
+use stepgraph_engine::{Cause, Fault};
 use stepgraph_live::{BrowserLogin, LoginOptions, Logins, Logout, Redirect};
 use stepgraph_schema::{Endpoint, HttpEndpoint};
 
 use crate::console;
-use crate::error::{Error, Outcome};
+use crate::error::{self, Error, Outcome};
 use crate::servers::OneServer;
 
 /// Not an option, because every user of a machine can read a command line.
@@ -162,10 +162,5 @@ fn logins() -> Result<Logins, Error> {
 }
 
 fn failure(fault: Fault) -> Error {
-    let kind = match fault.cause {
-        Cause::Auth => FailureKind::Auth,
-        Cause::File => FailureKind::Download,
-        _ => FailureKind::Server,
-    };
-    Error::new(kind, fault.message)
+    Error::new(error::kind_of(fault.cause), fault.message)
 }

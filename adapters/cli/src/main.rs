@@ -103,7 +103,7 @@ impl Action {
 fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
         Ok(cli) => cli.action.run(),
-        Err(usage) => error::usage(&usage),
+        Err(usage) => output::run_if_filter().map_or_else(|| error::usage(&usage), Ok),
     };
     outcome.unwrap_or_else(|error| error.report())
 }

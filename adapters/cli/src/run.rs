@@ -110,6 +110,9 @@ fn start(loaded: &Loaded, invocation: Invocation, options: &Options) -> Outcome 
         machine = machine.journaled(origin.to_json());
     }
     let session = Session::new(machine, servers.for_plan(loaded, &plan)?, printer)?;
+    if let Some(journal) = &options.journal {
+        session.spare(journal)?;
+    }
     if command.is_sensitive() && !options.yes {
         session.confirm(&command.words().join(" "))?;
     }

@@ -1,9 +1,10 @@
 //! Running a machine live: the part that `run`, `resume` and `call` share.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use stepgraph_engine::{Driver, Machine, Notice, Plan, Report};
+use stepgraph_engine::{Driver, Machine, Notice, Plan, Report, Target};
 use stepgraph_live::{LiveTransport, SmolClock};
 
 use crate::error::{Error, Outcome};
@@ -12,7 +13,7 @@ use crate::output::Printer;
 use crate::progress::{Reporter, Screen};
 use crate::servers::{self, Servers};
 use crate::signals::Signals;
-use crate::{console, elicit, ending, prompt};
+use crate::{console, elicit, ending, load, prompt};
 
 /// A machine that has passed every check that needs no server.
 pub(crate) struct Session {
@@ -25,11 +26,15 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(machine: Machine, servers: Servers, printer: Printer) -> Result<Self, Error> {
-        let files = LiveTransport::new();
-        for target in machine.outputs() {
-            files
-                .check_output(&target)
-                .map_err(|fault| Error::invalid(fault.message))?;
+        let (files, outputs) = (LiveTransport::new(), machine.outputs());
+        for target in &outputs {
+            files.check_output(target).map_err(|fault| {
+                Error::invalid(fault.message)
+                    .advise("choose another output, or make this one writable; nothing was sent")
+            })?;
+        }
+        if !outputs.is_empty() {
+            servers::headers::check_downloads(&machine.plan().command().pipeline().steps)?;
         }
         Ok(Self {
             machine,
@@ -38,6 +43,18 @@ impl Session {
             signals: Signals::listen()?,
             withheld: Vec::new(),
         })
+    }
+
+    /// Refuses an output that would replace `journal`, or needs a folder in its place.
+    pub(crate) fn spare(&self, journal: &Path) -> Result<(), Error> {
+        let place = resolved(journal);
+        let clashes = |target: &Target| resolved(target.output.as_ref()).starts_with(&place);
+        if self.machine.outputs().iter().any(clashes) {
+            let shown = journal.display();
+            let message = format!("the journal {shown} is also where an output goes");
+            return Err(Error::invalid(message).advise("give the journal a path of its own"));
+        }
+        Ok(())
     }
 
     /// Has the user agree to the sensitive command called `name`.
@@ -137,4 +154,19 @@ fn asking(transport: LiveTransport, screen: &Arc<Screen>) -> LiveTransport {
         let screen = Arc::clone(&screen);
         async move { screen.pause_for(elicit::ask(&question)).await }
     })
+}
+
+/// `path` without links or `..`, as far as it exists.
+fn resolved(path: &Path) -> PathBuf {
+    let path = load::absolute(path);
+    let real = |part: &Path| {
+        Some(
+            part.canonicalize()
+                .ok()?
+                .join(path.strip_prefix(part).ok()?),
+        )
+    };
+    path.ancestors()
+        .find_map(real)
+        .unwrap_or_else(|| path.clone())
 }

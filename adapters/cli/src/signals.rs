@@ -1,10 +1,11 @@
-//! SIGINT and SIGTERM, as a future.
+//! SIGINT, SIGTERM and SIGHUP, as a future.
 
+use std::fs;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -14,13 +15,15 @@ use stepgraph_engine::{Failure, FailureKind, Signal};
 
 use crate::error::Error;
 
+/// Handlers cannot be removed, so those of an earlier listener must know of a later one.
+static UNHEEDED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
 /// While this lives a signal only ends [`Signals::next`], so that children can be stopped first.
 /// Once it is dropped, a signal ends the process at once.
 pub(crate) struct Signals {
     /// Never drained, so a signal stays visible to everyone who waits for one.
     raised: Async<UnixStream>,
     terminated: Arc<AtomicBool>,
-    unheeded: Arc<AtomicBool>,
 }
 
 impl Signals {
@@ -36,17 +39,17 @@ impl Signals {
         let signals = Self {
             raised: Async::new(raised)?,
             terminated: Arc::default(),
-            unheeded: Arc::default(),
         };
-        // A closing terminal must not orphan a server, and `nohup` leaves us no terminal.
-        let hangup = io::stderr().is_terminal().then_some(SIGHUP);
+        let hangup = (!ignores_hangup()).then_some(SIGHUP);
         for number in [SIGINT, SIGTERM].into_iter().chain(hangup) {
-            flag::register_conditional_shutdown(number, 128 + number, signals.unheeded.clone())?;
+            let code = 128 + if number == SIGINT { SIGINT } else { SIGTERM };
+            flag::register_conditional_shutdown(number, code, UNHEEDED.clone())?;
             if number != SIGINT {
                 flag::register(number, signals.terminated.clone())?;
             }
             pipe::register(number, raise.try_clone()?)?;
         }
+        UNHEEDED.store(false, Ordering::SeqCst);
         Ok(signals)
     }
 
@@ -85,6 +88,18 @@ impl Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
-        self.unheeded.store(true, Ordering::SeqCst);
+        UNHEEDED.store(true, Ordering::SeqCst);
+    }
+}
+
+/// Whether we run under the likes of `nohup`, which a handler would undo.
+///
+/// Only Linux tells without `unsafe`. Elsewhere the sign is that `nohup` leaves no terminal.
+fn ignores_hangup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    match ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()) {
+        Some(mask) => mask & (1 << (SIGHUP - 1)) != 0,
+        None => !io::stdout().is_terminal() && !io::stderr().is_terminal(),
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use stepgraph_engine::{Cause, Failure, FailureKind, Fault};
 use stepgraph_schema::Server;
 
-use crate::error::{Error, Outcome};
+use crate::error::{self, Error, Outcome};
 use crate::output::{self, OutputOptions, Printer, Shape};
 use crate::servers::{self, OneServer};
 use crate::signals::Signals;
@@ -67,9 +67,11 @@ pub(crate) fn list(name: &str, server: Server, signals: &Signals) -> Result<Vec<
         listed
     });
     let list = listed?.map_err(|fault| {
-        let (kind, advice) = match fault.cause {
-            Cause::Auth | Cause::Http(401 | 403) => (FailureKind::Auth, "check the credentials"),
-            _ => (FailureKind::Server, "check the server's URL or command"),
+        let kind = error::kind_of(fault.cause);
+        let advice = match kind {
+            FailureKind::Auth => "check the credentials",
+            FailureKind::Download => "check that file and its permissions",
+            _ => "check the server's URL or command",
         };
         Failure::new(kind, format!("cannot list the tools of {name}: {fault}")).advise(advice)
     })?;

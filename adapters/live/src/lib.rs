@@ -13,6 +13,8 @@ mod state;
 mod transport;
 
 pub use clock::SmolClock;
+#[doc(hidden)]
+pub use http::check_header;
 pub use journal_file::{JournalFile, JournalFileError};
 pub use mcp::{Answer, Elicitation, ToolList};
 pub use oauth::{BrowserLogin, Login, LoginOptions, Logins, Logout, Redirect};

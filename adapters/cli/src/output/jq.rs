@@ -1,20 +1,106 @@
-//! `--jq`.
+//! `--jq`. A filter can overflow the stack, exhaust memory or never end, so it runs in a child
+//! process, whose death is only a failure of the filter.
 
 use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{self, Command, ExitCode, Stdio};
+use std::{env, thread};
 
 use jaq_core::data::JustLut;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Vars};
 use jaq_json::Val;
 use serde_json::Value;
+use smol::Async;
+use smol::io::{AsyncReadExt, AsyncWriteExt};
 use stepgraph_engine::FailureKind;
 
 use crate::error::Error;
+use crate::signals::Signals;
 
-pub(super) struct Filter(jaq_core::Filter<JustLut<Val>>);
+/// The child's first argument. It is no subcommand, since completions list even hidden ones.
+const CHILD: &str = "--internal-jq";
+/// How much a filter's outputs may exceed eight times its input.
+const SPARE_BYTES: usize = 64 << 20;
+
+/// A filter that compiles.
+pub(super) struct Filter(String);
 
 impl Filter {
     pub(super) fn compile(code: &str) -> Result<Self, Error> {
+        Compiled::new(code).map(|_| Self(code.to_owned()))
+    }
+
+    /// Values cross as text, which keeps every digit of a number.
+    pub(super) fn run(&self, input: &Value) -> Result<Vec<Value>, Error> {
+        let signals = Signals::listen()?;
+        let cannot_run = |cause: io::Error| failed(format_args!("it cannot be run: {cause}"));
+        let (mut child, mut link) = self.start().map_err(cannot_run)?;
+        let mut text = String::new();
+        let exchanged = smol::block_on(signals.guard(async {
+            link.write_all(format!("{input}\n").as_bytes()).await?;
+            link.read_to_string(&mut text).await
+        }));
+        drop(link);
+        let status = child.wait().map_err(cannot_run)?;
+        match (exchanged?, status.code()) {
+            (Ok(_), Some(0)) => text.lines().map(parse).collect(),
+            (Ok(_), Some(1)) => Err(failed(text)),
+            _ => Err(failed(format_args!(
+                "it crashed ({status}), as endless recursion or a huge value makes it do"
+            ))),
+        }
+    }
+
+    fn start(&self) -> io::Result<(process::Child, Async<UnixStream>)> {
+        // This path still works after an upgrade has replaced the file during a long run.
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            env::current_exe()?
+        };
+        let (ours, theirs) = UnixStream::pair()?;
+        let link = Async::new(ours)?;
+        let child = Command::new(program)
+            .args([CHILD, &self.0])
+            .stdin(OwnedFd::from(theirs.try_clone()?))
+            .stdout(OwnedFd::from(theirs))
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok((child, link))
+    }
+}
+
+fn parse(output: &str) -> Result<Value, Error> {
+    serde_json::from_str(output).map_err(|_| failed(format_args!("{output} is not JSON")))
+}
+
+/// If this process is a filter's child, prints its outputs, or with exit 1 why there are none.
+pub(crate) fn run_if_child() -> Option<ExitCode> {
+    let mut args = env::args_os().skip(1);
+    args.next().filter(|first| first == CHILD)?;
+    let filter = Compiled::new(args.next()?.to_str()?).ok()?;
+    let input = io::stdin().lines().next()?.ok()?;
+    // An endless filter must not outlive the parent's interest in it.
+    thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        process::exit(2);
+    });
+    let (text, code) = match filter.run(&input) {
+        Ok(outputs) => (outputs, 0),
+        Err(cause) => (cause, 1),
+    };
+    let mut stdout = io::stdout();
+    let written = stdout.write_all(text.as_bytes()).and(stdout.flush());
+    Some(written.map_or(2, |()| code).into())
+}
+
+struct Compiled(jaq_core::Filter<JustLut<Val>>);
+
+impl Compiled {
+    fn new(code: &str) -> Result<Self, Error> {
         let refuse = |problem: Option<String>| {
             let problem = problem.unwrap_or_default();
             Error::invalid(format!("--jq `{code}` is not a valid filter: {problem}"))
@@ -33,22 +119,25 @@ impl Filter {
         })
     }
 
-    /// Values cross as text, which keeps every digit of a number.
-    pub(super) fn run(&self, input: &Value) -> Result<Vec<Value>, Error> {
-        let input = jaq_json::read::parse_single(input.to_string().as_bytes()).map_err(failed)?;
+    /// One line for each output.
+    fn run(&self, input: &str) -> Result<String, String> {
+        let most = input.len().saturating_mul(8).saturating_add(SPARE_BYTES);
+        let input = jaq_json::read::parse_single(input.as_bytes());
+        let input = input.map_err(|cause| cause.to_string())?;
         let context = Ctx::<JustLut<Val>>::new(&self.0.lut, Vars::new([]));
-        let mut outputs = Vec::new();
+        let mut outputs = String::new();
         for output in self.0.id.run((context, input)) {
-            let output = match output.map_err(|exception| exception.get_err()) {
-                Ok(output) => output.to_string(),
-                Err(Ok(error)) => return Err(failed(error)),
+            match output.map_err(|exception| exception.get_err()) {
+                Ok(output) => outputs.extend([&output.to_string(), "\n"]),
+                Err(Ok(error)) => return Err(error.to_string()),
                 Err(Err(halt)) => match halt.get_halt() {
                     Ok(0) => break,
-                    _ => return Err(failed("it halted with an error")),
+                    _ => return Err("it halted with an error".into()),
                 },
-            };
-            let parsed = serde_json::from_str(&output);
-            outputs.push(parsed.map_err(|_| failed(format_args!("{output} is not JSON")))?);
+            }
+            if outputs.len() > most {
+                return Err(format!("it gave more than {} MiB", most >> 20));
+            }
         }
         Ok(outputs)
     }

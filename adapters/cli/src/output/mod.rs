@@ -16,6 +16,7 @@ use stepgraph_schema::Command;
 use self::grid::Grid;
 pub(crate) use self::grid::align;
 use self::jq::Filter;
+pub(crate) use self::jq::run_if_child as run_if_filter;
 use crate::error::Error;
 use crate::{console, text};
 

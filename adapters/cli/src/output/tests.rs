@@ -81,39 +81,6 @@ fn a_pipeline_shows_its_downloads_or_else_its_content() {
 }
 
 #[test]
-fn jq_keeps_every_digit() {
-    let text = r#"[18446744073709551617,9007199254740993,0.10000000000000000001,"007"]"#;
-    let ids = serde_json::from_str(text).unwrap();
-    assert_eq!(show(&["-f", "raw", "--jq", "."], &ids).trim(), text);
-    assert_eq!(show(&["--jq", ".[0] + 1"], &ids), "18446744073709551618\n");
-}
-
-#[test]
-fn jq_outputs_are_printed_in_the_format() {
-    let names = ["--jq", ".page.people[].Name"];
-    let with = |format| show(&[&names[..], &["-f", format]].concat(), &people());
-    assert_eq!(with("json"), "\"名前\"\n\"b\\nc\"\n");
-    assert_eq!(with("raw"), "名前\nb\nc\n");
-    assert_eq!(with("table"), "value\n名前\nb\\nc\n");
-}
-
-#[test]
-fn a_bad_filter_is_told_from_one_that_fails() {
-    let error = |filter| shaped(&["--jq", filter], Shape::default(), &json!(1)).unwrap_err();
-    for (filter, kind, words) in [
-        (".a |", FailureKind::Invalid, "at its end"),
-        ("lenght", FailureKind::Invalid, "no filter `lenght`"),
-        (".a", FailureKind::Failed, "cannot index"),
-        ("halt_error", FailureKind::Failed, "halted"),
-        ("nan", FailureKind::Failed, "not JSON"),
-    ] {
-        let failure = error(filter).failure;
-        assert_eq!(failure.kind, kind, "{failure}");
-        assert!(failure.message.contains(words), "{failure}");
-    }
-}
-
-#[test]
 fn json_escapes_what_would_steer_a_terminal() {
     let value = json!("\u{9b}\u{202e}é");
     assert_eq!(show(&[], &value), "\"\\u009b\\u202eé\"\n");

@@ -129,6 +129,7 @@ impl Past {
         (resume.command, resume.timing) = (command, options.timing.0);
         let intact = self.replayed.intact_len();
         let session = Session::new(self.replayed.resume(resume)?, servers, printer)?;
+        session.spare(self.file.path())?;
         self.file.truncate(intact).map_err(|cause| {
             Error::invalid(format!(
                 "cannot write the journal {}: {cause}",

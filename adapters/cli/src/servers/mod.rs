@@ -1,5 +1,6 @@
 //! From options, an editor's configuration and an envelope to the servers that a run reaches.
 
+pub(crate) mod headers;
 mod values;
 
 use std::env;
@@ -82,6 +83,7 @@ impl Sources<'_> {
             if name == own {
                 credentials.apply(name, &mut server)?;
             }
+            headers::check_server(name, &server)?;
             Ok((name.to_owned(), server))
         };
         names.iter().map(resolve).collect()
@@ -178,6 +180,7 @@ impl OneServer {
             }
         };
         self.credentials.apply(&name, &mut server)?;
+        headers::check_server(&name, &server)?;
         Ok((name, server))
     }
 }

@@ -2,8 +2,10 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod catalogue;
 mod downloads;
 mod embedding;
+mod filters;
 mod inspecting;
 mod jobs;
 mod journals;

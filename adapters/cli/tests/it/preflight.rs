@@ -84,6 +84,7 @@ fn an_output_that_cannot_be_written() {
         let args = ["run", "e.json", "export", "--output", output];
         refused(|_| {}, &args)
             .exits(2)
+            .says("help: choose another output")
             .says(output.trim_end_matches("/x.csv").trim_end_matches('/'));
     }
 }
@@ -127,5 +128,33 @@ fn an_envelope_past_the_size_limit() {
     huge.set_len((32 << 20) + 1).unwrap();
     for file in ["huge.json", "/dev/zero"] {
         sandbox.run(["run", file]).exits(2).says("32 MiB");
+    }
+}
+
+#[test]
+fn a_header_that_a_later_step_could_not_send() {
+    let headers = json!({"X-User": "José"});
+    let of_a_server = |envelope: &mut Value| {
+        let url = envelope["mcpServers"]["jobs"]["url"].clone();
+        envelope["id"] = json!("jobs");
+        envelope["mcpServers"]["late"] = json!({"url": url, "headers": headers});
+        export_command(envelope)["pipeline"][1]["server"] = json!("late");
+    };
+    let of_a_download =
+        |envelope: &mut Value| export_command(envelope)["pipeline"][2]["headers"] = headers.clone();
+    for ran in [
+        refused(of_a_server, &EXPORT).says("`late`"),
+        refused(of_a_download, &EXPORT).says("download"),
+        refused(|_| {}, &with(EXPORT, ["--header", "X-User: José"])),
+    ] {
+        assert!(!ran.exits(2).says("X-User").stderr.contains("José"));
+    }
+}
+
+#[test]
+fn a_journal_in_the_place_of_an_output() {
+    for output in ["f", "./f", "../work/f", "f/", "f/a.csv"] {
+        let args = ["run", "e.json", "export", "--journal=f", "--output", output];
+        refused(|_| {}, &args).exits(2).says("a path of its own");
     }
 }

@@ -108,6 +108,7 @@ fn a_timeout_says_how_to_resume_in_words_that_a_shell_reads() {
         ["--poll-timeout", "0.05", "--journal", "it's $here/a b"],
     );
     let ran = sandbox.run(args).exits(124).says("RUNNING").says("job: J1");
+    assert!(!ran.stderr.contains("--resend"), "{ran:?}");
     sandbox.shell(advised(&ran)).exits(124);
     done.store(true, Ordering::SeqCst);
     sandbox
@@ -212,4 +213,30 @@ fn a_corrected_envelope_is_taken_only_with_reload() {
         (FILE.into(), 1)
     );
     sandbox.run(["replay", "j"]).exits(0);
+}
+
+#[test]
+fn a_submit_that_was_answered_with_an_error_tells_the_way_on() {
+    for is_rpc_error in [true, false] {
+        let (server, sandbox) = scene(move |request| {
+            let error = json!({"code": -32602, "message": "no such node"});
+            let reply = json!({"jsonrpc": "2.0", "id": request.body["id"], "error": error});
+            match request.args()["node"].as_str() {
+                Some("n1") if is_rpc_error => {
+                    Answer::http(200, &["Content-Type: application/json"], &reply.to_string())
+                }
+                Some("n1") => Answer::Result(json!({"isError": true, "content": []})),
+                _ => job(request),
+            }
+        });
+        let way_on = "resend: the call ran or may have";
+        let failed = sandbox.run(EXPORT).exits(1).says(way_on).says("--reload");
+        sandbox.shell(advised(&failed)).exits(1).says(way_on);
+        assert_eq!(server.count("submit"), 1);
+
+        sandbox.write("e.json", sandbox.read("e.json").replace("$flag.node", "n2"));
+        let again = format!("{} --resend --reload", advised(&failed));
+        sandbox.shell(&again).exits(0);
+        assert_eq!(server.count("submit"), 2);
+    }
 }

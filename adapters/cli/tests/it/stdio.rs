@@ -102,3 +102,22 @@ fn a_server_that_dies_mid_call_leaves_it_in_doubt_and_is_quoted() {
     assert!(ran.stderr.len() < 20_000, "{} bytes", ran.stderr.len());
     assert_eq!(sandbox.read("calls"), "\n");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_hangup_without_a_terminal_leaves_no_process() {
+    // With a handler here, the run starts with the default even if the tests run under `nohup`.
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, std::sync::Arc::default()).unwrap();
+    let sandbox = server("", "true");
+    let running = sandbox.spawn(RUN);
+    wait_until("the call", || sandbox.path("calls").exists());
+    running.stop(Signal::HUP).exits(143).says("in doubt: work");
+    assert_no_process_is_left(&sandbox);
+}
+
+#[test]
+fn a_hangup_under_nohup_changes_nothing() {
+    let sandbox = server("", &format!("kill -HUP $(cat run); sleep 0.2; {SUCCEED}"));
+    let ran = sandbox.shell("echo $$ > run; exec nohup stepgraph run e.json work");
+    assert_eq!(ran.exits(0).json(), "done");
+}

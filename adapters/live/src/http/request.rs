@@ -58,11 +58,7 @@ impl Request {
     }
 
     fn with(mut self, name: &str, value: &str, own_origin_only: bool) -> Self {
-        self.headers.push(Header {
-            name: name.trim().to_owned(),
-            value: value.trim().to_owned(),
-            own_origin_only,
-        });
+        self.headers.push(Header::new(name, value, own_origin_only));
         self
     }
 
@@ -128,7 +124,21 @@ impl Request {
     }
 }
 
+/// Fails as a request with this header would.
+#[doc(hidden)]
+pub fn check_header(name: &str, value: &str) -> Result<(), Fault> {
+    Header::new(name, value, false).check()
+}
+
 impl Header {
+    fn new(name: &str, value: &str, own_origin_only: bool) -> Self {
+        Self {
+            name: name.trim().to_owned(),
+            value: value.trim().to_owned(),
+            own_origin_only,
+        }
+    }
+
     /// surf panics on anything but ASCII. The value may be a secret, so it is not shown.
     fn check(&self) -> Result<(), Fault> {
         let is_sendable = |byte| matches!(byte, b' '..=b'~' | b'\t');
