@@ -31,7 +31,7 @@ pub struct Resume {
     pub secrets: Map<String, Value>,
     /// The command as its envelope has it now. One with download headers needs this, since a
     /// journal keeps none. It may differ from the recorded one in all but the number and kinds
-    /// of its steps, and then applies to whatever is not done yet.
+    /// of its steps and the calls already made, and then applies to whatever is not done yet.
     pub command: Option<Command>,
 }
 
@@ -81,7 +81,7 @@ impl Replayed {
 
     /// Takes over `command`'s headers, and gives its plan if more than those has changed.
     fn take_command(&mut self, command: Option<Command>) -> Result<Option<Plan>, Failure> {
-        let refuse = |why| Err(Failure::new(FailureKind::Invalid, why));
+        let refuse = |why: &str| Err(Failure::new(FailureKind::Invalid, why));
         let recorded = &self.scheduler.plan;
         let plan = match command {
             Some(command) => Plan::compile(&command),
@@ -96,10 +96,8 @@ impl Replayed {
             self.scheduler.plan = plan;
             return Ok(None);
         }
-        if !plan.has_shape_of(recorded) {
-            return refuse(
-                "the pipeline's steps are no longer of the same number and kinds as in the journal",
-            );
+        if let Some(objection) = self.scheduler.objection_to(&plan) {
+            return refuse(&objection);
         }
         plan.check_flags(&Scope::new(&self.scheduler.inputs, self.scheduler.seed))?;
         Ok(Some(plan))

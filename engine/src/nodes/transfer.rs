@@ -26,7 +26,7 @@ pub(super) enum Fetched {
         path: String,
         size: u64,
     },
-    /// The link is refused or gone, as an expired one is.
+    /// The link is refused, gone or out of reach, as an expired one is.
     DeadLink(Box<Failure>),
 }
 
@@ -118,7 +118,12 @@ impl Transfer {
         if self.got_further {
             self.strikes = Strikes::default();
         } else if !self.strikes.allow_another(&cx.step.retry, ATTEMPTS) {
-            return Err(self.strikes.give_up(file_failure(&fault)));
+            let failure = self.strikes.give_up(file_failure(&fault));
+            // A local server that was started again has its files on another port.
+            return match fault.cause {
+                Cause::NotSent => Ok(Fetched::DeadLink(failure)),
+                _ => Err(failure),
+            };
         }
         let at_least = fault.requested_delay();
         Ok(Fetched::Pending(self.strikes.pause(

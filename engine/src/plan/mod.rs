@@ -15,6 +15,7 @@ use stepgraph_schema::model::{Action, Pipeline, Step};
 
 use crate::StepId;
 pub(crate) use graph::{Graph, Kind};
+pub(crate) use written::template_json;
 
 /// A command's steps as a graph of data and order edges. Cloning is cheap.
 #[derive(Clone)]

@@ -6,7 +6,7 @@ use stepgraph_schema::model::{Comparison, Condition, Part, SaveAs, Template, Tes
 use crate::eval::text_of;
 
 /// `template` as JSON that reads like its source.
-pub(super) fn template_json(template: &Template) -> Value {
+pub(crate) fn template_json(template: &Template) -> Value {
     match template {
         Template::Literal(value) => value.clone(),
         Template::Reference(reference) => reference.text.as_str().into(),

@@ -111,7 +111,7 @@ impl Scheduler {
             Happening::Stop(_) | Happening::JournalFailed(_) => self.phase != Phase::Finished,
             Happening::Resume { plan, .. } => plan
                 .as_ref()
-                .is_none_or(|plan| plan.has_shape_of(&self.plan)),
+                .is_none_or(|plan| self.objection_to(plan).is_none()),
         }
     }
 

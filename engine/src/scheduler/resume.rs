@@ -1,10 +1,12 @@
 //! Taking up a run that stopped, crashed or failed.
 
 use stepgraph_schema::Timing;
+use stepgraph_schema::model::Action;
 
 use super::state::{Reach, Status};
 use super::{Phase, Scheduler};
-use crate::nodes::{Delivery, doubt};
+use crate::nodes::{Delivery, doubt, is_repeatable};
+use crate::plan::template_json;
 use crate::{Failure, FailureKind, Notice, Plan, StepId};
 
 impl Scheduler {
@@ -33,6 +35,47 @@ impl Scheduler {
             self.reset(id);
         }
         self.open_frame(StepId::top(0))
+    }
+
+    /// Why the run cannot go on under `plan`, if it cannot.
+    pub(crate) fn objection_to(&self, plan: &Plan) -> Option<String> {
+        if !plan.has_shape_of(&self.plan) {
+            return Some(
+                "the pipeline's steps are no longer of the same number and kinds as in the journal"
+                    .into(),
+            );
+        }
+        // A call that moved to another step would be sent a second time from there.
+        let changed = self
+            .top
+            .ids()
+            .find(|id| self.is_changed_in(plan, *id) == Some(true))?;
+        Some(format!(
+            "{} has been sent, and the envelope now has another call there",
+            self.plan.describe(changed)
+        ))
+    }
+
+    fn is_changed_in(&self, plan: &Plan, id: StepId) -> Option<bool> {
+        let slot = self.top.slot(id).filter(|slot| slot.attempts > 0)?;
+        let (Action::Call(old), Action::Call(new)) =
+            (&self.plan.step(id)?.action, &plan.step(id)?.action)
+        else {
+            return None;
+        };
+        if is_repeatable(old) {
+            return Some(!is_repeatable(new));
+        }
+        let was_turned_down = slot.failure.as_ref().is_some_and(|failure| {
+            matches!(
+                failure.kind,
+                FailureKind::Failed | FailureKind::Server | FailureKind::Auth
+            )
+        });
+        let is_same = old.server == new.server
+            && old.tool == new.tool
+            && template_json(&old.args) == template_json(&new.args);
+        Some(!is_same && !was_turned_down)
     }
 
     fn reset(&mut self, id: StepId) -> Option<()> {

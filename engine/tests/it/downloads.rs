@@ -231,3 +231,11 @@ fn a_link_from_a_for_each_of_polls_is_renewed_by_its_own_item() {
         (&json!({"id": "B"}), "https://f.test/b2")
     );
 }
+
+#[test]
+fn a_link_that_stays_out_of_reach_is_renewed() {
+    let gets = std::iter::repeat_n(fault(Cause::NotSent), 5).chain([file()]);
+    let mut rig = Rig::new(export()).on(GET, gets);
+    assert_succeeds(&rig.run());
+    assert_eq!(rig.times("status"), [0.0, 7.5]);
+}

@@ -130,15 +130,51 @@ fn a_resume_can_take_a_corrected_step_and_keeps_it() {
 }
 
 #[test]
-fn a_resume_refuses_steps_of_another_shape() {
-    let mut resume = Resume::default();
-    resume.command = Some(invoke(&json!({"pipeline": [{"tool": "submit"}]}), &[]).command);
-    let failure = replay(recorded().as_bytes())
-        .unwrap()
-        .resume(resume)
-        .unwrap_err();
-    assert!(
-        failure.message.contains("same number and kinds"),
-        "{failure}"
+fn a_resume_refuses_a_correction_that_could_repeat_a_submit() {
+    let mut rig = Rig::steps(json!([{"tool": "submit"}, {"tool": "other"}]))
+        .on("other", [fault(Cause::NotSent)]);
+    rig.run();
+    for (steps, words) in [
+        (json!([{"tool": "submit"}]), "same number and kinds"),
+        (
+            json!([{"tool": "other"}, {"tool": "submit"}]),
+            "step 0 (submit) has been sent",
+        ),
+        (
+            json!([{"tool": "submit", "args": {"n": 1}}, {"tool": "submit"}]),
+            "step 0 (submit) has been sent",
+        ),
+    ] {
+        let mut resume = Resume::default();
+        resume.command = Some(invoke(&json!({"pipeline": steps}), &[]).command);
+        let failure = replay(&rig.journal).unwrap().resume(resume).unwrap_err();
+        assert!(failure.message.contains(words), "{failure}");
+    }
+}
+
+/// Written by the command line: a run that failed, was corrected, interrupted and then killed.
+#[test]
+fn a_version_1_journal_replays_and_resumes() {
+    let journal = include_bytes!("../fixtures/journal-v1.jsonl");
+    let mut rig = Rig::new(export()).on(
+        "query_export_job",
+        [content(
+            json!({"status": "SUCCESS", "downloadUrl": "https://f.test/a"}),
+        )],
+    );
+    rig.journal = journal.to_vec();
+    let recorded = replay(journal).unwrap().plan().command().clone();
+    let report = rig.resume(|resume| {
+        resume.command = Some(recorded);
+        resume.secrets.insert("key".into(), "hunter2-key".into());
+    });
+    assert_succeeds(&report);
+    assert_eq!(
+        (
+            report.files.len(),
+            rig.count("query_export_job"),
+            rig.count("submit_export_job")
+        ),
+        (2, 1, 0)
     );
 }
