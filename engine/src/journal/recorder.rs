@@ -63,6 +63,7 @@ impl Recorder {
     ) -> (Option<Effect>, Option<Box<Report>>) {
         let ends_submit =
             matches!(&happening, Happening::Settled(attempt, _) if scheduler.is_submit(*attempt));
+        let resumes = matches!(happening, Happening::Resume { .. });
         let event = self.event(&happening);
         let report = scheduler.handle(now, happening);
         let record = event.map(|event| {
@@ -83,7 +84,7 @@ impl Recorder {
                     event,
                     effects,
                 }),
-                sync: ends_submit || scheduler.notices.iter().any(starts_submit),
+                sync: resumes || ends_submit || scheduler.notices.iter().any(starts_submit),
             }
         });
         (record, report)

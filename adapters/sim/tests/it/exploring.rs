@@ -1,6 +1,7 @@
 //! What fault exploration tells a user.
 
 use serde_json::{Value, json};
+use stepgraph_engine::{Effect, Recording, Resume};
 use stepgraph_sim::{Exploration, Explorer};
 
 use crate::{around, export, holds, parse};
@@ -70,4 +71,24 @@ fn the_invariants_hold_when_requests_have_to_queue() {
     for seed in 0..3 {
         assert_eq!(explorer.mixed(seed, None).violation, None, "seed {seed}");
     }
+}
+
+/// A process that was killed between a write and its sync leaves lines that are read but not yet
+/// on disk.
+#[test]
+fn a_resume_syncs_the_journal_before_it_relies_on_it() {
+    let scenario = parse(&export()).unwrap();
+    let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script()).unwrap();
+    let journal = explorer.calm().journal;
+    let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();
+    let while_polling = lines[..4].concat();
+    let replayed = Recording::read(&while_polling[..])
+        .unwrap()
+        .replay(|_, _| ());
+    let mut machine = replayed.unwrap().resume(Resume::default()).unwrap();
+    let first = machine.poll_effect();
+    assert!(
+        matches!(first, Some(Effect::Record { sync: true, .. })),
+        "{first:?}"
+    );
 }
