@@ -136,5 +136,11 @@ pub(crate) fn idle() {
         "  {} wake-ups in 12 s between two polls",
         switches().saturating_sub(before)
     );
+    let kib = |name| field(format!("/proc/{}/status", child.id()), name).unwrap();
+    println!(
+        "  {} KiB of its own memory, {} KiB of mapped code",
+        kib("RssAnon:"),
+        kib("RssFile:")
+    );
     assert!(child.wait().unwrap().success());
 }

@@ -24,7 +24,7 @@ mod time;
 
 pub use driver::Driver;
 #[doc(hidden)]
-pub use eval::call_value;
+pub use eval::{call_value, parse_server_json};
 pub use fault::{Cause, Fault};
 pub use id::{AttemptId, StepId};
 pub use journal::{JournalError, Recording, Replayed, Resume};

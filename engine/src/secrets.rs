@@ -14,7 +14,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use stepgraph_schema::Inputs;
 
-use crate::eval::text_of;
+use crate::eval::{parse_server_json, text_of};
 use crate::{Failure, FailureKind, Fault, Reply, Request, Update, random};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -202,7 +202,7 @@ impl Secrets {
     /// JSON inside text may escape any character, so it is masked as JSON.
     fn mask_json_or_text(&self, text: &mut String) {
         if text.trim_start().starts_with(['{', '['])
-            && let Ok(original) = serde_json::from_str::<Value>(text)
+            && let Ok(original) = parse_server_json(text)
         {
             let mut masked = original.clone();
             self.mask(&mut masked);

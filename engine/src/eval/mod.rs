@@ -4,6 +4,7 @@ mod absent;
 mod condition;
 mod kept;
 mod path;
+mod server_json;
 mod template;
 mod value;
 
@@ -14,6 +15,7 @@ use stepgraph_schema::model::StepRef;
 pub(crate) use absent::{Absent, Found};
 pub(crate) use condition::{equal, exists, sole};
 pub(crate) use kept::Kept;
+pub use server_json::parse_server_json;
 pub use value::call_value;
 pub(crate) use value::{deeper_than, excerpt, job_id_in, text_of};
 

@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::{Map, Value};
 use stepgraph_schema::model::{Part, Template};
 
-use super::{Absent, Found, Scope, excerpt, exists, text_of};
+use super::{Absent, Found, Scope, excerpt, exists, parse_server_json, text_of};
 use crate::secrets;
 
 impl<'a> Scope<'a> {
@@ -130,7 +130,7 @@ fn parse(input: Cow<'_, Value>) -> Found<'_> {
     let Value::String(text) = &*input else {
         return Ok(input);
     };
-    serde_json::from_str(text).map(Cow::Owned).map_err(|error| {
+    parse_server_json(text).map(Cow::Owned).map_err(|error| {
         Absent::Other(format!(
             "$parse found no JSON in \"{}\": {error}",
             excerpt(text, 300)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
-use super::exists;
+use super::{exists, parse_server_json};
 
 pub(super) const CALL_KEYS: [&str; 3] = ["content", "text", "raw"];
 
@@ -42,7 +42,7 @@ fn json_in(blocks: &[Value]) -> Option<Value> {
                 .or_else(|| block["resource"]["text"].as_str())
         })
         .filter(|text| text.trim_start().starts_with(['{', '[']))
-        .filter_map(|text| serde_json::from_str(text).ok())
+        .filter_map(|text| parse_server_json(text).ok())
         .collect();
     if parsed.len() > 1 {
         Some(Value::Array(parsed))

@@ -5,7 +5,7 @@ use serde_json::Value;
 use stepgraph_schema::model::{Call, MAX_DEPTH};
 
 use super::advised;
-use crate::eval::{Scope, equal, excerpt, exists, job_id_in, text_of};
+use crate::eval::{Scope, equal, excerpt, exists, job_id_in, parse_server_json, text_of};
 use crate::{Failure, FailureKind};
 
 /// Where servers put their reason, in the order of preference.
@@ -63,8 +63,7 @@ fn is_too_deep_to_read(content: &Value) -> bool {
         .as_str()
         .filter(|text| text.trim_start().starts_with(['{', '[']));
     json.is_some_and(|json| {
-        serde_json::from_str::<IgnoredAny>(json).is_ok()
-            && serde_json::from_str::<Value>(json).is_err()
+        serde_json::from_str::<IgnoredAny>(json).is_ok() && parse_server_json(json).is_err()
     })
 }
 

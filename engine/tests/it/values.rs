@@ -217,3 +217,9 @@ fn json_text_past_the_depth_limit_does_not_pass_for_prose() {
         "limit of JSON 128 deep",
     );
 }
+
+#[test]
+fn json_text_with_half_an_emoji_is_still_read() {
+    let cut = text(r#"{"jobId": "J1", "title": "cut \ud83d"}"#);
+    assert_eq!(sent(cut, json!("$step.0.jobId")), Ok(json!("J1")));
+}
