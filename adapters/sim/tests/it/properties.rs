@@ -19,9 +19,10 @@ use crate::{FIXTURES, parse};
 /// Fault schedules for each generated pipeline.
 const SCHEDULES: u64 = 20;
 
+/// `PROPTEST_CASES` scales the number of cases as it would the usual 256.
 fn config(cases: u32) -> Config {
     Config {
-        cases,
+        cases: cases.saturating_mul(Config::default().cases) / 256,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
@@ -239,7 +240,8 @@ proptest! {
 
 /// Plays the schedules of one of the long run's batches, which any thread may take.
 fn batch(number: u64, schedules: u64) {
-    let mut config = config((schedules / SCHEDULES) as u32);
+    let mut config = config(0);
+    config.cases = (schedules / SCHEDULES) as u32;
     config.rng_seed = RngSeed::Fixed(number);
     let cases = (pipeline(false), any::<u32>());
     let outcome = TestRunner::new(config).run(&cases, |(specs, first)| weathers(&specs, first));

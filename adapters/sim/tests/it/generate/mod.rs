@@ -21,6 +21,7 @@ pub(crate) struct Spec {
     when: Option<bool>,
     tolerant: bool,
     secret: bool,
+    ornate: bool,
     retry: Option<(u32, f64)>,
     timeout: Option<f64>,
     latency: f64,
@@ -90,6 +91,7 @@ fn spec(kind: impl Strategy<Value = Kind>, smooth: bool) -> impl Strategy<Value 
         weighted(0.4, vec(any::<Index>(), 0..3)),
         weighted(0.6, any::<Index>()),
         weighted(0.15, any::<bool>()),
+        prop::bool::weighted(0.3),
     );
     let care = (
         prop::bool::weighted(0.2),
@@ -106,6 +108,7 @@ fn spec(kind: impl Strategy<Value = Kind>, smooth: bool) -> impl Strategy<Value 
         after: order.0,
         reads: order.1,
         when: order.2,
+        ornate: order.3,
         tolerant: care.0 && !smooth,
         retry: care.1,
         timeout: care.2.filter(|_| !smooth),

@@ -13,10 +13,17 @@ pub(crate) fn scenario(specs: &[Spec]) -> Value {
     let mut writer = Writer::default();
     let steps = writer.steps(specs, "s", &[]);
     let flags = json!({"out": {"pipelineLocal": true}, "key": {"secret": true}, "on": {}});
+    let mut command = json!({"cliName": "job", "flags": flags, "pipeline": steps});
+    if specs.first().is_some_and(|first| first.ornate) {
+        command["jobId"] = json!("$step.s0.jobId");
+        command["result"] = json!({"job": {"$first": ["$step.s0.jobId", "none"]}});
+    }
+    let server = |name| json!({"url": format!("https://{name}.example/mcp")});
     json!({
         "envelope": {
-            "mcpServers": {"jobs": {"url": "https://jobs.example/mcp"}},
-            "toolOverrides": {"job": {"cliName": "job", "flags": flags, "pipeline": steps}},
+            "id": "jobs",
+            "mcpServers": {"jobs": server("jobs"), "other": server("other")},
+            "toolOverrides": {"job": command},
         },
         "argv": ["job", "--out", "out/", "--key", SECRET, "--on", "yes"],
         "tools": writer.tools,
@@ -61,6 +68,9 @@ impl Writer {
             }
             if let Some(timeout) = spec.timeout {
                 step["timeoutSec"] = json!(timeout);
+            }
+            if spec.ornate {
+                adorn(&mut step);
             }
             steps.push(step);
             readable.push(id);
@@ -174,6 +184,18 @@ impl Writer {
             Kind::Pages { cursor, idempotent } => pages(*cursor, *idempotent),
             Kind::Download { .. } | Kind::Save(_) | Kind::Each(..) => unreachable!("not a call"),
         }
+    }
+}
+
+/// Adds what changes a step's values and not its course.
+fn adorn(step: &mut Value) {
+    if step.get("tool").is_some() {
+        step["server"] = json!("other");
+        step["failMessage"] = json!("it said ${reply.text}");
+        let word = json!({"$match": "\\S+", "in": step["args"]["from"]});
+        step["args"]["more"] = json!([word, {"$parse": "[1]"}, {"$literal": "$item"}]);
+    } else if step.get("outputFlag").is_some() {
+        step["filename"] = json!("${flag.on}.dat");
     }
 }
 
