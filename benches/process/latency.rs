@@ -68,7 +68,11 @@ pub(crate) fn three_steps() {
             &mut curl_three_requests(&scratch, &server),
             || (),
         );
-        println!("    peak {:.1} MiB", scratch.peak_mib(&ours));
+        // Address randomisation moves the blocks in which code is mapped, so one run says little.
+        let mut peaks = [(); 21].map(|()| scratch.peak_mib(&ours));
+        peaks.sort_by(f64::total_cmp);
+        let (least, median, most) = (peaks[0], peaks[10], peaks[20]);
+        println!("    peak {median:.1} MiB, from {least:.1} to {most:.1}");
     }
 }
 

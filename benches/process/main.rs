@@ -1,4 +1,4 @@
-//! Whole-process measurements of the release binary on loopback, most of them beside a peer.
+//! Whole-process measurements of the installed binary on loopback, most of them beside a peer.
 //!
 //! `benches/run` builds the binary, installs the peers and starts this.
 
