@@ -58,19 +58,16 @@ impl Document {
     }
 
     pub(crate) fn from_text(file_name: &str, text: String) -> Result<Arc<Self>, Diagnostics> {
-        let mut bare = text.clone().into_bytes();
-        if json_strip_comments::strip_slice(&mut bare).is_err() {
-            // It stopped just after blanking a `/` that starts no comment. Let serde_json place it.
-            let mut pairs = bare.iter_mut().zip(text.bytes());
-            if let Some((blanked, slash)) = pairs.rfind(|(now, before)| **now != *before) {
-                *blanked = slash;
-            }
-        }
-        let (tokens, flaw) = index(&bare);
-        let flaw = flaw.or_else(|| {
-            let error = serde_json::from_slice::<IgnoredAny>(&bare).err()?;
-            Some(syntax_flaw(&bare, &text, &error))
-        });
+        let check = |json: &[u8]| serde_json::from_slice::<IgnoredAny>(json).err();
+        // Large catalogues are generated, and plain JSON needs no copy.
+        let (tokens, flaw) = if check(text.as_bytes()).is_none() {
+            index(text.as_bytes())
+        } else {
+            let bare = without_comments(&text);
+            let (tokens, flaw) = index(&bare);
+            let flaw = flaw.or_else(|| Some(syntax_flaw(&bare, &text, &check(&bare)?)));
+            (tokens, flaw)
+        };
         let name = file_name.to_owned();
         let document = Arc::new(Self { name, text, tokens });
         let Some(flaw) = flaw else {
@@ -104,6 +101,19 @@ impl fmt::Debug for Document {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("Document").field(&self.name).finish()
     }
+}
+
+/// `text` with blanks in place of its comments and trailing commas.
+fn without_comments(text: &str) -> Vec<u8> {
+    let mut bare = text.as_bytes().to_vec();
+    if json_strip_comments::strip_slice(&mut bare).is_err() {
+        // It stopped just after blanking a `/` that starts no comment. Let serde_json place it.
+        let mut pairs = bare.iter_mut().zip(text.bytes());
+        if let Some((blanked, slash)) = pairs.rfind(|(now, before)| **now != *before) {
+            *blanked = slash;
+        }
+    }
+    bare
 }
 
 /// Finds where each value starts and ends. serde_json judges the syntax but keeps no positions.
