@@ -1,14 +1,11 @@
-//! Why a subcommand failed, and how that reaches the user.
+//! Why a subcommand failed. `output::errors` shows it to the user.
 
-use std::fmt::{self, Display};
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::process::ExitCode;
 
-use serde_json::{Value, json};
 use stepgraph_engine::{Cause, Failure, FailureKind, StepId};
-use stepgraph_schema::{ServerError, UsageError};
-
-use crate::ending::Aftermath;
-use crate::{console, options, output, text};
+use stepgraph_schema::ServerError;
 
 /// What every subcommand returns. `Ok` with a failing code means that it has said why itself.
 pub(crate) type Outcome = Result<ExitCode, Error>;
@@ -17,9 +14,22 @@ pub(crate) type Outcome = Result<ExitCode, Error>;
 #[derive(Debug)]
 pub(crate) struct Error {
     pub(crate) failure: Box<Failure>,
-    pub(crate) aftermath: Box<Aftermath>,
+    pub(crate) recovery: Box<RecoveryInfo>,
     /// The message is laid out already, with its own `error:` labels.
-    rendered: bool,
+    pub(crate) rendered: bool,
+}
+
+/// What a stopped run has left behind, and how to resume it.
+#[derive(Debug, Default)]
+pub(crate) struct RecoveryInfo {
+    pub(crate) other_failures: Vec<Failure>,
+    /// Each call that may have run, with a description that identifies it.
+    pub(crate) in_doubt: BTreeMap<StepId, String>,
+    pub(crate) needs_resend: bool,
+    pub(crate) files: Vec<String>,
+    pub(crate) resume: Option<String>,
+    /// The options that a resume needs and the journal does not hold.
+    pub(crate) withheld: Vec<String>,
 }
 
 impl Error {
@@ -45,44 +55,13 @@ impl Error {
         self.failure.advice = Some(advice.into());
         self
     }
-
-    pub(crate) fn to_json(&self) -> Value {
-        let (failure, aftermath) = (&self.failure, &self.aftermath);
-        let in_doubt = aftermath.in_doubt.keys().map(StepId::to_string);
-        json!({"error": {
-            "kind": failure.kind.name(),
-            "message": failure.message.trim_start_matches("error: "),
-            "step": failure.step.map(StepId::index),
-            "item": failure.step.and_then(StepId::item),
-            "jobId": failure.job_id,
-            "advice": failure.advice,
-            "inDoubt": in_doubt.collect::<Value>(),
-            "files": aftermath.files,
-            "resume": aftermath.resume,
-        }})
-    }
-
-    /// Also prints the error on stdout, if that is where a program expects JSON.
-    pub(crate) fn echo_if(self, as_json: bool) -> Self {
-        if as_json {
-            // The error is still reported on stderr.
-            let _ = console::print(output::pretty(&self.to_json()));
-        }
-        self
-    }
-
-    /// Prints the error on stderr and gives its exit code.
-    pub(crate) fn report(&self) -> ExitCode {
-        console::say(self);
-        self.failure.kind.exit_code().into()
-    }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self {
             failure: Box::new(failure),
-            aftermath: Box::default(),
+            recovery: Box::default(),
             rendered: false,
         }
     }
@@ -98,26 +77,6 @@ impl From<ServerError> for Error {
     }
 }
 
-impl Display for Error {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let failure = &self.failure;
-        if self.rendered {
-            out.write_str(&failure.message)?;
-        } else {
-            // The margin keeps a server's words from passing for a line of ours.
-            let message = failure.message.trim_end().replace('\n', "\n  | ");
-            write!(out, "error: {message}")?;
-        }
-        if let Some(job) = &failure.job_id {
-            write!(out, "\n  job: {}", text::line(job))?;
-        }
-        if let Some(advice) = &failure.advice {
-            write!(out, "\n  help: {}", text::line(advice))?;
-        }
-        self.aftermath.fmt(out)
-    }
-}
-
 /// How a request that belongs to no run has failed.
 pub(crate) fn kind_of(cause: Cause) -> FailureKind {
     match cause {
@@ -125,22 +84,4 @@ pub(crate) fn kind_of(cause: Cause) -> FailureKind {
         Cause::File => FailureKind::Download,
         _ => FailureKind::Server,
     }
-}
-
-/// Help goes to stdout; everything else that clap has to say is an error.
-pub(crate) fn usage(usage: &clap::Error) -> Outcome {
-    if usage.use_stderr() {
-        return Err(Error::rendered(usage).echo_if(options::seem_to_ask_for_json()));
-    }
-    console::print(usage.to_string())?;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// The same for what an envelope has to say about a command line.
-pub(crate) fn envelope_usage(usage: &UsageError) -> Outcome {
-    if usage.exit_code() != 0 {
-        return Err(Error::rendered(usage));
-    }
-    console::print(format!("{}\n", text::block(&usage.to_string())))?;
-    Ok(ExitCode::SUCCESS)
 }

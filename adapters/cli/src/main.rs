@@ -1,40 +1,25 @@
 //! The stepgraph command line.
 
-mod call;
-mod check;
-mod completions;
-mod console;
-mod elicit;
-mod ending;
+mod commands;
 mod error;
-mod graph;
-mod host;
 mod input;
-mod journals;
-mod load;
-mod login;
+mod live_run;
+mod mcp_server;
 mod options;
-mod origin;
 mod output;
-mod progress;
-mod prompt;
-mod replay;
-mod resume;
-mod run;
-mod schema;
-mod server;
-mod servers;
-mod session;
-mod signals;
-mod test;
-mod text;
-mod tools;
+mod server_config;
+mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::commands::{
+    call, check, completions, demo_server, graph, login, replay, resume, run, schema, serve, test,
+    tools,
+};
 use crate::error::Outcome;
+use crate::output::errors;
 
 /// Run submit, poll and download pipelines of MCP tool calls
 #[derive(Parser)]
@@ -64,13 +49,13 @@ enum Action {
     /// Log in to an HTTP server with OAuth
     Login(login::Args),
     /// Revoke and forget a server's login
-    Logout(servers::OneServer),
+    Logout(server_config::OneServer),
     /// Run scenarios against scripted servers, in virtual time
     Test(test::Args),
     /// Check a journal offline, or turn it into a scenario
     Replay(replay::Args),
     /// Offer envelopes' commands as MCP tools on stdio
-    Serve(server::serve::Args),
+    Serve(serve::Args),
     /// Print the JSON Schema of envelopes or scenarios, for editors
     Schema(schema::Args),
     /// Print a shell's completion script
@@ -91,11 +76,11 @@ impl Action {
             Self::Login(args) => login::run(&args),
             Self::Logout(server) => login::logout(&server),
             Self::Schema(args) => schema::run(&args),
-            Self::Completions(args) => completions::run(&args),
+            Self::Completions(args) => completions::run(&args, Cli::command()),
             Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(&args),
-            Self::Serve(args) => server::serve::run(&args),
-            Self::DemoServer => server::demo::run(),
+            Self::Serve(args) => serve::run(&args),
+            Self::DemoServer => demo_server::run(),
         }
     }
 }
@@ -103,7 +88,7 @@ impl Action {
 fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
         Ok(cli) => cli.action.run(),
-        Err(usage) => output::run_if_filter().map_or_else(|| error::usage(&usage), Ok),
+        Err(usage) => output::run_if_filter().map_or_else(|| options::report_usage(&usage), Ok),
     };
-    outcome.unwrap_or_else(|error| error.report())
+    outcome.unwrap_or_else(|error| errors::report(&error))
 }

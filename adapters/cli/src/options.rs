@@ -6,14 +6,15 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::Path;
+use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, FromArgMatches};
-use stepgraph_schema::Timing;
+use stepgraph_schema::{Timing, UsageError};
 
-use crate::error::Error;
-use crate::output::OutputOptions;
-use crate::servers::ServerOptions;
-use crate::text;
+use crate::error::{Error, Outcome};
+use crate::output::{OutputOptions, errors};
+use crate::server_config::ServerOptions;
+use crate::terminal::{console, text};
 
 // What `run` and `resume` share.
 #[derive(Clone, Args)]
@@ -96,4 +97,25 @@ pub(crate) fn seem_to_ask_for_json() -> bool {
     let is_joined = |word: &&str| matches!(*word, "--format=json" | "-fjson" | "-f=json");
     let is_apart = |pair: &[&str]| matches!(pair, ["--format" | "-f", "json"]);
     words.iter().any(is_joined) || words.windows(2).any(is_apart)
+}
+
+/// Help goes to stdout; everything else that clap has to say is an error.
+pub(crate) fn report_usage(usage: &clap::Error) -> Outcome {
+    if usage.use_stderr() {
+        return Err(errors::echo_json_if(
+            seem_to_ask_for_json(),
+            Error::rendered(usage),
+        ));
+    }
+    console::print(usage.to_string())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The same for what an envelope has to say about a command line.
+pub(crate) fn report_envelope_usage(usage: &UsageError) -> Outcome {
+    if usage.exit_code() != 0 {
+        return Err(Error::rendered(usage));
+    }
+    console::print(format!("{}\n", text::block(&usage.to_string())))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -6,7 +6,7 @@ use std::slice;
 use serde_json::Value;
 
 use super::rows::{self, entry};
-use crate::console;
+use crate::terminal::console;
 
 /// Keeps only `fields` in the part of `result` that has the most of them: its rows, its top
 /// level or a pipeline's content. Gives that part's JSON pointer.

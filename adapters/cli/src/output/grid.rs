@@ -8,7 +8,7 @@ use serde_json::{Number, Value};
 use unicode_width::UnicodeWidthStr;
 
 use super::rows;
-use crate::text;
+use crate::terminal::text;
 
 /// One long cell would otherwise pad every row to its length.
 const WIDEST_PADDING: usize = 60;

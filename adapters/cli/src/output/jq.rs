@@ -18,7 +18,7 @@ use smol::io::{AsyncReadExt, AsyncWriteExt};
 use stepgraph_engine::FailureKind;
 
 use crate::error::Error;
-use crate::signals::Signals;
+use crate::terminal::signals::Signals;
 
 /// The child's first argument. It is no subcommand, since completions list even hidden ones.
 const CHILD: &str = "--internal-jq";

@@ -1,5 +1,6 @@
-//! Printing a result in the format that was asked for.
+//! Printing results and errors in the format that was asked for.
 
+pub(crate) mod errors;
 mod fields;
 mod grid;
 mod jq;
@@ -18,7 +19,7 @@ pub(crate) use self::grid::align;
 use self::jq::Filter;
 pub(crate) use self::jq::run_if_child as run_if_filter;
 use crate::error::Error;
-use crate::{console, text};
+use crate::terminal::{console, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

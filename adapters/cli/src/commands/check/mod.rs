@@ -1,0 +1,85 @@
+//! `stepgraph check`.
+
+mod arguments;
+mod online;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use stepgraph_engine::FailureKind;
+
+use self::online::Inspector;
+use crate::error::{Error, Outcome};
+use crate::input;
+use crate::output::errors;
+use crate::server_config::ServerOptions;
+use crate::terminal::{console, text};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Also hold tool names and arguments against the servers' schemas
+    #[arg(long)]
+    online: bool,
+    /// The envelope files
+    #[arg(value_name = "ENVELOPE", required = true)]
+    envelopes: Vec<PathBuf>,
+    #[command(flatten)]
+    servers: ServerOptions,
+}
+
+/// Goes through every file, and exits as the first that failed.
+pub(crate) fn run(args: &Args) -> Outcome {
+    let mut inspector = args
+        .online
+        .then(|| Inspector::new(&args.servers))
+        .transpose()?;
+    let mut first_failure = None;
+    for path in &args.envelopes {
+        let failure = match check(path, inspector.as_mut()) {
+            Ok(failure) => failure,
+            Err(error) if matches!(error.failure.kind, FailureKind::Interrupted(_)) => {
+                return Err(error);
+            }
+            Err(error) => {
+                errors::report(&error);
+                Some(error.failure.kind)
+            }
+        };
+        first_failure = first_failure.or(failure);
+    }
+    Ok(first_failure.map_or(ExitCode::SUCCESS, |kind| kind.exit_code().into()))
+}
+
+fn check(path: &Path, inspector: Option<&mut Inspector<'_>>) -> Result<Option<FailureKind>, Error> {
+    let loaded = input::load_envelope(path)?;
+    let mut diagnostics = loaded.envelope.check();
+    let troubles = match inspector {
+        Some(inspector) => inspector.inspect(&loaded, &mut diagnostics)?,
+        None => Vec::new(),
+    };
+    if !diagnostics.is_empty() {
+        console::say(&diagnostics);
+    }
+    troubles.iter().map(errors::to_text).for_each(console::say);
+
+    let counts = [
+        (diagnostics.errors() + troubles.len(), "error"),
+        (diagnostics.warnings(), "warning"),
+    ];
+    let [errors, warnings] = counts.map(|(count, noun)| match count {
+        0 => None,
+        1 => Some(format!("1 {noun}")),
+        _ => Some(format!("{count} {noun}s")),
+    });
+    let verdict: Vec<_> = [errors.unwrap_or("ok".to_owned())]
+        .into_iter()
+        .chain(warnings)
+        .collect();
+    console::print(format!(
+        "{}: {}\n",
+        text::line(&path.to_string_lossy()),
+        verdict.join(", ")
+    ))?;
+    let invalid = diagnostics.has_errors().then_some(FailureKind::Invalid);
+    Ok(invalid.or(troubles.first().map(|trouble| trouble.failure.kind)))
+}

@@ -1,0 +1,97 @@
+//! `stepgraph replay`: runs a journal again offline, or turns it into a scenario.
+
+use std::fs::{self, File};
+use std::io::{BufRead, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use stepgraph_engine::{FailureKind, JournalError, Recording};
+use stepgraph_live::JournalFile;
+use stepgraph_sim::{Recorded, RecordedError, timeline_line};
+
+use crate::commands::test::timeline;
+use crate::error::{Error, Outcome};
+use crate::terminal::{console, text};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Write the run as a scenario to this new file, with secrets and URL queries masked
+    #[arg(long, value_name = "OUT")]
+    scenario: Option<PathBuf>,
+    /// Print the run's timeline
+    #[arg(long, conflicts_with = "scenario")]
+    trace: bool,
+    /// The journal of a run
+    journal: PathBuf,
+}
+
+pub(crate) fn run(args: &Args) -> Outcome {
+    let file =
+        JournalFile::read(&args.journal).map_err(|cause| Error::invalid(cause.to_string()))?;
+    let recording = Recording::read(file).map_err(|cause| args.refusal(&cause))?;
+    match &args.scenario {
+        Some(out) => args.write_scenario(recording, out)?,
+        None => args.replay(recording)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn replay(&self, recording: Recording<impl BufRead>) -> Result<(), Error> {
+        let replayed = if self.trace {
+            timeline(&text::line(&self.journal.to_string_lossy()), |line| {
+                recording.replay(|at, notice| {
+                    timeline_line(at, notice).iter().for_each(|text| line(text))
+                })
+            })?
+        } else {
+            recording.replay(|_, _| ())
+        };
+        let replayed = replayed.map_err(|cause| self.refusal(&cause))?;
+        let ending = match replayed.report() {
+            None => "the journal stops before the run's end; `stepgraph resume` takes it up".into(),
+            Some(report) => {
+                let (exit, seconds) = (report.exit_code(), report.elapsed.as_secs_f64());
+                let cause = report
+                    .failure
+                    .as_ref()
+                    .map(|failure| format!("\n{}", text::line(&failure.message)));
+                format!("exit {exit} at {seconds:.3} s{}", cause.unwrap_or_default())
+            }
+        };
+        console::print(format!("the replay matches the journal: {ending}\n"))
+    }
+
+    fn write_scenario(&self, recording: Recording<impl BufRead>, out: &Path) -> Result<(), Error> {
+        let recorded = Recorded::new(recording).map_err(|cause| match cause {
+            RecordedError::Journal(cause) => self.refusal(&cause),
+            RecordedError::Unfaithful(_) => Error::new(FailureKind::Failed, cause.to_string())
+                .advise("see the run with `replay --trace`, and write its scenario by hand"),
+        })?;
+        let failed = |cause| {
+            let message = format!("cannot write the scenario {}: {cause}", out.display());
+            Error::new(FailureKind::Download, message)
+                .advise("name a new file in a folder that exists")
+        };
+        let mut file = File::create_new(out).map_err(failed)?;
+        if let Err(cause) = file.write_all(recorded.json.as_bytes()) {
+            let _ = fs::remove_file(out);
+            return Err(failed(cause));
+        }
+        recorded.notes.iter().for_each(console::warn);
+        let out = text::line(&out.to_string_lossy()).into_owned();
+        console::print(format!(
+            "wrote {out}, which passes; it holds the servers' replies, so read it before you share it\n"
+        ))
+    }
+
+    fn refusal(&self, cause: &JournalError) -> Error {
+        let message = format!("{}: {cause}", self.journal.display());
+        match cause {
+            JournalError::Differs { .. } => Error::new(FailureKind::Failed, message)
+                .advise("the journal was edited, or written by a release that behaves differently"),
+            JournalError::Newer { .. } => Error::invalid(message),
+            _ => Error::invalid(message).advise("name a journal as `stepgraph run` wrote it"),
+        }
+    }
+}

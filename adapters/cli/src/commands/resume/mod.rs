@@ -1,0 +1,95 @@
+//! `stepgraph resume`.
+
+mod stored_run;
+
+use std::ffi::OsString;
+
+use clap::{FromArgMatches, ValueHint};
+use stepgraph_engine::Resume;
+use stepgraph_live::{JournalFile, JournalFileError};
+
+use self::stored_run::StoredRun;
+use crate::error::{Error, Outcome};
+use crate::live_run::journals;
+use crate::options::{self, LiveOptions, Tail};
+use crate::output::errors;
+
+const MOST_LISTED: usize = 20;
+
+#[derive(clap::Args)]
+#[command(override_usage = "stepgraph resume [OPTIONS] JOURNAL [SECRET FLAGS]")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    options: Options,
+    /// The journal, then the secret flags of its command; without it, journals are listed
+    #[arg(value_name = "JOURNAL", trailing_var_arg = true, value_hint = ValueHint::FilePath)]
+    line: Vec<OsString>,
+}
+
+#[derive(Clone, clap::Args)]
+struct Options {
+    /// Send again the calls that may have run already
+    #[arg(long)]
+    resend: bool,
+    /// Go on with the steps as the envelope has them now
+    #[arg(long)]
+    reload: bool,
+    #[command(flatten)]
+    live: LiveOptions,
+    /// Accepted as by `run`; a resume asks for no confirmation
+    #[arg(long, short, hide = true)]
+    yes: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Outcome {
+    if args.line.is_empty() {
+        return Err(no_journal_named());
+    }
+    let tail = Tail::of(&args.line)?;
+    let mut as_json = options::seem_to_ask_for_json();
+    let outcome = StoredRun::read(tail.file).and_then(|stored| {
+        as_json |= stored.origin.output.wants_json_errors();
+        let (secrets, matches) =
+            match stored.bind_secrets(&tail.words, &tail.options::<Options>("resume")) {
+                Ok(parsed) => parsed,
+                Err(usage) => return options::report_envelope_usage(&usage),
+            };
+        let later = Options::from_arg_matches(&matches).map_err(Error::rendered)?;
+        let mut options = args.options.live.clone().followed_by(later.live);
+        if !options.output.is_explicit() {
+            options.output = stored.origin.output.clone();
+        }
+        as_json = options.output.wants_json_errors();
+        let mut resume = Resume::default();
+        resume.resend = args.options.resend || later.resend;
+        resume.secrets = secrets;
+        stored.take_up(options, resume, args.options.reload || later.reload)
+    });
+    outcome.map_err(|error| errors::echo_json_if(as_json, error))
+}
+
+/// Lists the state folder, which is how a run that was killed is found.
+fn no_journal_named() -> Error {
+    let folder = journals::folder().unwrap_or_default();
+    let mut found: Vec<_> = journals::list(&folder).collect();
+    found.sort();
+    let mut message = match found.len() {
+        0 => format!(
+            "error: name a journal; there is none in {}",
+            folder.display()
+        ),
+        1..=MOST_LISTED => {
+            "error: name a journal. These runs have not finished, newest first:".to_owned()
+        }
+        all => format!("error: name a journal. These are the newest of {all}:"),
+    };
+    for (_, path) in found.iter().rev().take(MOST_LISTED) {
+        let is_locked = matches!(
+            JournalFile::read(path),
+            Err(JournalFileError::Locked { .. })
+        );
+        let note = if is_locked { "  # still running" } else { "" };
+        message += &format!("\n  {}{note}", errors::resume_command(path));
+    }
+    Error::rendered(message)
+}

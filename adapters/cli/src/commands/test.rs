@@ -1,0 +1,161 @@
+//! `stepgraph test`: runs scenarios in virtual time.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use stepgraph_sim::{Exploration, Explorer, Scenario, SimError, Simulation};
+use walkdir::{DirEntry, WalkDir};
+
+use crate::error::{Error, Outcome};
+use crate::terminal::{console, text};
+
+const INDENT: &str = "      ";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Print each run's timeline
+    #[arg(long)]
+    trace: bool,
+    /// Also run each scenario N times under lost replies, errors, delays and crashes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    faults: Option<u64>,
+    /// The seed of the first run under faults [default: 0]; without --faults, of the polls' jitter
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Scenario files, or folders to look through
+    #[arg(required = true, value_name = "SCENARIO_OR_FOLDER")]
+    paths: Vec<PathBuf>,
+}
+
+pub(crate) fn run(args: &Args) -> Outcome {
+    let mut files = Vec::new();
+    for path in &args.paths {
+        files.extend(scenarios(path)?);
+    }
+    let (mut passed, mut failed, mut invalid) = (0, 0, 0);
+    for file in &files {
+        match Scenario::load(file) {
+            Ok(scenario) => match args.test(file, scenario)? {
+                true => passed += 1,
+                false => failed += 1,
+            },
+            Err(errors) => {
+                console::say(errors);
+                invalid += 1;
+            }
+        }
+    }
+    if invalid > 0 {
+        console::print(format!(
+            "{passed} passed, {failed} failed, {invalid} invalid\n"
+        ))?;
+        return Ok(2.into());
+    }
+    console::print(format!("{passed} passed, {failed} failed\n"))?;
+    Ok(ExitCode::from(u8::from(failed > 0)))
+}
+
+/// A file is taken at its word. A folder may hold envelopes and other JSON too.
+fn scenarios(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let wanted = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.depth() == 0 || !(name.starts_with('.') || name == "node_modules" || name == "target")
+    };
+    let mut files = Vec::new();
+    for entry in WalkDir::new(path)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(wanted)
+    {
+        let file = entry.map(DirEntry::into_path).map_err(|cause| {
+            Error::invalid(format!("cannot look for scenarios: {cause}"))
+                .advise("check the folder's permissions")
+        })?;
+        let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+        if (extension == "json" || extension == "jsonc")
+            && file.is_file()
+            && Scenario::is_meant(&file)
+        {
+            files.push(file);
+        }
+    }
+    if files.is_empty() {
+        let error = Error::invalid(format!("there is no scenario in {}", path.display()));
+        return Err(error.advise("a scenario is a .json file with `envelope` and `expect`"));
+    }
+    Ok(files)
+}
+
+impl Args {
+    fn test(&self, file: &Path, mut scenario: Scenario) -> Result<bool, Error> {
+        let name = text::line(&file.to_string_lossy()).into_owned();
+        if let (Some(seed), None) = (self.seed, self.faults) {
+            scenario = scenario.seed(seed);
+        }
+        let verdict = if self.trace && self.faults.is_none() {
+            timeline(&name, |line| scenario.trace(line))?
+        } else {
+            scenario.check()
+        };
+        let (mut passed, mut details) = (verdict.passed(), verdict.to_string());
+        if passed && let (Some(count), Some(simulation)) = (self.faults, scenario.simulation()) {
+            match self.explore(&name, &scenario, simulation, count)? {
+                Ok(exploration) => {
+                    passed = exploration.passed();
+                    details += &format!("\n{exploration}");
+                    if let Some(seed) = exploration.failing_seed() {
+                        let again =
+                            format!("--faults 1 --seed {seed} --trace {}", text::quoted(&name));
+                        details += &format!("\n  help: to see it, run: stepgraph test {again}");
+                    }
+                }
+                Err(SimError::Invalid(_)) => {}
+                Err(error) => (passed, details) = (false, error.to_string()),
+            }
+        }
+        if let Some(description) = scenario.description().filter(|_| !passed) {
+            details += &format!("\nthe scenario: {}", text::line(description));
+        }
+        let label = if passed { "ok  " } else { "FAIL" };
+        let details = details.replace('\n', &format!("\n{INDENT}"));
+        console::print(format!("{label}  {name}: {details}\n"))?;
+        Ok(passed)
+    }
+
+    fn explore(
+        &self,
+        name: &str,
+        scenario: &Scenario,
+        simulation: &Simulation,
+        count: u64,
+    ) -> Result<Result<Exploration, SimError>, Error> {
+        let seeds = (0..count).map(|run| self.seed.unwrap_or_default().wrapping_add(run));
+        if self.trace
+            && let Ok(explorer) = Explorer::new(simulation, scenario.script())
+        {
+            for seed in seeds.clone() {
+                timeline(&format!("{name}, seed {seed}"), |line| {
+                    explorer.mixed(seed, Some(line))
+                })?;
+            }
+        }
+        Ok(simulation.explore(scenario.script(), seeds))
+    }
+}
+
+/// Prints `title`, and then the lines that `play` hands over.
+pub(crate) fn timeline<T>(
+    title: &str,
+    play: impl FnOnce(&mut (dyn FnMut(&str) + Send)) -> T,
+) -> Result<T, Error> {
+    let mut printed = console::print(format!("{title}\n"));
+    let played = play(&mut |line| {
+        if printed.is_ok() {
+            printed = console::print(format!("{line}\n"));
+        }
+    });
+    printed.map(|()| played)
+}

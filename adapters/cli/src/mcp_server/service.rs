@@ -1,0 +1,117 @@
+//! What a server offers, apart from how the protocol carries it.
+
+use serde_json::{Map, Value, json};
+use smol::channel::{Receiver, Sender};
+
+use super::rpc;
+
+/// Progress is dropped rather than queued for a client that is this many messages behind.
+const PROGRESS_BACKLOG: usize = 256;
+
+/// The tools and resources of one server.
+pub(crate) trait Service {
+    /// The `serverInfo` name.
+    const NAME: &'static str;
+    const HAS_RESOURCES: bool = false;
+
+    /// The entries of `tools/list`, in a stable order.
+    fn tools(&self) -> Vec<Value>;
+
+    /// Runs a tool, or gives `None` if there is none of that name.
+    async fn call(&self, call: Call) -> Option<ToolResult>;
+
+    /// The entries of `resources/list`.
+    fn resources(&self) -> Vec<Value> {
+        Vec::new()
+    }
+
+    /// One entry of the `contents` of `resources/read`, or why there is none.
+    async fn read(&self, uri: &str) -> Result<Value, String> {
+        Err(format!("there is no resource {uri}"))
+    }
+}
+
+/// One `tools/call`.
+#[derive(Debug)]
+pub(crate) struct Call {
+    pub(crate) tool: String,
+    pub(crate) arguments: Map<String, Value>,
+    pub(crate) progress: Progress,
+    /// Closes when the client cancels the call or goes away.
+    pub(crate) cancelled: Receiver<()>,
+}
+
+/// Tells the client how a call is doing, if it asked to be told.
+#[derive(Debug)]
+pub(crate) struct Progress {
+    pub(crate) token: Option<Value>,
+    pub(crate) outbox: Sender<Value>,
+    pub(crate) cancelled: Receiver<()>,
+    pub(crate) count: u64,
+}
+
+impl Progress {
+    pub(crate) fn report(&mut self, message: &str) {
+        let Some(token) = &self.token else { return };
+        if self.cancelled.is_closed() || self.outbox.len() > PROGRESS_BACKLOG {
+            return;
+        }
+        self.count += 1;
+        let params = json!({"progressToken": token, "progress": self.count, "message": message});
+        let _ = self
+            .outbox
+            .try_send(rpc::notification("notifications/progress", &params));
+    }
+}
+
+/// How a tool's call ended.
+#[derive(Debug)]
+pub(crate) struct ToolResult {
+    pub(crate) text: String,
+    pub(crate) structured: Option<Value>,
+    /// Resources in the form of `resources/list`.
+    pub(crate) links: Vec<Value>,
+    pub(crate) is_error: bool,
+}
+
+impl ToolResult {
+    pub(crate) fn success(value: Value) -> Self {
+        Self {
+            text: match &value {
+                Value::String(text) => text.clone(),
+                other => other.to_string(),
+            },
+            // The handshake revisions allow nothing but an object here.
+            structured: value.is_object().then_some(value),
+            links: Vec::new(),
+            is_error: false,
+        }
+    }
+
+    pub(crate) fn failure(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            structured: None,
+            links: Vec::new(),
+            is_error: true,
+        }
+    }
+
+    /// The result on the wire. Clients that predate `resource_link` get each URI as text.
+    pub(crate) fn into_json(self, has_links: bool) -> Value {
+        let mut content = vec![json!({"type": "text", "text": self.text})];
+        content.extend(self.links.into_iter().map(|mut link| {
+            if has_links {
+                link["type"] = "resource_link".into();
+                link
+            } else {
+                json!({"type": "text", "text": link["uri"]})
+            }
+        }));
+        let mut result = json!({"content": content, "isError": self.is_error});
+        if let Some(structured) = self.structured {
+            result["structuredContent"] = structured;
+        }
+        result
+    }
+}

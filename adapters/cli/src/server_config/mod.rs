@@ -1,0 +1,207 @@
+//! From options, an editor's configuration and an envelope to the servers that a run reaches.
+
+pub(crate) mod headers;
+mod values;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use stepgraph_engine::Plan;
+use stepgraph_live::{LiveTransport, Logins};
+use stepgraph_schema::{McpConfig, Server};
+
+use self::values::Unechoed;
+pub(crate) use self::values::{Credentials, Override};
+use crate::error::Error;
+use crate::input;
+use crate::input::EnvelopeFile;
+use crate::input::SystemHost;
+
+/// Servers with the names that steps call them by.
+pub(crate) type Servers = Vec<(String, Server)>;
+
+// What changes the servers of an envelope.
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct ServerOptions {
+    /// Use this HTTP endpoint, without the configured headers, for that server or the only one
+    #[arg(long = "server", value_name = "[NAME=]URL", value_parser = Unechoed(Override::parse))]
+    pub(crate) overrides: Vec<Override>,
+    #[command(flatten)]
+    pub(crate) credentials: Credentials,
+    /// Take servers from an editor's or agent's MCP configuration
+    #[arg(long, value_name = "FILE")]
+    pub(crate) mcp_config: Option<PathBuf>,
+}
+
+impl ServerOptions {
+    /// These options and then the `later` ones, as if typed in one row.
+    pub(crate) fn followed_by(mut self, later: Self) -> Self {
+        self.overrides.extend(later.overrides);
+        self.credentials.headers.extend(later.credentials.headers);
+        self.credentials.token = later.credentials.token.or(self.credentials.token);
+        self.mcp_config = later.mcp_config.or(self.mcp_config);
+        self
+    }
+
+    /// Every server that `plan` calls, by name.
+    pub(crate) fn for_plan(&self, loaded: &EnvelopeFile, plan: &Plan) -> Result<Servers, Error> {
+        self.sources(Some(loaded))?.for_plan(plan)
+    }
+
+    /// Reads `--mcp-config`, once for any number of plans.
+    pub(crate) fn sources<'a>(
+        &'a self,
+        loaded: Option<&'a EnvelopeFile>,
+    ) -> Result<Sources<'a>, Error> {
+        let config = self.mcp_config.as_deref().map(read_config).transpose()?;
+        Ok(Sources {
+            options: self,
+            config,
+            loaded,
+        })
+    }
+}
+
+/// The places where a server's name is looked up, in that order.
+pub(crate) struct Sources<'a> {
+    options: &'a ServerOptions,
+    config: Option<McpConfig>,
+    loaded: Option<&'a EnvelopeFile>,
+}
+
+impl Sources<'_> {
+    pub(crate) fn for_plan(&self, plan: &Plan) -> Result<Servers, Error> {
+        let (names, own) = (plan.servers(), plan.command().server());
+        self.check_overrides(&names)?;
+        let credentials = &self.options.credentials;
+        if credentials.are_given() && !names.contains(&own) {
+            let message =
+                format!("--header and --token are for the server `{own}`, which no step calls");
+            return Err(
+                Error::invalid(message).advise("put credentials in each server's `headers`")
+            );
+        }
+        let resolve = |&name: &&str| {
+            let mut server = self.find(name, name == own && plan.command().server_is_implied())?;
+            if name == own {
+                credentials.apply(name, &mut server)?;
+            }
+            headers::check_server(name, &server)?;
+            Ok((name.to_owned(), server))
+        };
+        names.iter().map(resolve).collect()
+    }
+
+    /// A `--server` that is passed over would send the run to the configured endpoint.
+    fn check_overrides(&self, used: &[&str]) -> Result<(), Error> {
+        for given in &self.options.overrides {
+            let message = match given.name.as_deref() {
+                None if used.len() > 1 => "--server must say which server it replaces".to_owned(),
+                Some(name) if !used.contains(&name) && !self.is_declared(name) => {
+                    format!("--server names `{name}`, and there is no such server")
+                }
+                _ => continue,
+            };
+            let advice = format!(
+                "write --server NAME=URL; this command calls {}",
+                used.join(", ")
+            );
+            return Err(Error::invalid(message).advise(advice));
+        }
+        Ok(())
+    }
+
+    fn is_declared(&self, name: &str) -> bool {
+        let in_envelope = self
+            .loaded
+            .iter()
+            .flat_map(|loaded| loaded.envelope.server_names());
+        let in_config = self.config.iter().flat_map(McpConfig::server_names);
+        in_envelope
+            .chain(in_config)
+            .any(|declared| declared == name)
+    }
+
+    /// With `is_implied`, the configuration's only server will do for one that nobody declares.
+    fn find(&self, name: &str, is_implied: bool) -> Result<Server, Error> {
+        let mut overrides = self.options.overrides.iter();
+        if let Some(given) =
+            overrides.rfind(|given| given.name.as_ref().is_none_or(|given| given == name))
+        {
+            return Ok(Server::http(&given.url));
+        }
+        if let Some(config) = &self.config {
+            let names: Vec<_> = config.server_names().collect();
+            let chosen = match names.as_slice() {
+                _ if self.is_declared(name) => names.contains(&name).then_some(name),
+                [only] if is_implied => Some(*only),
+                _ => Some(name),
+            };
+            if let Some(chosen) = chosen {
+                return Ok(config.server(
+                    chosen,
+                    &self.loaded.map(EnvelopeFile::host).unwrap_or_default(),
+                )?);
+            }
+        }
+        let loaded = self.loaded.ok_or_else(|| {
+            Error::invalid(format!(
+                "there is no envelope to declare the server `{name}`"
+            ))
+            .advise("give it with --server or --mcp-config")
+        })?;
+        Ok(loaded.envelope.server(name, &loaded.host())?)
+    }
+}
+
+// A server that is named on the command line.
+#[derive(clap::Args)]
+pub(crate) struct OneServer {
+    /// A URL, or a name from --mcp-config
+    server: String,
+    /// Take servers from an editor's or agent's MCP configuration, or from an envelope
+    #[arg(long, value_name = "FILE")]
+    mcp_config: Option<PathBuf>,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+impl OneServer {
+    /// The server, and a name for it that holds no credential.
+    pub(crate) fn resolve(&self) -> Result<(String, Server), Error> {
+        let (name, mut server) = match (values::http_url(&self.server), &self.mcp_config) {
+            (Some(url), _) => (
+                url.origin().ascii_serialization(),
+                Server::http(&self.server),
+            ),
+            (None, Some(path)) => (
+                self.server.clone(),
+                read_config(path)?.server(&self.server, &SystemHost::default())?,
+            ),
+            (None, None) => {
+                return Err(Error::invalid("SERVER is not an http or https URL")
+                    .advise("to use a server's name, add --mcp-config FILE"));
+            }
+        };
+        self.credentials.apply(&name, &mut server)?;
+        headers::check_server(&name, &server)?;
+        Ok((name, server))
+    }
+}
+
+fn read_config(path: &Path) -> Result<McpConfig, Error> {
+    let bytes = input::read("MCP configuration", path)?;
+    let here = env::current_dir().unwrap_or_default();
+    McpConfig::parse(&path.to_string_lossy(), &bytes, &here).map_err(Error::rendered)
+}
+
+/// A transport to `servers` that uses the user's stored logins.
+pub(crate) fn transport(servers: Servers) -> LiveTransport {
+    let transport = match Logins::for_user() {
+        Some(logins) => LiveTransport::new().logins(logins),
+        None => LiveTransport::new(),
+    };
+    (servers.into_iter()).fold(transport, |transport, (name, server)| {
+        transport.server(name, server)
+    })
+}

@@ -1,0 +1,166 @@
+//! What the user sees while a run is under way.
+
+mod board;
+mod screen;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::{Display, Write};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use stepgraph_engine::{Notice, Plan, StepId, Update};
+
+pub(crate) use self::screen::Screen;
+use crate::terminal::signals::Signals;
+use crate::terminal::{console, text};
+
+/// A for-each can have thousands of links, and repeat one trouble as often.
+const MOST_ITEM_MESSAGES: usize = 20;
+
+/// Turns a run's notices into lines on stdout and stderr, and keeps the screen up to date.
+pub(crate) struct Reporter<'a> {
+    plan: Plan,
+    screen: &'a Screen,
+    signals: &'a Signals,
+    links_to_stdout: bool,
+    links_are_on_screen: bool,
+    /// Not yet mentioned.
+    journal: Option<PathBuf>,
+    /// What each step has said, so that a log gets news only.
+    last_news: HashMap<usize, String>,
+    warnings: HashSet<String>,
+    item_messages: usize,
+    /// How many links of for-each items have gone to the terminal.
+    item_links: usize,
+}
+
+impl<'a> Reporter<'a> {
+    pub(crate) fn new(
+        plan: Plan,
+        screen: &'a Screen,
+        signals: &'a Signals,
+        links_to_stdout: bool,
+        journal: Option<PathBuf>,
+    ) -> Self {
+        Self {
+            plan,
+            screen,
+            signals,
+            links_to_stdout,
+            links_are_on_screen: screen.is_live()
+                && (!links_to_stdout || io::stdout().is_terminal()),
+            journal,
+            last_news: HashMap::new(),
+            warnings: HashSet::new(),
+            item_messages: 0,
+            item_links: 0,
+        }
+    }
+
+    pub(crate) fn notice(&mut self, notice: &Notice) {
+        self.screen.note(notice, &self.plan);
+        match notice {
+            Notice::Link {
+                step, job_id, url, ..
+            } if self.has_room_for_link(*step) => self.link(job_id.as_deref(), url),
+            Notice::Waiting { step, status, .. } => {
+                self.mention_journal();
+                self.news(*step, if status.is_empty() { "waiting" } else { status });
+            }
+            Notice::Progress {
+                attempt, update, ..
+            } => match update {
+                Update::Message(message) => self.news(attempt.step(), message),
+                Update::Warning(warning) if self.warnings.insert(warning.clone()) => {
+                    self.warn(attempt.step(), warning);
+                }
+                _ => {}
+            },
+            Notice::Retrying {
+                step, cause, delay, ..
+            } => {
+                let (name, delay) = (self.plan.describe(*step), delay.as_secs_f64());
+                self.warn(
+                    *step,
+                    format_args!("{name}: {cause}; trying again in {delay:.1} s"),
+                );
+            }
+            Notice::Failed {
+                failure,
+                tolerated: true,
+                ..
+            } => {
+                let job = failure.job_id.as_ref().map(|job| format!(" (job {job})"));
+                let job = job.unwrap_or_default();
+                self.say(format_args!("warning: {failure}{job}; going on without it"));
+            }
+            _ => {}
+        }
+    }
+
+    /// Only a person is spared links. A file or a pipe gets them all.
+    fn has_room_for_link(&mut self, step: StepId) -> bool {
+        if step.item().is_none() || !self.links_are_on_screen {
+            return true;
+        }
+        self.item_links += 1;
+        if self.item_links == MOST_ITEM_MESSAGES + 1 {
+            self.say("The links of further items are not shown here.");
+        }
+        self.item_links <= MOST_ITEM_MESSAGES
+    }
+
+    fn link(&self, job_id: Option<&str>, url: &str) {
+        let mut lines = String::new();
+        if let Some(job_id) = job_id {
+            let _ = writeln!(lines, "jobId: {}", text::line(job_id));
+        }
+        let _ = writeln!(lines, "downloadUrl: {}", text::line(url));
+        if self.links_are_on_screen {
+            self.screen.clear();
+        }
+        if !self.links_to_stdout {
+            if self.signals.await_room(io::stderr()) {
+                console::say(lines);
+            }
+        } else if self.signals.await_room(io::stdout()) {
+            // A stdout that fails is no reason to drop the job. Printing the result will tell.
+            let _ = console::print(lines);
+        }
+    }
+
+    /// Once a run waits it may be killed, and then nobody could say where the journal is.
+    fn mention_journal(&mut self) {
+        if let Some(journal) = self.journal.take() {
+            self.say(format_args!("journal: {}", journal.display()));
+        }
+    }
+
+    /// Without a screen, a step's status gets a line when it changes.
+    fn news(&mut self, step: StepId, news: &str) {
+        let known = self
+            .last_news
+            .get(&step.index())
+            .is_some_and(|last| last == news);
+        if !known && !self.screen.is_live() && step.item().is_none() {
+            self.say(format_args!("{}: {news}", self.plan.describe(step)));
+            self.last_news.insert(step.index(), news.to_owned());
+        }
+    }
+
+    fn warn(&mut self, step: StepId, warning: impl Display) {
+        self.item_messages += usize::from(step.item().is_some());
+        if step.item().is_none() || self.item_messages <= MOST_ITEM_MESSAGES {
+            self.say(format_args!("warning: {warning}"));
+        } else if self.item_messages == MOST_ITEM_MESSAGES + 1 {
+            self.say("warning: further passing faults of for-each items are not shown");
+        }
+    }
+
+    fn say(&self, line: impl Display) {
+        self.screen.clear();
+        if self.signals.await_room(io::stderr()) {
+            console::say(text::line(&line.to_string()));
+        }
+    }
+}
