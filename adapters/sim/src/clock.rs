@@ -1,4 +1,4 @@
-//! Time that passes only when everything waits.
+//! A virtual clock, which advances only when every future is waiting.
 
 use std::collections::BTreeMap;
 use std::pin::{Pin, pin};
@@ -47,14 +47,15 @@ impl VirtualClock {
                 return Ok(output);
             }
             while !woken.0.swap(false, Ordering::AcqRel) {
-                self.jump(&mut due)?;
+                self.advance(&mut due)?;
                 due.drain(..).for_each(Waker::wake);
             }
         }
     }
 
-    /// Takes every sleeper of the next instant, so that a reply and a deadline can tie.
-    fn jump(&self, due: &mut Vec<Waker>) -> Result<(), SimError> {
+    /// Advances to the next deadline. All its sleepers wake together, so a reply can tie with a
+    /// timeout.
+    fn advance(&self, due: &mut Vec<Waker>) -> Result<(), SimError> {
         let mut timers = lock(&self.timers);
         let Some((&(next, _), _)) = timers.sleepers.first_key_value() else {
             return Err(SimError::Stuck { at: timers.now });
@@ -78,7 +79,7 @@ impl Clock for VirtualClock {
         Sleep {
             timers: &self.timers,
             deadline,
-            ticket: None,
+            id: None,
         }
     }
 }
@@ -86,8 +87,8 @@ impl Clock for VirtualClock {
 struct Sleep<'a> {
     timers: &'a Mutex<Timers>,
     deadline: Duration,
-    /// Set while it is among the sleepers.
-    ticket: Option<u64>,
+    /// Set while it is registered in `Timers::sleepers`.
+    id: Option<u64>,
 }
 
 impl Future for Sleep<'_> {
@@ -96,21 +97,21 @@ impl Future for Sleep<'_> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let mut timers = lock(self.timers);
         if timers.now >= self.deadline {
-            self.ticket = None;
+            self.id = None;
             return Poll::Ready(());
         }
         timers.started += 1;
-        let ticket = *self.ticket.get_or_insert(timers.started);
+        let id = *self.id.get_or_insert(timers.started);
         let waker = context.waker().clone();
-        timers.sleepers.insert((self.deadline, ticket), waker);
+        timers.sleepers.insert((self.deadline, id), waker);
         Poll::Pending
     }
 }
 
 impl Drop for Sleep<'_> {
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            lock(self.timers).sleepers.remove(&(self.deadline, ticket));
+        if let Some(id) = self.id {
+            lock(self.timers).sleepers.remove(&(self.deadline, id));
         }
     }
 }

@@ -28,31 +28,33 @@
 mod clock;
 mod error;
 mod explore;
-mod folder;
+mod output_folder;
+mod playback;
 mod scenario;
 mod script;
 mod servers;
 mod simulation;
 mod timeline;
 mod transport;
-mod turn;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use clock::VirtualClock;
 pub use error::SimError;
 pub use explore::Exploration;
-#[doc(hidden)]
-pub use explore::{Explorer, Trial, Violation};
-#[doc(hidden)]
-pub use scenario::{Recorded, RecordedError};
 pub use scenario::{SCENARIO_SCHEMA, Scenario, Verdict};
 pub use script::{Response, Script};
 pub use servers::Traffic;
 pub use simulation::{Run, Simulation};
-#[doc(hidden)]
-pub use timeline::notice as timeline_line;
 pub use transport::ScriptedTransport;
+
+/// For the `stepgraph` binary and this crate's tests. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::explore::{Explorer, Trial, Violation};
+    pub use crate::scenario::{Recorded, RecordedError, looks_like_scenario};
+    pub use crate::timeline::notice_line as timeline_line;
+}
 
 /// A lock is poisoned only by a panic that is already failing the caller's test.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

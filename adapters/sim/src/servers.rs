@@ -9,9 +9,9 @@ use stepgraph_engine::{Cause, Fault, Reply, Request, ToolCall};
 use stepgraph_schema::closest;
 
 use crate::SimError;
-use crate::folder::Folder;
-use crate::script::{Answer, DEFAULT_SIZE, Places, Response, Script};
-use crate::turn::{Transfer, Turn};
+use crate::output_folder::OutputFolder;
+use crate::playback::{Playback, Transfer};
+use crate::script::{Answer, Cursors, DEFAULT_SIZE, Response, Script};
 
 /// Far more than any job needs, and under a minute's work.
 pub(crate) const MAX_REQUESTS: u64 = 20_000_000;
@@ -58,49 +58,49 @@ impl Traffic {
 }
 
 #[derive(Debug)]
-pub(crate) struct Servers<'a> {
+pub(crate) struct ScriptedServers<'a> {
     script: &'a Script,
-    tools: BTreeMap<&'a str, Places>,
-    tasks: Places,
-    resources: Places,
-    downloads: Places,
-    saves: Places,
-    folder: Folder,
+    tools: BTreeMap<&'a str, Cursors>,
+    tasks: Cursors,
+    resources: Cursors,
+    downloads: Cursors,
+    saves: Cursors,
+    folder: OutputFolder,
     pub(crate) traffic: Traffic,
     /// The first request that could not be answered. It makes the run's outcome meaningless.
-    pub(crate) problem: Option<SimError>,
+    pub(crate) script_error: Option<SimError>,
 }
 
-impl<'a> Servers<'a> {
+impl<'a> ScriptedServers<'a> {
     pub(crate) fn new(script: &'a Script) -> Self {
         Self {
             script,
             tools: BTreeMap::new(),
-            tasks: Places::default(),
-            resources: Places::default(),
-            downloads: Places::default(),
-            saves: Places::default(),
-            folder: Folder::default(),
+            tasks: Cursors::default(),
+            resources: Cursors::default(),
+            downloads: Cursors::default(),
+            saves: Cursors::default(),
+            folder: OutputFolder::default(),
             traffic: Traffic::default(),
-            problem: None,
+            script_error: None,
         }
     }
 
-    pub(crate) fn respond(&mut self, request: &Request) -> Turn {
+    pub(crate) fn respond(&mut self, request: &Request) -> Playback {
         self.traffic.requests += 1;
-        let problem = if self.traffic.requests > MAX_REQUESTS {
+        let script_error = if self.traffic.requests > MAX_REQUESTS {
             SimError::Endless
-        } else if let Some(turn) = self.scripted(request) {
-            return turn;
+        } else if let Some(playback) = self.find_response(request) {
+            return playback;
         } else {
-            self.unscripted(request)
+            self.unscripted_error(request)
         };
-        self.problem.get_or_insert(problem);
-        Turn::fault(Fault::new(Cause::Unusable, "the script has no reply"))
+        self.script_error.get_or_insert(script_error);
+        Playback::fault(Fault::new(Cause::Unusable, "the script has no reply"))
     }
 
-    /// Quotes no argument, since one may be secret.
-    fn unscripted(&self, request: &Request) -> SimError {
+    /// The error omits the arguments, since one may be secret.
+    fn unscripted_error(&self, request: &Request) -> SimError {
         let (request, list) = match request {
             Request::Call(ToolCall { tool, .. }) => {
                 let scripted = self.script.tools.keys().map(String::as_str);
@@ -112,9 +112,10 @@ impl<'a> Servers<'a> {
                 (request, "tools")
             }
             Request::Task { id, .. } => (format!("the task `{id}`"), "tasks"),
-            Request::Resource { uri, .. } => {
-                (format!("the resource `{}`", address(uri)), "resources")
-            }
+            Request::Resource { uri, .. } => (
+                format!("the resource `{}`", without_query(uri)),
+                "resources",
+            ),
             Request::Save(_) => ("a save".into(), "saves"),
             _ => ("a download".into(), "downloads"),
         };
@@ -122,15 +123,15 @@ impl<'a> Servers<'a> {
         SimError::Unscripted { request, list }
     }
 
-    fn scripted(&mut self, request: &Request) -> Option<Turn> {
+    fn find_response(&mut self, request: &Request) -> Option<Playback> {
         let script = self.script;
         let built;
-        let (arguments, replies, places) = match request {
+        let (arguments, replies, cursors) = match request {
             Request::Call(call) => {
                 self.traffic.count(call);
                 let (name, replies) = script.tools.get_key_value(&*call.tool)?;
-                let places = self.tools.entry(name).or_default();
-                (&*call.arguments, replies, places)
+                let cursors = self.tools.entry(name).or_default();
+                (&*call.arguments, replies, cursors)
             }
             Request::Task { id, .. } => {
                 built = json!({"id": id});
@@ -142,68 +143,73 @@ impl<'a> Servers<'a> {
             }
             Request::Download(download) => {
                 self.traffic.downloads += 1;
-                built = json!({"url": download.url, "address": address(&download.url)});
+                built = json!({"url": download.url, "address": without_query(&download.url)});
                 (&built, &script.downloads, &mut self.downloads)
             }
             Request::Save(_) => (&Value::Null, &script.saves, &mut self.saves),
             _ => return None,
         };
-        match replies.take(arguments, places) {
-            Some(response) => self.play(response, request, arguments),
-            None => self.file(request, DEFAULT_SIZE, None, Duration::ZERO),
+        match replies.next_response(arguments, cursors) {
+            Some(response) => self.build_playback(response, request, arguments),
+            None => self.file_playback(request, DEFAULT_SIZE, None, Duration::ZERO),
         }
     }
 
-    /// Gives nothing if the response is of the wrong sort for the request.
-    fn play(&mut self, response: &Response, request: &Request, arguments: &Value) -> Option<Turn> {
+    /// `None` if the response is of the wrong kind for the request.
+    fn build_playback(
+        &mut self,
+        response: &Response,
+        request: &Request,
+        arguments: &Value,
+    ) -> Option<Playback> {
         let local = matches!(request, Request::Download(_) | Request::Save(_));
-        let mut turn = match &response.answer {
-            Answer::Reply(reply) if !local => Turn::reply(reply.clone()),
-            Answer::Echo(body) if !local => Turn::reply(body.reply(arguments)),
+        let mut playback = match &response.answer {
+            Answer::Reply(reply) if !local => Playback::reply(reply.clone()),
+            Answer::Template(body) if !local => Playback::reply(body.reply(arguments)),
             Answer::File { size, name } => {
-                return self.file(request, *size, name.as_deref(), response.delay);
+                return self.file_playback(request, *size, name.as_deref(), response.delay);
             }
-            Answer::Cut { at } if local => Turn::cut(*at),
-            Answer::Fault(fault) => Turn::fault(fault.clone()),
-            Answer::Hang => Turn::hang(),
-            Answer::Reply(_) | Answer::Echo(_) | Answer::Cut { .. } => return None,
+            Answer::Cut { at } if local => Playback::cut(*at),
+            Answer::Fault(fault) => Playback::fault(fault.clone()),
+            Answer::Hang => Playback::hang(),
+            Answer::Reply(_) | Answer::Template(_) | Answer::Cut { .. } => return None,
         };
-        turn.delay = response.delay;
-        Some(turn)
+        playback.delay = response.delay;
+        Some(playback)
     }
 
-    fn file(
+    fn file_playback(
         &mut self,
         request: &Request,
         size: u64,
         name: Option<&str>,
         delay: Duration,
-    ) -> Option<Turn> {
-        let mut turn = match request {
+    ) -> Option<Playback> {
+        let mut playback = match request {
             Request::Download(download) => {
                 let path = self
                     .folder
-                    .place(&download.target, name, Some(&download.url));
-                Turn {
+                    .assign_path(&download.target, name, Some(&download.url));
+                Playback {
                     transfer: Some(Transfer {
                         received: size,
                         total: Some(size),
                     }),
-                    ..Turn::reply(Reply::file(path, size))
+                    ..Playback::reply(Reply::file(path, size))
                 }
             }
             Request::Save(save) => {
-                let path = self.folder.place(&save.target, None, None);
-                Turn::reply(Reply::file(path, save.bytes.len() as u64))
+                let path = self.folder.assign_path(&save.target, None, None);
+                Playback::reply(Reply::file(path, save.bytes.len() as u64))
             }
             _ => return None,
         };
-        turn.delay = delay;
-        Some(turn)
+        playback.delay = delay;
+        Some(playback)
     }
 }
 
 /// A URL without its query, which often holds a signature.
-pub(crate) fn address(url: &str) -> &str {
+pub(crate) fn without_query(url: &str) -> &str {
     url.split_once('?').map_or(url, |(address, _)| address)
 }

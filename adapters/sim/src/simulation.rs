@@ -7,9 +7,8 @@ use serde_json::Value;
 use stepgraph_engine::{Clock, Driver, Machine, Notice, Plan, Report, Signal};
 use stepgraph_schema::{Command, Inputs};
 
-use crate::{
-    Exploration, Explorer, Script, ScriptedTransport, SimError, Traffic, VirtualClock, timeline,
-};
+use crate::explore::Explorer;
+use crate::{Exploration, Script, ScriptedTransport, SimError, Traffic, VirtualClock, timeline};
 
 /// A command with its inputs, ready to be run against any [`Script`].
 #[derive(Clone, Debug)]
@@ -59,7 +58,7 @@ impl Simulation {
 
     /// Plays the run in virtual time, under the same driver as a live one.
     pub fn run(&self, script: &Script) -> Result<Run, SimError> {
-        self.play(script, None)
+        self.run_traced(script, None)
     }
 
     /// Like [`run`](Self::run), and hands over a line for everything that happens. The wording of
@@ -69,7 +68,7 @@ impl Simulation {
         script: &Script,
         mut line: impl FnMut(&str) + Send,
     ) -> Result<Run, SimError> {
-        self.play(script, Some(&mut line))
+        self.run_traced(script, Some(&mut line))
     }
 
     /// Repeats the run once for each of `seeds`, under faults and crashes that the seed decides,
@@ -89,7 +88,7 @@ impl Simulation {
         names.filter_map(|name| Some((name, self.inputs.flags.get(name)?)))
     }
 
-    /// The secrets as they stand in JSON text.
+    /// The secrets as they are spelled in JSON text.
     pub(crate) fn secret_texts(&self) -> impl Iterator<Item = String> {
         let texts = self.secrets().map(|(_, value)| value.to_string());
         let texts = texts.map(|text| text.trim_matches('"').to_owned());
@@ -105,12 +104,16 @@ impl Simulation {
         Machine::new(&self.plan, self.inputs.clone(), self.seed).map_err(SimError::Invalid)
     }
 
-    pub(crate) fn play(&self, script: &Script, mut trace: Trace<'_>) -> Result<Run, SimError> {
+    pub(crate) fn run_traced(
+        &self,
+        script: &Script,
+        mut trace: Trace<'_>,
+    ) -> Result<Run, SimError> {
         let clock = VirtualClock::new();
         let transport = ScriptedTransport::new(&clock, script);
         let driver = Driver::new(&clock, &transport)
-            .observe(|at, notice| show(&mut trace, at, notice))
-            .stop_on(signal_at(&clock, self.interrupt_at));
+            .observe(|at, notice| trace_notice(&mut trace, at, notice))
+            .stop_on(interrupt_at(&clock, self.interrupt_at));
         let report = clock.block_on(driver.run(self.machine()?))?;
         let traffic = transport.traffic()?;
         Ok(Run { report, traffic })
@@ -120,15 +123,15 @@ impl Simulation {
 /// Where the lines of a timeline go, if anywhere.
 pub(crate) type Trace<'a> = Option<&'a mut (dyn FnMut(&str) + Send)>;
 
-pub(crate) fn show(trace: &mut Trace<'_>, at: Duration, notice: &Notice) {
+pub(crate) fn trace_notice(trace: &mut Trace<'_>, at: Duration, notice: &Notice) {
     if let Some(trace) = trace
-        && let Some(line) = timeline::notice(at, notice)
+        && let Some(line) = timeline::notice_line(at, notice)
     {
         trace(&line);
     }
 }
 
-pub(crate) async fn signal_at(clock: &VirtualClock, time: Option<Duration>) -> Signal {
+pub(crate) async fn interrupt_at(clock: &VirtualClock, time: Option<Duration>) -> Signal {
     match time {
         Some(time) => clock.sleep_until(time).await,
         None => pending().await,

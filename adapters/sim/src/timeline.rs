@@ -1,4 +1,4 @@
-//! A run's notices as lines for people.
+//! Formats a run's notices as the lines of a timeline.
 
 use std::fmt;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use stepgraph_engine::{Notice, Reply, Request, Update, call_value};
 use stepgraph_schema::printable;
 
 /// The most characters that a line gives to one value.
-const EXCERPT: usize = 160;
+const MAX_EXCERPT: usize = 160;
 
 /// One line of a timeline: the time, the step, and what happened.
 pub(crate) fn line(at: Duration, step: impl fmt::Display, what: &str) -> String {
@@ -16,16 +16,18 @@ pub(crate) fn line(at: Duration, step: impl fmt::Display, what: &str) -> String 
     format!("{at:>10}  {step:<8} {}", printable(what))
 }
 
-/// The line for `notice`, unless it is too small a matter.
-pub fn notice(at: Duration, notice: &Notice) -> Option<String> {
+/// The line for `notice`, or `None` if a timeline leaves it out.
+pub fn notice_line(at: Duration, notice: &Notice) -> Option<String> {
     let (step, what) = match notice {
         Notice::Sent {
             attempt, request, ..
-        } => (attempt.step(), format!("> {}", describe(request))),
+        } => (attempt.step(), format!("> {}", describe_request(request))),
         Notice::Settled {
             attempt, outcome, ..
         } => {
-            let what = outcome.as_ref().map_or_else(ToString::to_string, reply);
+            let what = outcome
+                .as_ref()
+                .map_or_else(ToString::to_string, describe_reply);
             (attempt.step(), format!("< {what}"))
         }
         Notice::Progress {
@@ -58,7 +60,7 @@ pub fn notice(at: Duration, notice: &Notice) -> Option<String> {
     Some(line(at, format_args!("step {step}"), &what))
 }
 
-fn describe(request: &Request) -> String {
+fn describe_request(request: &Request) -> String {
     match request {
         Request::Call(call) => format!("{} {}", call.tool, excerpt(&call.arguments)),
         Request::Task { id, .. } => format!("task {}", excerpt(id)),
@@ -69,7 +71,7 @@ fn describe(request: &Request) -> String {
     }
 }
 
-fn reply(reply: &Reply) -> String {
+fn describe_reply(reply: &Reply) -> String {
     match reply {
         Reply::Result(raw) if raw.get("contents").is_some() => excerpt(raw),
         Reply::Result(raw) => {
@@ -85,7 +87,7 @@ fn reply(reply: &Reply) -> String {
 
 fn excerpt(value: &impl fmt::Display) -> String {
     let mut text = value.to_string();
-    if let Some((end, _)) = text.char_indices().nth(EXCERPT) {
+    if let Some((end, _)) = text.char_indices().nth(MAX_EXCERPT) {
         text.truncate(end);
         text.push('…');
     }

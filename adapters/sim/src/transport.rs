@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use stepgraph_engine::{Fault, Progress, Reply, Request, Transport};
 
-use crate::servers::Servers;
+use crate::servers::ScriptedServers;
 use crate::{Script, SimError, Traffic, VirtualClock, lock};
 
 /// A [`Transport`] that answers from a [`Script`] and touches neither network nor disk.
@@ -14,7 +14,7 @@ use crate::{Script, SimError, Traffic, VirtualClock, lock};
 #[derive(Debug)]
 pub struct ScriptedTransport<'a> {
     clock: VirtualClock,
-    servers: Mutex<Servers<'a>>,
+    servers: Mutex<ScriptedServers<'a>>,
 }
 
 impl<'a> ScriptedTransport<'a> {
@@ -22,7 +22,7 @@ impl<'a> ScriptedTransport<'a> {
     pub fn new(clock: &VirtualClock, script: &'a Script) -> Self {
         Self {
             clock: clock.clone(),
-            servers: Mutex::new(Servers::new(script)),
+            servers: Mutex::new(ScriptedServers::new(script)),
         }
     }
 
@@ -33,8 +33,8 @@ impl<'a> ScriptedTransport<'a> {
     /// The first request that the script had no response for.
     pub fn traffic(&self) -> Result<Traffic, SimError> {
         let servers = lock(&self.servers);
-        match &servers.problem {
-            Some(problem) => Err(problem.clone()),
+        match &servers.script_error {
+            Some(script_error) => Err(script_error.clone()),
             None => Ok(servers.traffic.clone()),
         }
     }
@@ -42,7 +42,7 @@ impl<'a> ScriptedTransport<'a> {
 
 impl Transport for ScriptedTransport<'_> {
     async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
-        let turn = lock(&self.servers).respond(&request);
-        turn.play(&self.clock, &progress).await
+        let playback = lock(&self.servers).respond(&request);
+        playback.play(&self.clock, &progress).await
     }
 }

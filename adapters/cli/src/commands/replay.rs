@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use stepgraph_engine::{FailureKind, JournalError, Recording};
 use stepgraph_live::JournalFile;
-use stepgraph_sim::{Recorded, RecordedError, timeline_line};
+use stepgraph_sim::internal::{Recorded, RecordedError, timeline_line};
 
 use crate::commands::test::timeline;
 use crate::error::{Error, Outcome};
@@ -65,7 +65,7 @@ impl Args {
     fn write_scenario(&self, recording: Recording<impl BufRead>, out: &Path) -> Result<(), Error> {
         let recorded = Recorded::new(recording).map_err(|cause| match cause {
             RecordedError::Journal(cause) => self.refusal(&cause),
-            RecordedError::Unfaithful(_) => Error::new(FailureKind::Failed, cause.to_string())
+            RecordedError::Mismatch(_) => Error::new(FailureKind::Failed, cause.to_string())
                 .advise("see the run with `replay --trace`, and write its scenario by hand"),
         })?;
         let failed = |cause| {

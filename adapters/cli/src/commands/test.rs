@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use stepgraph_sim::{Exploration, Explorer, Scenario, SimError, Simulation};
+use stepgraph_sim::internal::{Explorer, looks_like_scenario};
+use stepgraph_sim::{Exploration, Scenario, SimError, Simulation};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::{Error, Outcome};
@@ -77,7 +78,7 @@ fn scenarios(path: &Path) -> Result<Vec<PathBuf>, Error> {
         let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
         if (extension == "json" || extension == "jsonc")
             && file.is_file()
-            && Scenario::is_meant(&file)
+            && looks_like_scenario(&file)
         {
             files.push(file);
         }

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stepgraph_engine::{AttemptId, Request, StepId};
 
-use crate::servers::Servers;
-use crate::turn::Turn;
+use crate::playback::Playback;
+use crate::servers::ScriptedServers;
 
 #[derive(Debug, Default)]
 pub(super) struct Memory(BTreeMap<StepId, Exchanges>);
@@ -24,7 +24,7 @@ struct Exchanges {
 struct Exchange {
     attempt: AttemptId,
     request: Request,
-    turn: Turn,
+    playback: Playback,
 }
 
 impl Memory {
@@ -33,11 +33,11 @@ impl Memory {
         &mut self,
         attempt: AttemptId,
         request: &Request,
-        servers: &mut Servers<'_>,
-    ) -> Turn {
+        servers: &mut ScriptedServers<'_>,
+    ) -> Playback {
         let owed = &mut self.0.entry(attempt.step()).or_default().owed;
-        let turn = match owed.pop() {
-            Some(earlier) if same(&earlier.request, request) => earlier.turn,
+        let playback = match owed.pop() {
+            Some(earlier) if same(&earlier.request, request) => earlier.playback,
             _ => {
                 owed.clear();
                 servers.respond(request)
@@ -46,9 +46,9 @@ impl Memory {
         owed.push(Exchange {
             attempt,
             request: request.clone(),
-            turn: turn.clone(),
+            playback: playback.clone(),
         });
-        turn
+        playback
     }
 
     pub(super) fn heard(&mut self, attempt: AttemptId) {

@@ -15,7 +15,7 @@ use stepgraph_engine::{
 use super::weather::Weather;
 use super::world::World;
 use super::{Explorer, Invariant, Violation};
-use crate::simulation::{Trace, show, signal_at};
+use crate::simulation::{Trace, interrupt_at, trace_notice};
 use crate::{SimError, timeline};
 
 /// What came of one faulted run.
@@ -75,7 +75,7 @@ impl Explorer<'_> {
         let mut state = world.state();
         Trial {
             violation: state.ledger.violation.take().or(violation),
-            unscripted: state.servers.problem.take(),
+            unscripted: state.servers.script_error.take(),
             journal: std::mem::take(&mut state.disk.bytes),
             steps: state.ledger.steps(),
             ..player.trial
@@ -138,12 +138,14 @@ impl Player<'_, '_> {
                 leak = explorer.leak("a notice", || format!("{notice:?}")).err();
             }
             if trace.is_some() && !world.state().dead {
-                show(trace, clock.now(), notice);
+                trace_notice(trace, clock.now(), notice);
             }
         };
         let signal = signal.map(|after| clock.now().saturating_add(after));
         let driver = Driver::new(clock, world).journal(&mut sink);
-        let driver = driver.observe(observer).stop_on(signal_at(clock, signal));
+        let driver = driver
+            .observe(observer)
+            .stop_on(interrupt_at(clock, signal));
         let ended = clock.block_on(unless_dead(world, driver.run(machine)));
         let report = ended.map_err(|stuck| broken(Invariant::Ends, stuck))?;
         leak.map_or(Ok(()), Err)?;

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use stepgraph_engine::{Cause, Reply, Request, StepId};
 
 use super::disk::Disk;
-use crate::script::plain_fault;
-use crate::turn::Turn;
+use crate::playback::Playback;
+use crate::script::default_fault;
 
 /// A fault that is added to what the script says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -192,8 +192,8 @@ impl Weather {
         self.spend(strikes).then(|| Duration::from_secs(halves) / 2)
     }
 
-    /// What becomes of the scripted `turn`.
-    pub(super) fn spoil(&mut self, mishap: Mishap, turn: Turn) -> Turn {
+    /// What becomes of the scripted `playback`.
+    pub(super) fn spoil(&mut self, mishap: Mishap, playback: Playback) -> Playback {
         let mild = matches!(self.plan, Plan::Single(..));
         let rng = &mut self.rng;
         let mut pick = |choices: &[u16]| {
@@ -201,27 +201,27 @@ impl Weather {
             rng.choice(choices).copied().unwrap_or_default()
         };
         let seconds = |count| Duration::from_secs(u64::from(count));
-        let http = |status| plain_fault(Cause::Http(status));
+        let http = |status| default_fault(Cause::Http(status));
         match mishap {
-            Mishap::LostReply => Turn {
-                delay: turn.delay,
-                ..Turn::fault(plain_fault(Cause::Lost))
+            Mishap::LostReply => Playback {
+                delay: playback.delay,
+                ..Playback::fault(default_fault(Cause::Lost))
             },
-            Mishap::ServerError => Turn::fault(http(pick(&[503, 500, 502, 504]))),
+            Mishap::ServerError => Playback::fault(http(pick(&[503, 500, 502, 504]))),
             Mishap::TooManyRequests => {
                 let wait = Some(seconds(pick(&[1, 0, 7, 60]))).filter(|wait| !wait.is_zero());
-                Turn::fault(http(429).retry_after(wait))
+                Playback::fault(http(429).retry_after(wait))
             }
-            Mishap::NoConnection => Turn::fault(plain_fault(Cause::NotSent)),
-            Mishap::Hang | Mishap::Crash => Turn::hang(),
+            Mishap::NoConnection => Playback::fault(default_fault(Cause::NotSent)),
+            Mishap::Hang | Mishap::Crash => Playback::hang(),
             Mishap::Delay => {
                 let more = seconds(pick(&[1, 2, 5, 6, 30, 60, 61]));
-                let delay = turn.delay.saturating_add(more);
-                Turn { delay, ..turn }
+                let delay = playback.delay.saturating_add(more);
+                Playback { delay, ..playback }
             }
-            Mishap::CutDownload => match turn.outcome {
-                Some(Ok(Reply::File { size, .. })) => Turn::cut(self.rng.u64(..size.max(1))),
-                _ => Turn::cut(0),
+            Mishap::CutDownload => match playback.outcome {
+                Some(Ok(Reply::File { size, .. })) => Playback::cut(self.rng.u64(..size.max(1))),
+                _ => Playback::cut(0),
             },
         }
     }

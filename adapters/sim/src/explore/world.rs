@@ -12,8 +12,8 @@ use super::ledger::Ledger;
 use super::memory::Memory;
 use super::rules::Rules;
 use super::weather::{Mishap, Weather};
-use crate::servers::Servers;
-use crate::turn::Turn;
+use crate::playback::Playback;
+use crate::servers::ScriptedServers;
 use crate::{Script, VirtualClock, lock};
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub(super) struct World<'a> {
 
 #[derive(Debug)]
 pub(super) struct State<'a> {
-    pub(super) servers: Servers<'a>,
+    pub(super) servers: ScriptedServers<'a>,
     pub(super) weather: Weather,
     pub(super) ledger: Ledger<'a>,
     pub(super) disk: Disk,
@@ -36,7 +36,7 @@ pub(super) struct State<'a> {
 impl<'a> World<'a> {
     pub(super) fn new(script: &'a Script, rules: &'a Rules, weather: Weather) -> Self {
         let state = State {
-            servers: Servers::new(script),
+            servers: ScriptedServers::new(script),
             weather,
             ledger: Ledger::new(rules),
             disk: Disk::default(),
@@ -54,23 +54,23 @@ impl<'a> World<'a> {
     }
 
     /// The answer, and whether the script's reply is still in it, only later.
-    fn arrive(&self, attempt: AttemptId, request: &Request) -> Option<(Turn, bool)> {
+    fn arrive(&self, attempt: AttemptId, request: &Request) -> Option<(Playback, bool)> {
         let state = &mut *self.state();
         if state.dead {
             return None;
         }
-        let mut turn = state.memory.respond(attempt, request, &mut state.servers);
+        let mut playback = state.memory.respond(attempt, request, &mut state.servers);
         let mishap = state.weather.at_request(attempt.step(), request);
         match mishap {
             None => state.memory.heard(attempt),
             Some(mishap) => {
-                turn = state.weather.spoil(mishap, turn);
+                playback = state.weather.spoil(mishap, playback);
                 state.dead = mishap == Mishap::Crash;
             }
         }
-        let (now, outcome) = (self.clock.now(), turn.outcome.as_ref());
+        let (now, outcome) = (self.clock.now(), playback.outcome.as_ref());
         state.ledger.asked(now, attempt, request, outcome);
-        Some((turn, mishap == Some(Mishap::Delay)))
+        Some((playback, mishap == Some(Mishap::Delay)))
     }
 }
 
@@ -94,10 +94,10 @@ impl State<'_> {
 impl Transport for World<'_> {
     async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
         let attempt = progress.attempt();
-        let Some((turn, delayed)) = self.arrive(attempt, &request) else {
+        let Some((playback, delayed)) = self.arrive(attempt, &request) else {
             return pending().await;
         };
-        let outcome = turn.play(&self.clock, &progress).await;
+        let outcome = playback.play(&self.clock, &progress).await;
         let mut state = self.state();
         if delayed {
             state.memory.heard(attempt);

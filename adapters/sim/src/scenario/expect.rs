@@ -8,8 +8,8 @@ use serde_json::Value;
 use stepgraph_schema::json::{Entry, Fields, Node, Unknown};
 use stepgraph_schema::{Diagnostics, closest, printable};
 
-use super::replies::code;
-use super::{Ending, object};
+use super::replies::read_code;
+use super::{Outcome, read_object};
 use crate::timeline::Seconds;
 
 pub(super) const FIELDS: [&str; 8] = [
@@ -55,7 +55,7 @@ pub(super) fn read(
     };
     let mut all = Vec::new();
     if let Some(exit) = fields.get("exit") {
-        all.extend(code(exit, 0..=u8::MAX, "an exit code", report).map(Expectation::Exit));
+        all.extend(read_code(exit, 0..=u8::MAX, "an exit code", report).map(Expectation::Exit));
     }
     if let Some(elapsed) = fields.get("elapsedSec") {
         all.extend(elapsed.seconds(report).map(Expectation::Elapsed));
@@ -68,7 +68,9 @@ pub(super) fn read(
         );
     }
     for Entry { name, value, .. } in by_tool(&fields, "args", tools, report) {
-        all.extend(object(value, report).map(|args| Expectation::Arguments(name.into(), args)));
+        all.extend(
+            read_object(value, report).map(|args| Expectation::Arguments(name.into(), args)),
+        );
     }
     if let Some(downloads) = fields.get("downloads") {
         all.extend(downloads.count(0, report).map(Expectation::Downloads));
@@ -114,8 +116,8 @@ fn by_tool<'a>(
 }
 
 impl Expectation {
-    pub(super) fn compare(&self, ending: &Ending, found: &mut Vec<Difference>) {
-        let traffic = &ending.traffic;
+    pub(super) fn compare(&self, outcome: &Outcome, found: &mut Vec<Difference>) {
+        let traffic = &outcome.traffic;
         let mut differ = |field: &str, expected: &dyn fmt::Display, actual: &dyn fmt::Display| {
             let (expected, actual) = (expected.to_string(), actual.to_string());
             if expected != actual {
@@ -123,14 +125,14 @@ impl Expectation {
             }
         };
         match self {
-            Self::Exit(exit) => differ("exit", exit, &ending.exit),
-            Self::Elapsed(time) => differ("elapsedSec", &Seconds(*time), &Seconds(ending.elapsed)),
+            Self::Exit(exit) => differ("exit", exit, &outcome.exit),
+            Self::Elapsed(time) => differ("elapsedSec", &Seconds(*time), &Seconds(outcome.elapsed)),
             Self::Calls(tool, count) => {
                 differ(&format!("calls.{tool}"), count, &traffic.calls(tool));
             }
             Self::Downloads(count) => differ("downloads", count, &traffic.downloads()),
             Self::Files(files) => {
-                let [expected, actual] = [files, &ending.files].map(|list| Value::from(&list[..]));
+                let [expected, actual] = [files, &outcome.files].map(|list| Value::from(&list[..]));
                 compare_json("files", Some(&expected), Some(&actual), found);
             }
             Self::Arguments(tool, arguments) => {
@@ -138,9 +140,9 @@ impl Expectation {
                 compare_json(&format!("args.{tool}"), Some(arguments), actual, found);
             }
             Self::Result(result) => {
-                compare_json("result", Some(result), ending.result.as_ref(), found);
+                compare_json("result", Some(result), outcome.result.as_ref(), found);
             }
-            Self::Error(text) => match &ending.error {
+            Self::Error(text) => match &outcome.error {
                 Some(error) if error.contains(text) => {}
                 Some(_) => differ(
                     "errorContains",

@@ -24,13 +24,12 @@ pub(super) struct ScenarioHost {
 impl ScenarioHost {
     pub(super) fn new(fields: &Fields<'_>, folder: &Path, report: &mut Diagnostics) -> Self {
         let entries = fields.get("env").map(|env| env.map(report));
-        let variables = entries
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| Some((entry.name.into(), super::word(entry.value, report)?)));
+        let variables = entries.into_iter().flatten().filter_map(|entry| {
+            Some((entry.name.into(), super::scalar_text(entry.value, report)?))
+        });
         let variables = variables.collect();
         let now = fields.get("now").and_then(|node| {
-            let now = moment(&node.text(report)?);
+            let now = parse_time(&node.text(report)?);
             if now.is_none() {
                 report
                     .error(node, "this is not a date and time")
@@ -46,7 +45,7 @@ impl ScenarioHost {
     }
 }
 
-fn moment(text: &str) -> Option<(SystemTime, i32)> {
+fn parse_time(text: &str) -> Option<(SystemTime, i32)> {
     let pieces = Pieces::parse(text.trim()).ok()?;
     let offset = pieces.to_numeric_offset().unwrap_or(Offset::UTC);
     let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());

@@ -18,11 +18,10 @@ use crate::{Script, Simulation};
 use expect::Expectation;
 use host::ScenarioHost;
 pub use recorded::{Recorded, RecordedError};
-use verdict::Ending;
+use verdict::Outcome;
 pub use verdict::Verdict;
 
 /// The JSON Schema of a scenario file, for editors.
-#[doc(hidden)]
 pub const SCENARIO_SCHEMA: &str = include_str!("../../scenario.schema.json");
 
 const FIELDS: [&str; 13] = [
@@ -46,7 +45,7 @@ const FIELDS: [&str; 13] = [
 pub struct Scenario {
     description: Option<String>,
     /// A bad envelope or bad flags end the run too, and a scenario may expect that.
-    simulation: Result<Simulation, Box<Ending>>,
+    simulation: Result<Simulation, Box<Outcome>>,
     script: Script,
     expectations: Vec<Expectation>,
 }
@@ -70,24 +69,15 @@ impl Scenario {
         scenario.filter(|_| !report.has_errors()).ok_or(report)
     }
 
-    /// Whether the file at `path` is meant as a scenario. One that is not JSON might be.
-    #[doc(hidden)]
-    pub fn is_meant(path: &Path) -> bool {
-        let document = host::read(path)
-            .ok()
-            .and_then(|bytes| Document::parse("", &bytes).ok());
-        document.is_none_or(|document| has_own_fields(document.root()))
-    }
-
     fn read(root: Node<'_>, path: &Path, report: &mut Diagnostics) -> Option<Self> {
-        if root.kind() == Kind::Object && !has_own_fields(root) {
+        if root.kind() == Kind::Object && !has_scenario_fields(root) {
             let help = "a scenario is a file with `envelope`, `argv`, `tools` and `expect`";
             report.error(root, "this is not a scenario").help(help);
             return None;
         }
         let fields = root.fields(&FIELDS, Unknown::Error, report)?;
-        let script = replies::script(&fields, report);
-        let simulation = simulation(&fields, path, report);
+        let script = replies::read_script(&fields, report);
+        let simulation = read_simulation(&fields, path, report);
         let uses = simulation.iter().flatten();
         let uses: Vec<_> = uses.flat_map(|ready| ready.command.tool_uses()).collect();
         let mut tools: BTreeSet<&str> = uses.iter().map(|call| &*call.tool).collect();
@@ -96,7 +86,7 @@ impl Scenario {
         Some(Self {
             description: fields
                 .get("description")
-                .and_then(|node| word(node, report)),
+                .and_then(|node| scalar_text(node, report)),
             simulation: simulation?,
             script,
             expectations,
@@ -104,7 +94,6 @@ impl Scenario {
     }
 
     /// The scenario's `description`.
-    #[doc(hidden)]
     pub fn description(&self) -> Option<&str> {
         self.description.as_deref()
     }
@@ -128,23 +117,23 @@ impl Scenario {
 
     /// Plays the run and compares it with what is expected.
     pub fn check(&self) -> Verdict {
-        self.judge(None)
+        self.run_and_compare(None)
     }
 
     /// Like [`check`](Self::check), with the timeline of [`Simulation::trace`].
     pub fn trace(&self, mut line: impl FnMut(&str) + Send) -> Verdict {
-        self.judge(Some(&mut line))
+        self.run_and_compare(Some(&mut line))
     }
 
-    fn judge(&self, trace: Trace<'_>) -> Verdict {
-        let ending = match &self.simulation {
-            Ok(simulation) => Ending::of(simulation.play(&self.script, trace)),
-            Err(refusal) => Ok(Ending::clone(refusal)),
+    fn run_and_compare(&self, trace: Trace<'_>) -> Verdict {
+        let outcome = match &self.simulation {
+            Ok(simulation) => Outcome::of(simulation.run_traced(&self.script, trace)),
+            Err(refusal) => Ok(Outcome::clone(refusal)),
         };
         let mut differences = Vec::new();
-        if let Ok(ending) = &ending {
+        if let Ok(outcome) = &outcome {
             for expectation in &self.expectations {
-                expectation.compare(ending, &mut differences);
+                expectation.compare(outcome, &mut differences);
             }
         }
         if let Ok(simulation) = &self.simulation {
@@ -153,31 +142,39 @@ impl Scenario {
             }
         }
         Verdict {
-            ending,
+            outcome,
             differences,
         }
     }
 }
 
-fn has_own_fields(root: Node<'_>) -> bool {
+/// Whether the file at `path` has a scenario's fields. A file that is not valid JSON counts too,
+/// so that its error is reported.
+pub fn looks_like_scenario(path: &Path) -> bool {
+    let bytes = host::read(path).ok();
+    let document = bytes.and_then(|bytes| Document::parse("", &bytes).ok());
+    document.is_none_or(|document| has_scenario_fields(document.root()))
+}
+
+fn has_scenario_fields(root: Node<'_>) -> bool {
     let own = ["envelope", "argv", "expect"];
     own.iter().any(|name| root.get(name).is_some())
 }
 
-fn simulation(
+fn read_simulation(
     fields: &Fields<'_>,
     path: &Path,
     report: &mut Diagnostics,
-) -> Option<Result<Simulation, Box<Ending>>> {
+) -> Option<Result<Simulation, Box<Outcome>>> {
     let host = ScenarioHost::new(fields, path.parent().unwrap_or(path), report);
     let argv = fields.get("argv").map(|argv| argv.list(report));
     let argv = argv.into_iter().flatten();
-    let argv: Vec<String> = argv.filter_map(|item| word(item, report)).collect();
+    let argv: Vec<String> = argv.filter_map(|item| scalar_text(item, report)).collect();
     let seed = fields.get("seed").and_then(|seed| seed.count(0, report));
     let interrupt = fields.get("interruptAtSec");
     let interrupt = interrupt.and_then(|time| time.seconds(report));
-    let refused = |exit, error: String| Box::new(Ending::refused(exit, error));
-    let invocation = envelope(fields.require("envelope", report)?, path, &host, report)?
+    let refused = |exit, error: String| Box::new(Outcome::refused(exit, error));
+    let invocation = read_envelope(fields.require("envelope", report)?, path, &host, report)?
         .map_err(|errors| refused(2, errors.to_string()))
         .and_then(|envelope| {
             let invocation = envelope.invoke(&argv, &host);
@@ -190,7 +187,7 @@ fn simulation(
     }))
 }
 
-fn envelope(
+fn read_envelope(
     node: Node<'_>,
     scenario: &Path,
     host: &ScenarioHost,
@@ -220,14 +217,14 @@ fn envelope(
 }
 
 /// Text, or a number or boolean as it is written.
-fn word(node: Node<'_>, report: &mut Diagnostics) -> Option<String> {
+fn scalar_text(node: Node<'_>, report: &mut Diagnostics) -> Option<String> {
     match node.kind() {
         Kind::Number | Kind::Bool => Some(node.raw().into()),
         _ => node.text(report).map(Into::into),
     }
 }
 
-fn object(node: Node<'_>, report: &mut Diagnostics) -> Option<Value> {
+fn read_object(node: Node<'_>, report: &mut Diagnostics) -> Option<Value> {
     if node.kind() != Kind::Object {
         report.error(node, format!("expected an object, found {}", node.kind()));
         return None;

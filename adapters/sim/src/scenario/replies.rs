@@ -5,7 +5,7 @@ use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::Diagnostics;
 use stepgraph_schema::json::{Fields, Node, Unknown};
 
-use super::{object, word};
+use super::{read_object, scalar_text};
 use crate::script::Body;
 use crate::{Response, Script};
 
@@ -72,7 +72,7 @@ impl List {
         }
     }
 
-    fn takes(self, field: &str) -> bool {
+    fn allows(self, field: &str) -> bool {
         match field {
             "content" | "task" | "isError" => matches!(self, Self::Tools | Self::Tasks),
             "text" | "raw" | "rpcError" => !matches!(self, Self::Downloads | Self::Saves),
@@ -85,12 +85,12 @@ impl List {
     }
 }
 
-pub(super) fn script(fields: &Fields<'_>, report: &mut Diagnostics) -> Script {
+pub(super) fn read_script(fields: &Fields<'_>, report: &mut Diagnostics) -> Script {
     let mut script = Script::new();
     for list in [List::Tools, List::Tasks, List::Resources] {
         let entries = fields.get(list.name()).map(|node| node.map(report));
         for entry in entries.unwrap_or_default() {
-            let responses = responses(entry.value, list, report);
+            let responses = read_responses(entry.value, list, report);
             script = match list {
                 List::Tools => script.tool(&entry.name, responses),
                 List::Tasks => script.task(&entry.name, responses),
@@ -100,27 +100,27 @@ pub(super) fn script(fields: &Fields<'_>, report: &mut Diagnostics) -> Script {
     }
     let mut flat = |list: List| {
         let node = fields.get(list.name());
-        node.map_or_else(Vec::new, |node| responses(node, list, report))
+        node.map_or_else(Vec::new, |node| read_responses(node, list, report))
     };
     script
         .downloads(flat(List::Downloads))
         .saves(flat(List::Saves))
 }
 
-fn responses(node: Node<'_>, list: List, report: &mut Diagnostics) -> Vec<Response> {
+fn read_responses(node: Node<'_>, list: List, report: &mut Diagnostics) -> Vec<Response> {
     let replies = node.one_or_many().into_iter();
     replies
-        .filter_map(|reply| response(reply, list, report))
+        .filter_map(|reply| read_response(reply, list, report))
         .collect()
 }
 
-fn response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Response> {
+fn read_response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Response> {
     let known = [&KINDS[..], &EXTRAS.map(|(name, _)| name)].concat();
     let fields = node.fields(&known, Unknown::Error, report)?;
-    let (kind, value) = kind(&fields, list, report)?;
+    let (kind, value) = read_kind(&fields, list, report)?;
     for (extra, kinds) in EXTRAS {
         if let Some(node) = fields.get(extra)
-            && !(kinds.contains(&kind) && list.takes(extra))
+            && !(kinds.contains(&kind) && list.allows(extra))
         {
             let message = format!(
                 "`{extra}` has no meaning beside `{kind}` in `{}`",
@@ -130,15 +130,15 @@ fn response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Resp
         }
     }
     let mut response = match kind {
-        "hang" => yes(value, report).map(|()| Response::hang())?,
-        "task" => task(value, list, report)?,
+        "hang" => require_true(value, report).map(|()| Response::hang())?,
+        "task" => read_task(value, list, report)?,
         "cutAt" => Response::cut_at(value.count(0, report)?),
         "size" => {
             let name = fields.get("filename").and_then(|name| name.text(report));
             Response::file(value.count(0, report)?, name.as_deref())
         }
-        _ if FAULTS.contains(&kind) => Response::fault(fault(kind, value, &fields, report)?),
-        _ => Response::body(body(kind, value, &fields, list, report)?),
+        _ if FAULTS.contains(&kind) => Response::fault(read_fault(kind, value, &fields, report)?),
+        _ => Response::body(read_body(kind, value, &fields, list, report)?),
     };
     if let Some(times) = fields.get("times") {
         response = response.times(times.count(1, report)?);
@@ -156,7 +156,7 @@ fn response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Resp
     Some(response)
 }
 
-fn kind<'a>(
+fn read_kind<'a>(
     fields: &Fields<'a>,
     list: List,
     report: &mut Diagnostics,
@@ -164,7 +164,7 @@ fn kind<'a>(
     let present = |kind| Some((kind, fields.get(kind)?));
     let mut kinds = KINDS.into_iter().filter_map(present);
     let (node, message) = match (kinds.next(), kinds.next()) {
-        (Some((kind, value)), None) if list.takes(kind) => return Some((kind, value)),
+        (Some((kind, value)), None) if list.allows(kind) => return Some((kind, value)),
         (Some((kind, value)), None) => {
             (value, format!("`{kind}` is no reply for `{}`", list.name()))
         }
@@ -174,13 +174,13 @@ fn kind<'a>(
         ),
         (None, _) => (fields.node, "this reply does not say what happens".into()),
     };
-    let fitting: Vec<_> = KINDS.into_iter().filter(|kind| list.takes(kind)).collect();
+    let fitting: Vec<_> = KINDS.into_iter().filter(|kind| list.allows(kind)).collect();
     let help = format!("give it one of {}", fitting.join(", "));
     report.error(node, message).help(help);
     None
 }
 
-fn body(
+fn read_body(
     kind: &str,
     node: Node<'_>,
     fields: &Fields<'_>,
@@ -188,9 +188,9 @@ fn body(
     report: &mut Diagnostics,
 ) -> Option<Body> {
     let value: Value = match kind {
-        "raw" => return Some(Body::Raw(object(node, report)?)),
+        "raw" => return Some(Body::Raw(read_object(node, report)?)),
         "content" => node.value(report),
-        _ => word(node, report)?.into(),
+        _ => scalar_text(node, report)?.into(),
     };
     if list == List::Resources {
         let contents = json!({"uri": "${args.uri}", kind: value});
@@ -200,20 +200,25 @@ fn body(
     Some(Body::Content { value, is_error })
 }
 
-fn fault(
+fn read_fault(
     kind: &str,
     node: Node<'_>,
     fields: &Fields<'_>,
     report: &mut Diagnostics,
 ) -> Option<Fault> {
     let cause = match kind {
-        "http" => Cause::Http(code(node, 300..=599, "an HTTP error status", report)?),
-        "rpcError" => Cause::Rpc(code(node, i64::MIN..=i64::MAX, "an error code", report)?),
-        "drop" => yes(node, report).map(|()| Cause::Lost)?,
-        "noConnection" => yes(node, report).map(|()| Cause::NotSent)?,
+        "http" => Cause::Http(read_code(node, 300..=599, "an HTTP error status", report)?),
+        "rpcError" => Cause::Rpc(read_code(
+            node,
+            i64::MIN..=i64::MAX,
+            "an error code",
+            report,
+        )?),
+        "drop" => require_true(node, report).map(|()| Cause::Lost)?,
+        "noConnection" => require_true(node, report).map(|()| Cause::NotSent)?,
         _ => node.choice(&CAUSES, report)?,
     };
-    let mut fault = crate::script::plain_fault(cause);
+    let mut fault = crate::script::default_fault(cause);
     if let Some(message) = fields.get("message") {
         fault.message = message.text(report)?.into();
     }
@@ -221,12 +226,12 @@ fn fault(
     Some(fault.retry_after(wait.and_then(|wait| wait.seconds(report))))
 }
 
-fn task(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Response> {
+fn read_task(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Response> {
     let fields = node.fields(&TASK_FIELDS, Unknown::Error, report)?;
     if list == List::Tools {
         fields.require("id", report)?;
     }
-    let mut text = |name| word(fields.get(name)?, report);
+    let mut text = |name| scalar_text(fields.get(name)?, report);
     let (id, status, message) = (text("id"), text("status"), text("message"));
     let status = status.unwrap_or_else(|| "working".into());
     if ["failed", "cancelled"].contains(&status.to_lowercase().as_str()) {
@@ -247,7 +252,7 @@ fn task(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option<Response
 }
 
 /// A whole number within `range`.
-pub(super) fn code<T: TryFrom<i64> + PartialOrd>(
+pub(super) fn read_code<T: TryFrom<i64> + PartialOrd>(
     node: Node<'_>,
     range: std::ops::RangeInclusive<T>,
     what: &str,
@@ -263,7 +268,7 @@ pub(super) fn code<T: TryFrom<i64> + PartialOrd>(
     code
 }
 
-fn yes(node: Node<'_>, report: &mut Diagnostics) -> Option<()> {
+fn require_true(node: Node<'_>, report: &mut Diagnostics) -> Option<()> {
     if !node.boolean(report)? {
         report
             .error(node, "this can only be true")

@@ -12,11 +12,11 @@ use crate::timeline::Seconds;
 use crate::{Run, SimError, Traffic};
 
 /// The most differences that are shown.
-const SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 
 /// What a user of the command line would have seen of a run.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Ending {
+pub(super) struct Outcome {
     pub(super) exit: u8,
     pub(super) elapsed: Duration,
     pub(super) result: Option<Value>,
@@ -25,7 +25,7 @@ pub(super) struct Ending {
     pub(super) traffic: Traffic,
 }
 
-impl Ending {
+impl Outcome {
     /// The command did not get as far as a request.
     pub(super) fn refused(exit: u8, error: String) -> Self {
         Self {
@@ -40,20 +40,21 @@ impl Ending {
             Ok(Run { report, traffic }) => Ok(Self {
                 exit: report.exit_code(),
                 elapsed: report.elapsed,
-                error: report.failure.as_ref().map(in_words),
+                error: report.failure.as_ref().map(format_failure),
                 result: Some(report.result),
                 files: report.files,
                 traffic,
             }),
-            Err(SimError::Invalid(failure)) => {
-                Ok(Self::refused(failure.kind.exit_code(), in_words(&failure)))
-            }
+            Err(SimError::Invalid(failure)) => Ok(Self::refused(
+                failure.kind.exit_code(),
+                format_failure(&failure),
+            )),
             Err(error) => Err(error),
         }
     }
 }
 
-fn in_words(failure: &Failure) -> String {
+fn format_failure(failure: &Failure) -> String {
     let mut words = format!("error: {}", failure.message);
     for (label, text) in [("job", &failure.job_id), ("help", &failure.advice)] {
         words.extend(text.iter().map(|text| format!("\n  {label}: {text}")));
@@ -67,31 +68,31 @@ fn in_words(failure: &Failure) -> String {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Verdict {
-    pub(super) ending: Result<Ending, SimError>,
+    pub(super) outcome: Result<Outcome, SimError>,
     pub(super) differences: Vec<Difference>,
 }
 
 impl Verdict {
     /// Whether the run met every expectation.
     pub fn passed(&self) -> bool {
-        self.ending.is_ok() && self.differences.is_empty()
+        self.outcome.is_ok() && self.differences.is_empty()
     }
 }
 
 impl fmt::Display for Verdict {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ending = match &self.ending {
-            Ok(ending) => ending,
+        let outcome = match &self.outcome {
+            Ok(outcome) => outcome,
             Err(error) => return write!(out, "no outcome\n{}", printable(&error.to_string())),
         };
-        write!(out, "exit {} at {}", ending.exit, Seconds(ending.elapsed))?;
-        for difference in self.differences.iter().take(SHOWN) {
+        write!(out, "exit {} at {}", outcome.exit, Seconds(outcome.elapsed))?;
+        for difference in self.differences.iter().take(MAX_SHOWN) {
             write!(out, "\n{difference}")?;
         }
-        if self.differences.len() > SHOWN {
-            write!(out, "\nand {} more", self.differences.len() - SHOWN)?;
+        if self.differences.len() > MAX_SHOWN {
+            write!(out, "\nand {} more", self.differences.len() - MAX_SHOWN)?;
         }
-        let error = ending.error.iter().filter(|_| !self.passed());
+        let error = outcome.error.iter().filter(|_| !self.passed());
         for line in error.flat_map(|error| error.trim_end().lines()) {
             write!(out, "\n{}", printable(line))?;
         }

@@ -1,14 +1,14 @@
 //! What simulated servers answer.
 
-mod echo;
+mod interpolate;
 mod replies;
 mod response;
 
 use std::collections::BTreeMap;
 
-pub(crate) use replies::{Places, Replies};
+pub(crate) use replies::{Cursors, Replies};
 pub use response::Response;
-pub(crate) use response::{Answer, Body, DEFAULT_SIZE, plain_fault};
+pub(crate) use response::{Answer, Body, DEFAULT_SIZE, default_fault};
 
 /// The responses of every simulated server.
 ///
@@ -36,7 +36,7 @@ impl Script {
         self
     }
 
-    /// Adds responses to looks at the MCP task `id`, or at each task if that is `"*"`.
+    /// Adds responses to polls of the MCP task `id`, or of each task if that is `"*"`.
     #[must_use]
     pub fn task(mut self, id: &str, responses: impl IntoIterator<Item = Response>) -> Self {
         let responses = responses.into_iter();

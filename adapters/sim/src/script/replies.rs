@@ -1,4 +1,4 @@
-//! The lists of responses for one kind of request, and a run's place in them.
+//! The lists of responses for one kind of request, and a run's position in them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,19 +11,19 @@ use super::Response;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Replies {
     /// The most specific first. A request costs one look-up for each, however long the script is.
-    shapes: BTreeMap<Shape, BTreeMap<Vec<String>, usize>>,
+    shapes: BTreeMap<FilterShape, BTreeMap<Vec<String>, usize>>,
     lists: Vec<Vec<Response>>,
 }
 
 /// The names that a filter tests.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Shape {
+struct FilterShape {
     rank: Reverse<(usize, usize)>,
     exact: Vec<String>,
     any: Vec<String>,
 }
 
-impl Shape {
+impl FilterShape {
     fn of(filter: &Map<String, Value>) -> Self {
         let mut names: Vec<String> = filter.keys().cloned().collect();
         names.sort();
@@ -40,10 +40,10 @@ impl Shape {
 
 /// How far one run has come in each list.
 #[derive(Debug, Default)]
-pub(crate) struct Places(BTreeMap<(usize, Vec<String>), Place>);
+pub(crate) struct Cursors(BTreeMap<(usize, Vec<String>), Cursor>);
 
 #[derive(Debug, Default)]
-struct Place {
+struct Cursor {
     index: usize,
     used: u64,
 }
@@ -52,8 +52,8 @@ impl Replies {
     pub(super) fn extend(&mut self, responses: impl IntoIterator<Item = Response>) {
         for mut response in responses {
             let filter = std::mem::take(&mut response.filter);
-            let shape = Shape::of(&filter);
-            let key = values(&shape.exact, &Value::Object(filter)).unwrap_or_default();
+            let shape = FilterShape::of(&filter);
+            let key = argument_values(&shape.exact, &Value::Object(filter)).unwrap_or_default();
             let lists = self.shapes.entry(shape).or_default();
             let list = *lists.entry(key).or_insert(self.lists.len());
             match self.lists.get_mut(list) {
@@ -64,25 +64,29 @@ impl Replies {
     }
 
     /// The next response for a request with these arguments.
-    pub(crate) fn take(&self, arguments: &Value, places: &mut Places) -> Option<&Response> {
+    pub(crate) fn next_response(
+        &self,
+        arguments: &Value,
+        cursors: &mut Cursors,
+    ) -> Option<&Response> {
         let key = self.shapes.iter().find_map(|(shape, lists)| {
-            let list = lists.get(&values(&shape.exact, arguments)?)?;
-            Some((*list, values(&shape.any, arguments)?))
+            let list = lists.get(&argument_values(&shape.exact, arguments)?)?;
+            Some((*list, argument_values(&shape.any, arguments)?))
         })?;
         let list = self.lists.get(key.0)?;
-        let place = places.0.entry(key).or_default();
-        let response = list.get(place.index)?;
-        place.used += 1;
-        if place.used >= response.times && place.index + 1 < list.len() {
-            place.index += 1;
-            place.used = 0;
+        let cursor = cursors.0.entry(key).or_default();
+        let response = list.get(cursor.index)?;
+        cursor.used += 1;
+        if cursor.used >= response.times && cursor.index + 1 < list.len() {
+            cursor.index += 1;
+            cursor.used = 0;
         }
         Some(response)
     }
 }
 
 /// The named arguments as text that does not depend on the order of keys.
-fn values(names: &[String], arguments: &Value) -> Option<Vec<String>> {
+fn argument_values(names: &[String], arguments: &Value) -> Option<Vec<String>> {
     let mut values = Vec::new();
     for name in names {
         let mut value = arguments.get(name)?.clone();

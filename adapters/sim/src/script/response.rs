@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use stepgraph_engine::{Cause, Fault, Reply};
 
-use super::echo;
+use super::interpolate;
 
 /// The size of a download that the script says nothing about.
 pub(crate) const DEFAULT_SIZE: u64 = 1000;
@@ -24,10 +24,10 @@ pub struct Response {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
-    /// Ready to be shared by every request that gets it.
+    /// The same for every request.
     Reply(Reply),
-    /// It quotes the request, so it is made anew for each.
-    Echo(Arc<Body>),
+    /// Has `${args.NAME}`, so it is built for each request.
+    Template(Arc<Body>),
     File {
         size: u64,
         name: Option<String>,
@@ -60,24 +60,24 @@ impl Body {
     pub(crate) fn reply(&self, arguments: &Value) -> Reply {
         match self {
             Self::Content { value, is_error } => {
-                Reply::result(tool_result(echo::fill(value, arguments), *is_error))
+                Reply::result(tool_result(interpolate::fill(value, arguments), *is_error))
             }
-            Self::Raw(value) => Reply::result(echo::fill(value, arguments)),
+            Self::Raw(value) => Reply::result(interpolate::fill(value, arguments)),
             Self::Task {
                 id,
                 status,
                 interval,
             } => {
                 let id = id.as_deref().unwrap_or("${args.id}");
-                Reply::task(echo::fill_text(id, arguments), status, *interval)
+                Reply::task(interpolate::fill_text(id, arguments), status, *interval)
             }
         }
     }
 
-    fn echoes(&self) -> bool {
+    fn has_placeholder(&self) -> bool {
         match self {
-            Self::Content { value, .. } | Self::Raw(value) => echo::occurs_in(value),
-            Self::Task { id, .. } => id.as_deref().is_none_or(echo::occurs_in_text),
+            Self::Content { value, .. } | Self::Raw(value) => interpolate::has_placeholder(value),
+            Self::Task { id, .. } => id.as_deref().is_none_or(interpolate::text_has_placeholder),
         }
     }
 }
@@ -95,8 +95,8 @@ fn tool_result(value: Value, is_error: bool) -> Value {
     result
 }
 
-/// A fault in the words that it has unless a script gives its own.
-pub(crate) fn plain_fault(cause: Cause) -> Fault {
+/// A fault with the default message for its cause.
+pub(crate) fn default_fault(cause: Cause) -> Fault {
     let message = match cause {
         Cause::Http(status) => format!("HTTP {status}"),
         Cause::Rpc(code) => format!("JSON-RPC error {code}"),
@@ -120,8 +120,8 @@ impl Response {
     }
 
     pub(crate) fn body(body: Body) -> Self {
-        Self::new(if body.echoes() {
-            Answer::Echo(Arc::new(body))
+        Self::new(if body.has_placeholder() {
+            Answer::Template(Arc::new(body))
         } else {
             Answer::Reply(body.reply(&Value::Null))
         })
@@ -170,17 +170,17 @@ impl Response {
 
     /// An HTTP error status, with its `Retry-After`.
     pub fn http(status: u16, retry_after: Option<Duration>) -> Self {
-        Self::fault(plain_fault(Cause::Http(status)).retry_after(retry_after))
+        Self::fault(default_fault(Cause::Http(status)).retry_after(retry_after))
     }
 
     /// The request arrives and its reply is lost.
     pub fn dropped() -> Self {
-        Self::fault(plain_fault(Cause::Lost))
+        Self::fault(default_fault(Cause::Lost))
     }
 
     /// The request never arrives.
     pub fn no_connection() -> Self {
-        Self::fault(plain_fault(Cause::NotSent))
+        Self::fault(default_fault(Cause::NotSent))
     }
 
     /// The request arrives and is never answered.

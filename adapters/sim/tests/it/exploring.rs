@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 use stepgraph_engine::{Effect, Recording, Resume};
-use stepgraph_sim::{Exploration, Explorer};
+use stepgraph_sim::Exploration;
+use stepgraph_sim::internal::Explorer;
 
-use crate::{around, export, holds, parse};
+use crate::{assert_contains, export_scenario, parse, with_steps};
 
 fn explore(scenario: &Value, seeds: std::ops::Range<u64>) -> Exploration {
     let scenario = parse(scenario).unwrap();
@@ -19,10 +20,10 @@ fn explore(scenario: &Value, seeds: std::ops::Range<u64>) -> Exploration {
 
 #[test]
 fn the_submit_is_the_only_weak_step_of_an_export() {
-    let told = explore(&export(), 0..100).to_string();
+    let summary = explore(&export_scenario(), 0..100).to_string();
     let weak = "one fault at step 0 (submit) ends the run with exit 6: a lost reply, a 5xx, a hang, a crash\n";
-    holds(
-        &told,
+    assert_contains(
+        &summary,
         &[
             weak,
             "\"idempotent\": true",
@@ -30,26 +31,26 @@ fn the_submit_is_the_only_weak_step_of_an_export() {
             "`resume --resend` finishes",
         ],
     );
-    assert_eq!(told.matches("one fault at").count(), 1, "{told}");
-    assert_eq!(told, explore(&export(), 0..100).to_string());
-    assert_ne!(told, explore(&export(), 100..200).to_string());
+    assert_eq!(summary.matches("one fault at").count(), 1, "{summary}");
+    assert_eq!(summary, explore(&export_scenario(), 0..100).to_string());
+    assert_ne!(summary, explore(&export_scenario(), 100..200).to_string());
 }
 
 #[test]
 fn an_idempotent_call_survives_any_single_fault_unless_it_has_one_attempt() {
     let scenario = |attempts: u32| {
         let step = json!({"tool": "t", "idempotent": true, "retry": {"attempts": attempts}});
-        around(
+        with_steps(
             json!([step]),
             json!({"t": {"text": "ok"}}),
             json!({"exit": 0}),
         )
     };
-    holds(
+    assert_contains(
         &explore(&scenario(3), 0..5).to_string(),
         &["no single fault"],
     );
-    holds(
+    assert_contains(
         &explore(&scenario(1), 0..5).to_string(),
         &["exit 3", "raise `attempts`"],
     );
@@ -66,7 +67,7 @@ fn the_invariants_hold_when_requests_have_to_queue() {
         "submit": {"text": "ok", "afterSec": 1},
         "status": {"content": {"status": "busy"}, "afterSec": 3},
     });
-    let scenario = parse(&around(steps, tools, json!({"exit": 0}))).unwrap();
+    let scenario = parse(&with_steps(steps, tools, json!({"exit": 0}))).unwrap();
     let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script()).unwrap();
     for seed in 0..3 {
         assert_eq!(explorer.mixed(seed, None).violation, None, "seed {seed}");
@@ -77,7 +78,7 @@ fn the_invariants_hold_when_requests_have_to_queue() {
 /// on disk.
 #[test]
 fn a_resume_syncs_the_journal_before_it_relies_on_it() {
-    let scenario = parse(&export()).unwrap();
+    let scenario = parse(&export_scenario()).unwrap();
     let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script()).unwrap();
     let journal = explorer.calm().journal;
     let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();

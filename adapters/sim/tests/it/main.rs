@@ -21,7 +21,7 @@ fn parse(json: &Value) -> Result<Scenario, String> {
 }
 
 /// The usual export, which is done at its third poll.
-fn export() -> Value {
+fn export_scenario() -> Value {
     json!({
         "envelope": "export.json",
         "argv": ["export", "--node", "n1", "--output", "out/"],
@@ -37,7 +37,7 @@ fn export() -> Value {
 }
 
 /// A scenario around `steps`, whose command has `--out out/`.
-fn around(steps: Value, tools: Value, expect: Value) -> Value {
+fn with_steps(steps: Value, tools: Value, expect: Value) -> Value {
     let flags = json!({"out": {"pipelineLocal": true}});
     json!({
         "envelope": {"toolOverrides": {"job": {"flags": flags, "pipeline": steps}}},
@@ -48,7 +48,7 @@ fn around(steps: Value, tools: Value, expect: Value) -> Value {
 }
 
 #[track_caller]
-fn passes(json: &Value) {
+fn assert_passes(json: &Value) {
     let verdict = parse(json)
         .unwrap_or_else(|errors| panic!("{errors}"))
         .check();
@@ -56,7 +56,7 @@ fn passes(json: &Value) {
 }
 
 #[track_caller]
-fn holds(text: &str, parts: &[&str]) {
+fn assert_contains(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }

@@ -11,9 +11,10 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
 use serde_json::Value;
 use stepgraph_engine::{Recording, Resume};
-use stepgraph_sim::{Explorer, Recorded, Scenario, Trial};
+use stepgraph_sim::Scenario;
+use stepgraph_sim::internal::{Explorer, Recorded, Trial};
 
-use crate::generate::{SECRET_CORE, Spec, pipeline, scenario};
+use crate::generate::{SECRET_CORE, StepSpec, pipeline, scenario};
 use crate::{FIXTURES, parse};
 
 /// Fault schedules for each generated pipeline.
@@ -31,7 +32,7 @@ fn config(cases: u32) -> Config {
 
 /// A failure shows the scenario, which `stepgraph test` can run.
 fn with_explorer(
-    specs: &[Spec],
+    specs: &[StepSpec],
     check: impl FnOnce(&Explorer) -> TestCaseResult,
 ) -> TestCaseResult {
     let json = scenario(specs);
@@ -43,7 +44,7 @@ fn with_explorer(
     check(&explorer).map_err(|error| TestCaseError::fail(format!("{error}\n{json}\n")))
 }
 
-fn sound(trial: &Trial, which: &str) -> TestCaseResult {
+fn check_trial(trial: &Trial, which: &str) -> TestCaseResult {
     if let Some(violation) = &trial.violation {
         return Err(TestCaseError::fail(format!("{which}: {violation}")));
     }
@@ -56,10 +57,10 @@ fn sound(trial: &Trial, which: &str) -> TestCaseResult {
     Ok(())
 }
 
-fn weathers(specs: &[Spec], first: u32) -> TestCaseResult {
+fn check_schedules(specs: &[StepSpec], first: u32) -> TestCaseResult {
     with_explorer(specs, |explorer| {
         let mut seeds = (0..SCHEDULES).map(|run| u64::from(first) + run);
-        seeds.try_for_each(|seed| sound(&explorer.mixed(seed, None), &format!("seed {seed}")))
+        seeds.try_for_each(|seed| check_trial(&explorer.mixed(seed, None), &format!("seed {seed}")))
     })
 }
 
@@ -75,19 +76,19 @@ fn prefixes(journal: &[u8]) -> Vec<usize> {
 }
 
 /// `bytes` with some stretches replaced by other stretches of it, or by `junk`.
-fn mangle(bytes: &[u8], edits: &[(Index, usize, Option<Index>)], junk: &[u8]) -> Vec<u8> {
-    let mut mangled = bytes.to_vec();
+fn corrupt(bytes: &[u8], edits: &[(Index, usize, Option<Index>)], junk: &[u8]) -> Vec<u8> {
+    let mut corrupted = bytes.to_vec();
     for (at, length, source) in edits {
-        let start = at.index(mangled.len() + 1);
-        let end = (start + length).min(mangled.len());
+        let start = at.index(corrupted.len() + 1);
+        let end = (start + length).min(corrupted.len());
         let patch = source.map_or(junk, |source| &bytes[source.index(bytes.len())..]);
-        mangled.splice(start..end, patch.iter().copied().take(20));
+        corrupted.splice(start..end, patch.iter().copied().take(20));
     }
-    mangled
+    corrupted
 }
 
 /// Replaces the value that `pick` lands on, so the file stays JSON and gets past the syntax check.
-fn swap(value: &mut Value, pick: &mut std::slice::Iter<'_, Index>, new: &Value) {
+fn replace_value(value: &mut Value, pick: &mut std::slice::Iter<'_, Index>, new: &Value) {
     let children: Vec<&mut Value> = match value {
         Value::Array(items) => items.iter_mut().collect(),
         Value::Object(fields) => fields.values_mut().collect(),
@@ -98,15 +99,15 @@ fn swap(value: &mut Value, pick: &mut std::slice::Iter<'_, Index>, new: &Value) 
         .filter(|_| !children.is_empty())
         .map(|pick| pick.index(children.len()));
     match index.and_then(|index| children.into_iter().nth(index)) {
-        Some(child) => swap(child, pick, new),
+        Some(child) => replace_value(child, pick, new),
         None => *value = new.clone(),
     }
 }
 
-fn odd_value() -> impl Strategy<Value = Value> {
-    let odd = r#"[null, true, false, 0, 1, -1, 0.0001, 1000, 1e300, 4294967295, 18446744073709551615,
+fn edge_case_value() -> impl Strategy<Value = Value> {
+    let edge_case = r#"[null, true, false, 0, 1, -1, 0.0001, 1000, 1e300, 4294967295, 18446744073709551615,
         "", "*", "0#1", "9[9].9#1", "${args.", "\u0000é", [], [[]], {}, {"a": null}]"#;
-    prop::sample::select(serde_json::from_str::<Vec<Value>>(odd).unwrap())
+    prop::sample::select(serde_json::from_str::<Vec<Value>>(edge_case).unwrap())
 }
 
 fn edits() -> impl Strategy<Value = Vec<(Index, usize, Option<Index>)>> {
@@ -125,7 +126,7 @@ proptest! {
 
     #[test]
     fn every_invariant_holds_under_faults(specs in pipeline(false), first: u32) {
-        weathers(&specs, first)?;
+        check_schedules(&specs, first)?;
     }
 
     #[test]
@@ -184,7 +185,7 @@ proptest! {
     fn a_crash_at_any_prefix_of_the_journal_repeats_nothing(specs in pipeline(false)) {
         with_explorer(&specs, |explorer| {
             let mut cuts = prefixes(&explorer.calm().journal).into_iter();
-            cuts.try_for_each(|cut| sound(&explorer.crash_at(cut, None), &format!("byte {cut}")))
+            cuts.try_for_each(|cut| check_trial(&explorer.crash_at(cut, None), &format!("byte {cut}")))
         })?;
     }
 }
@@ -197,13 +198,13 @@ proptest! {
         edits in edits(),
         junk in prop::collection::vec(any::<u8>(), 0..6),
         path in prop::collection::vec(any::<Index>(), 1..6),
-        odd in odd_value(),
+        edge_case in edge_case_value(),
     ) {
         let file = format!("{FIXTURES}/scenario-v1.json");
         let bytes = std::fs::read(&file).unwrap();
         let mut swapped: Value = serde_json::from_slice(&bytes).unwrap();
-        swap(&mut swapped, &mut path.iter(), &odd);
-        for bytes in [mangle(&bytes, &edits, &junk), swapped.to_string().into_bytes(), junk] {
+        replace_value(&mut swapped, &mut path.iter(), &edge_case);
+        for bytes in [corrupt(&bytes, &edits, &junk), swapped.to_string().into_bytes(), junk] {
             match Scenario::parse(&file, &bytes) {
                 Ok(scenario) => prop_assert!(!scenario.check().to_string().is_empty()),
                 Err(errors) => prop_assert!(errors.to_string().contains("error")),
@@ -219,15 +220,15 @@ proptest! {
         junk in prop::collection::vec(any::<u8>(), 0..6),
         [one, other]: [Index; 2],
         path in prop::collection::vec(any::<Index>(), 1..5),
-        odd in odd_value(),
+        edge_case in edge_case_value(),
     ) {
         with_explorer(&specs, |explorer| {
             let journal = explorer.mixed(seed, None).journal;
-            replay_and_resume(&mangle(&journal, &edits, &junk));
+            replay_and_resume(&corrupt(&journal, &edits, &junk));
             let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();
             let (one, other) = (one.index(lines.len()), other.index(lines.len()));
             let mut record = serde_json::from_slice(lines[one]).unwrap();
-            swap(&mut record, &mut path.iter(), &odd);
+            replace_value(&mut record, &mut path.iter(), &edge_case);
             for replacement in [format!("{record}\n").as_bytes(), lines[other], b""] {
                 let mut lines = lines.clone();
                 lines[one] = replacement;
@@ -239,12 +240,13 @@ proptest! {
 }
 
 /// Plays the schedules of one of the long run's batches, which any thread may take.
-fn batch(number: u64, schedules: u64) {
+fn run_chunk(number: u64, schedules: u64) {
     let mut config = config(0);
     config.cases = (schedules / SCHEDULES) as u32;
     config.rng_seed = RngSeed::Fixed(number);
     let cases = (pipeline(false), any::<u32>());
-    let outcome = TestRunner::new(config).run(&cases, |(specs, first)| weathers(&specs, first));
+    let outcome =
+        TestRunner::new(config).run(&cases, |(specs, first)| check_schedules(&specs, first));
     if let Err(failure) = outcome {
         panic!("batch {number}: {failure}");
     }
@@ -258,7 +260,7 @@ fn a_million_fault_schedules_break_no_invariant() {
     thread::scope(|scope| {
         for first in 0..threads as u64 {
             let numbers = (first..100).step_by(threads);
-            scope.spawn(move || numbers.for_each(|number| batch(number, 10_000)));
+            scope.spawn(move || numbers.for_each(|number| run_chunk(number, 10_000)));
         }
     });
 }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use stepgraph_engine::Recording;
-use stepgraph_sim::{Explorer, Recorded};
+use stepgraph_sim::internal::{Explorer, Recorded};
 
-use crate::{around, export, parse, passes};
+use crate::{assert_passes, export_scenario, parse, with_steps};
 
 fn journal(scenario: &Value) -> Vec<u8> {
     let scenario = parse(scenario).unwrap();
@@ -15,13 +15,13 @@ fn journal(scenario: &Value) -> Vec<u8> {
 fn record(journal: &[u8]) -> (Value, Vec<&'static str>) {
     let recorded = Recorded::new(Recording::read(journal).unwrap()).unwrap();
     let scenario = serde_json::from_str(&recorded.json).unwrap();
-    passes(&scenario);
+    assert_passes(&scenario);
     (scenario, recorded.notes)
 }
 
 #[test]
 fn replies_are_folded_and_signatures_masked() {
-    let (scenario, notes) = record(&journal(&export()));
+    let (scenario, notes) = record(&journal(&export_scenario()));
     let status = json!([
         {"content": {"status": "RUNNING"}, "times": 2},
         {"content": {"status": "SUCCESS", "url": "https://files.example/a.csv?masked-1"}},
@@ -40,13 +40,13 @@ fn a_pipeline_that_reads_the_raw_result_keeps_it() {
     let steps = json!([{"tool": "a"}, {"tool": "b", "args": {"x": "$step.0.raw._meta.x"}}]);
     let raw = json!({"content": [{"type": "text", "text": "hi"}], "_meta": {"x": 1}});
     let tools = json!({"a": {"raw": raw}, "b": {"text": "ok"}});
-    let (scenario, _) = record(&journal(&around(steps, tools, json!({"exit": 0}))));
+    let (scenario, _) = record(&journal(&with_steps(steps, tools, json!({"exit": 0}))));
     assert_eq!(scenario["tools"]["a"], json!([{"raw": raw}]));
 }
 
 #[test]
 fn a_resumed_run_is_kept_up_to_its_failure() {
-    let mut failing = export();
+    let mut failing = export_scenario();
     failing["tools"]["status"] = json!([{"http": 403}, failing["tools"]["status"][1]]);
     let (scenario, notes) = record(&journal(&failing));
     assert_eq!(scenario["expect"]["exit"], 4);
@@ -55,7 +55,7 @@ fn a_resumed_run_is_kept_up_to_its_failure() {
 
 #[test]
 fn a_killed_run_becomes_an_interrupted_one() {
-    let journal = journal(&export());
+    let journal = journal(&export_scenario());
     let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();
     let (scenario, _) = record(&lines[..5].concat());
     assert_eq!(scenario["expect"]["exit"], 130);

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use stepgraph_sim::Scenario;
 
-use crate::{FIXTURES, around, export, holds, parse, passes};
+use crate::{FIXTURES, assert_contains, assert_passes, export_scenario, parse, with_steps};
 
 fn export_with(field: &str, value: Value) -> Value {
-    let mut scenario = export();
+    let mut scenario = export_scenario();
     scenario[field] = value;
     scenario
 }
@@ -48,7 +48,7 @@ fn every_expectation_can_fail_and_shows_the_actual_value() {
     ] {
         let verdict = parse(&export_with("expect", expect)).unwrap().check();
         assert!(!verdict.passed());
-        holds(&verdict.to_string(), &[shown]);
+        assert_contains(&verdict.to_string(), &[shown]);
     }
 }
 
@@ -60,7 +60,7 @@ fn long_integers_are_compared_digit_by_digit() {
         (9_007_199_254_740_992, false),
     ] {
         let expect = json!({"args": {"t": {"id": id, "n": 2.0}}});
-        let scenario = around(steps.clone(), json!({"t": {"text": "ok"}}), expect);
+        let scenario = with_steps(steps.clone(), json!({"t": {"text": "ok"}}), expect);
         assert_eq!(parse(&scenario).unwrap().check().passed(), equal);
     }
 }
@@ -112,19 +112,19 @@ fn mistakes_are_named_before_anything_runs() {
         (reply(json!({"task": {}})), "`id` is missing"),
         (json!({"toolOverrides": {}}), "not a scenario"),
     ] {
-        holds(&parse(&scenario).unwrap_err(), &[said, "inline.json"]);
+        assert_contains(&parse(&scenario).unwrap_err(), &[said, "inline.json"]);
     }
 }
 
 #[test]
 fn a_refusal_of_the_flags_can_be_expected() {
     let mut scenario = export_with("argv", json!(["export"]));
-    holds(
+    assert_contains(
         &parse(&scenario).unwrap().check().to_string(),
         &["actual 2", "--node"],
     );
     scenario["expect"] = json!({"exit": 2, "errorContains": "--node", "calls": {"submit": 0}});
-    passes(&scenario);
+    assert_passes(&scenario);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_missing_reply_fails_even_if_the_exit_code_fits() {
     scenario["expect"] = json!({"exit": 3});
     let verdict = parse(&scenario).unwrap().check();
     assert!(!verdict.passed());
-    holds(
+    assert_contains(
         &verdict.to_string(),
         &["a call of `submit`", "under `tools`"],
     );
@@ -142,20 +142,20 @@ fn a_missing_reply_fails_even_if_the_exit_code_fits() {
 #[test]
 fn a_task_can_fail_with_its_message() {
     let expect = json!({"exit": 1, "errorContains": "out of credit"});
-    let mut scenario = around(
+    let mut scenario = with_steps(
         json!([{"tool": "t"}]),
         json!({"t": {"task": {"id": 1}}}),
         expect,
     );
     scenario["tasks"] = json!({"1": {"task": {"status": "failed", "message": "out of credit"}}});
-    passes(&scenario);
+    assert_passes(&scenario);
 }
 
 #[test]
 fn files_that_want_one_name_get_numbers() {
     let download = json!({"type": "download", "downloadURLField": "https://h.example/a.csv", "outputFlag": "out"});
     let expect = json!({"files": ["out/a.csv", "out/a-1.csv", "out/a-2.csv"]});
-    passes(&around(
+    assert_passes(&with_steps(
         json!([download, download, download]),
         json!({}),
         expect,
@@ -164,7 +164,7 @@ fn files_that_want_one_name_get_numbers() {
 
 #[test]
 fn flags_read_the_scenarios_date_and_no_secret_is_shown() {
-    let mut scenario = around(
+    let mut scenario = with_steps(
         json!([{"tool": "t", "args": {"day": "$flag.day", "key": "$flag.key"}}]),
         json!({"t": {"text": "ok"}}),
         json!({"args": {"t": {}}}),
@@ -175,7 +175,7 @@ fn flags_read_the_scenarios_date_and_no_secret_is_shown() {
     scenario["env"] = json!({"KEY": "hunter2"});
     scenario["now"] = json!("2031-05-06T23:30:00-05:00");
     let shown = parse(&scenario).unwrap().check().to_string();
-    holds(
+    assert_contains(
         &shown,
         &[
             "2031-05-06",

@@ -8,7 +8,7 @@ use stepgraph_engine::Clock;
 use stepgraph_schema::Envelope;
 use stepgraph_sim::{Response, Script, SimError, Simulation, VirtualClock};
 
-use crate::{around, holds, passes};
+use crate::{assert_contains, assert_passes, with_steps};
 
 fn export(flags: &[&str]) -> Simulation {
     let envelope = Envelope::parse("e", include_bytes!("../fixtures/export.json")).unwrap();
@@ -85,7 +85,7 @@ fn a_slow_download_is_not_stalled_and_a_hanging_one_is() {
 fn an_unscripted_tool_is_an_error_of_the_test() {
     let script = submitted().tool("statsu", [done()]);
     let error = export(&[]).run(&script).unwrap_err();
-    holds(&error.to_string(), &["`status`", "is `statsu` misspelt"]);
+    assert_contains(&error.to_string(), &["`status`", "is `statsu` misspelt"]);
 }
 
 #[test]
@@ -102,9 +102,9 @@ fn an_interrupt_ends_the_run_at_its_time() {
 
 #[test]
 fn a_timeline_keeps_a_servers_text_on_its_line() {
-    let odd = Response::content("a\n\u{1b}[2J");
+    let unprintable = Response::content("a\n\u{1b}[2J");
     let mut lines = Vec::new();
-    let script = submitted().tool("status", [Response::http(503, None), odd, done()]);
+    let script = submitted().tool("status", [Response::http(503, None), unprintable, done()]);
     export(&[])
         .trace(&script, |line| lines.push(line.to_owned()))
         .unwrap();
@@ -114,7 +114,7 @@ fn a_timeline_keeps_a_servers_text_on_its_line() {
         "< HTTP 503",
         "< out/a.csv, 1000 bytes",
     ];
-    holds(&lines.join("\n"), &expected);
+    assert_contains(&lines.join("\n"), &expected);
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn each_of_a_thousand_items_goes_through_its_own_replies() {
             {"args": {"job": "job-7"}, "content": {"status": "done"}},
         ],
     });
-    passes(&around(
+    assert_passes(&with_steps(
         steps,
         tools,
         json!({"exit": 0, "calls": {"submit": 1000, "status": 2998}}),

@@ -1,7 +1,7 @@
 //! Turning the journal of a real run into a scenario.
 
+mod exchange_log;
 mod mask;
-mod tape;
 
 use std::io::BufRead;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use stepgraph_engine::{FailureKind, JournalError, Notice, Recording, Report};
 use super::Scenario;
 use crate::Run;
 use crate::timeline::seconds;
+use exchange_log::{ExchangeLog, Style};
 use mask::Masker;
-use tape::{Style, Tape};
 
 /// A scenario made from a journal, and run once to see that it ends as the real run did.
 #[derive(Debug)]
@@ -32,13 +32,13 @@ pub enum RecordedError {
     Journal(#[from] JournalError),
     /// The scenario does not behave as the run did.
     #[error("the scenario made from this journal does not end as the run did: {0}")]
-    Unfaithful(String),
+    Mismatch(String),
 }
 
 /// The real run, up to its first resume.
 #[derive(Default)]
-struct Original {
-    tape: Tape,
+struct RealRun {
+    exchanges: ExchangeLog,
     resumed: bool,
     last: Duration,
     /// Without one, the run succeeded or was cut short.
@@ -46,14 +46,14 @@ struct Original {
     report: Option<Report>,
 }
 
-impl Original {
+impl RealRun {
     fn observe(&mut self, at: Duration, notice: &Notice) {
         self.resumed |= matches!(notice, Notice::Resumed { .. });
         if self.resumed {
             return;
         }
         self.last = at;
-        self.tape.record(at, notice);
+        self.exchanges.record(at, notice);
         if let Notice::Failed {
             failure, tolerated, ..
         } = notice
@@ -81,7 +81,7 @@ impl Original {
         }
     }
 
-    fn ended_like(&self, run: &Run) -> bool {
+    fn has_same_exit_as(&self, run: &Run) -> bool {
         let exit = self.report.as_ref().map(Report::exit_code);
         match (
             exit.or(self.failure.map(FailureKind::exit_code)),
@@ -105,18 +105,18 @@ impl Recorded {
         ] {
             argv.extend(time.map(|time| format!("--{option}={}", time.as_secs_f64())));
         }
-        let frame = json!({"envelope": envelope, "argv": argv, "seed": recording.seed()});
-        let mut original = Original::default();
-        let replayed = recording.replay(|at, notice: &Notice| original.observe(at, notice))?;
-        original.report = replayed.report().filter(|_| !original.resumed).cloned();
-        let short = draft(&frame, &original, Style::Short);
+        let base = json!({"envelope": envelope, "argv": argv, "seed": recording.seed()});
+        let mut real_run = RealRun::default();
+        let replayed = recording.replay(|at, notice: &Notice| real_run.observe(at, notice))?;
+        real_run.report = replayed.report().filter(|_| !real_run.resumed).cloned();
+        let short = build_scenario(&base, &real_run, Style::Short);
         let (mut scenario, same_result) = match short {
             Ok((_, true)) => short,
-            _ => draft(&frame, &original, Style::Exact),
+            _ => build_scenario(&base, &real_run, Style::Exact),
         }
-        .map_err(RecordedError::Unfaithful)?;
+        .map_err(RecordedError::Mismatch)?;
         let mut notes = Vec::new();
-        if original.resumed {
+        if real_run.resumed {
             notes.push("the scenario holds the run up to its first resume");
         }
         if !same_result && let Some(expect) = scenario["expect"].as_object_mut() {
@@ -124,9 +124,9 @@ impl Recorded {
             notes.push("the scenario expects no result, since the simulated one differs");
         }
         let json = format!("{scenario:#}\n");
-        let verdict = parse(&json).map_err(RecordedError::Unfaithful)?.check();
+        let verdict = parse(&json).map_err(RecordedError::Mismatch)?.check();
         if !verdict.passed() {
-            return Err(RecordedError::Unfaithful(verdict.to_string()));
+            return Err(RecordedError::Mismatch(verdict.to_string()));
         }
         Ok(Self { json, notes })
     }
@@ -137,13 +137,13 @@ fn parse(json: &str) -> Result<Scenario, String> {
 }
 
 /// A scenario that exits as the run did, and whether its result is the same too.
-fn draft(frame: &Value, original: &Original, style: Style) -> Result<(Value, bool), String> {
+fn build_scenario(base: &Value, real_run: &RealRun, style: Style) -> Result<(Value, bool), String> {
     let mut masker = Masker::new().map_err(|error| error.to_string())?;
-    let (mut scenario, mut replies) = (frame.clone(), original.tape.replies(style));
+    let (mut scenario, mut replies) = (base.clone(), real_run.exchanges.replies(style));
     masker.mask(&mut scenario["argv"]);
     masker.mask(&mut replies);
     masker.mask_envelope(&mut scenario["envelope"]);
-    if let Some(time) = original.stopped_at() {
+    if let Some(time) = real_run.stopped_at() {
         // A moment later, so that the last replies are in.
         scenario["interruptAtSec"] = seconds(time.saturating_add(Duration::from_millis(1))).into();
     }
@@ -158,18 +158,18 @@ fn draft(frame: &Value, original: &Original, style: Style) -> Result<(Value, boo
     let run = simulation
         .run(parsed.script())
         .map_err(|error| error.to_string())?;
-    if !original.ended_like(&run) {
+    if !real_run.has_same_exit_as(&run) {
         return Err(format!("it gives exit {}", run.report.exit_code()));
     }
     let expect = &mut scenario["expect"];
     expect["exit"] = run.report.exit_code().into();
-    for (tool, calls) in original.tape.calls() {
+    for (tool, calls) in real_run.exchanges.calls() {
         // Real timers run late, so a real poll that timed out made fewer calls.
         if run.traffic.calls(tool) == calls.len() as u64 {
             expect["calls"][tool] = calls.len().into();
         }
     }
-    let Some(real) = original
+    let Some(real) = real_run
         .report
         .as_ref()
         .filter(|real| real.failure.is_none())

@@ -1,9 +1,9 @@
 //! Pipelines that use every feature, with servers that answer them.
 //!
-//! A pipeline is drawn as a list of [`Spec`]s, any of which is valid at any position. That lets
-//! proptest shrink a failure to the few steps that matter.
+//! A pipeline is drawn as a list of [`StepSpec`]s, any of which is valid at any position. That
+//! lets proptest shrink a failure to the few steps that matter.
 
-mod write;
+mod scenario;
 
 use proptest::collection::vec;
 use proptest::option::weighted;
@@ -11,32 +11,32 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value, json};
 
-pub(crate) use write::{SECRET_CORE, scenario};
+pub(crate) use scenario::{SECRET_CORE, scenario};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Spec {
+pub(crate) struct StepSpec {
     kind: Kind,
     after: Option<Vec<Index>>,
     reads: Option<Index>,
     when: Option<bool>,
     tolerant: bool,
     secret: bool,
-    ornate: bool,
+    extra_fields: bool,
     retry: Option<(u32, f64)>,
     timeout: Option<f64>,
     latency: f64,
-    trouble: Option<Value>,
+    first_error: Option<Value>,
 }
 
 #[derive(Clone, Debug)]
 enum Kind {
     Call { idempotent: bool, refusals: u32 },
-    Task { looks: u32, interval: f64 },
+    Task { polls: u32, interval: f64 },
     Poll(Polling),
     Pages { cursor: bool, idempotent: bool },
     Download { expired: bool },
     Save(&'static str),
-    Each(u32, u32, Vec<Spec>),
+    ForEach(u32, u32, Vec<StepSpec>),
 }
 
 #[derive(Clone, Debug)]
@@ -48,8 +48,8 @@ struct Polling {
     timeout: f64,
 }
 
-fn leaf(smooth: bool) -> impl Strategy<Value = Kind> {
-    let timeouts = if smooth {
+fn leaf(always_succeeds: bool) -> impl Strategy<Value = Kind> {
+    let timeouts = if always_succeeds {
         vec![900.0]
     } else {
         vec![3.0, 4.0, 10.0, 60.0]
@@ -61,19 +61,22 @@ fn leaf(smooth: bool) -> impl Strategy<Value = Kind> {
         3 => (any::<bool>(), select(vec![0, 0, 0, 1, 2]))
             .prop_map(|(idempotent, refusals)| Kind::Call { idempotent, refusals }),
         1 => (0..3u32, select(vec![0.5, 2.0]))
-            .prop_map(|(looks, interval)| Kind::Task { looks, interval }),
+            .prop_map(|(polls, interval)| Kind::Task { polls, interval }),
         3 => polling.prop_map(|(waits, [until, backoff], intervals, timeout)| {
             Kind::Poll(Polling { waits, until, intervals, backoff, timeout })
         }),
         1 => any::<[bool; 2]>().prop_map(|[cursor, idempotent]| Kind::Pages { cursor, idempotent }),
         2 => prop::bool::weighted(0.3)
-            .prop_map(move |expired| Kind::Download { expired: expired && !smooth }),
+            .prop_map(move |expired| Kind::Download { expired: expired && !always_succeeds }),
         1 => select(formats).prop_map(Kind::Save),
     ]
 }
 
-fn spec(kind: impl Strategy<Value = Kind>, smooth: bool) -> impl Strategy<Value = Spec> {
-    let troubles = vec![
+fn spec(
+    kind: impl Strategy<Value = Kind>,
+    always_succeeds: bool,
+) -> impl Strategy<Value = StepSpec> {
+    let errors = vec![
         json!({"http": 503}),
         json!({"http": 429, "retryAfterSec": 3}),
         json!({"http": 403}),
@@ -93,7 +96,7 @@ fn spec(kind: impl Strategy<Value = Kind>, smooth: bool) -> impl Strategy<Value 
         weighted(0.15, any::<bool>()),
         prop::bool::weighted(0.3),
     );
-    let care = (
+    let error_handling = (
         prop::bool::weighted(0.2),
         weighted(0.2, (3..6u32, select(vec![0.1, 2.0]))),
         weighted(0.2, select(vec![5.0, 30.0])),
@@ -101,29 +104,38 @@ fn spec(kind: impl Strategy<Value = Kind>, smooth: bool) -> impl Strategy<Value 
     let server = (
         prop::bool::weighted(0.3),
         select(vec![0.0, 0.0, 0.5, 1.0, 2.0, 3.0]),
-        weighted(0.15, select(troubles)),
+        weighted(0.15, select(errors)),
     );
-    (kind, order, care, server).prop_map(move |(kind, order, care, server)| Spec {
-        kind,
-        after: order.0,
-        reads: order.1,
-        when: order.2,
-        ornate: order.3,
-        tolerant: care.0 && !smooth,
-        retry: care.1,
-        timeout: care.2.filter(|_| !smooth),
-        secret: server.0,
-        latency: server.1,
-        trouble: server.2.filter(|_| !smooth),
+    (kind, order, error_handling, server).prop_map(move |(kind, order, error_handling, server)| {
+        StepSpec {
+            kind,
+            after: order.0,
+            reads: order.1,
+            when: order.2,
+            extra_fields: order.3,
+            tolerant: error_handling.0 && !always_succeeds,
+            retry: error_handling.1,
+            timeout: error_handling.2.filter(|_| !always_succeeds),
+            secret: server.0,
+            latency: server.1,
+            first_error: server.2.filter(|_| !always_succeeds),
+        }
     })
 }
 
-/// A `smooth` pipeline succeeds unless faults are added, and tolerates no failure.
-pub(crate) fn pipeline(smooth: bool) -> impl Strategy<Value = Vec<Spec>> {
-    let each = (0..4u32, 1..4u32, vec(spec(leaf(smooth), smooth), 1..4))
-        .prop_map(|(items, concurrency, steps)| Kind::Each(items, concurrency, steps));
+/// With `always_succeeds`, only an injected fault can fail a step, and no step has `onError`.
+pub(crate) fn pipeline(always_succeeds: bool) -> impl Strategy<Value = Vec<StepSpec>> {
+    let each = (
+        0..4u32,
+        1..4u32,
+        vec(spec(leaf(always_succeeds), always_succeeds), 1..4),
+    )
+        .prop_map(|(items, concurrency, steps)| Kind::ForEach(items, concurrency, steps));
     vec(
-        spec(prop_oneof![4 => leaf(smooth), 1 => each], smooth),
+        spec(
+            prop_oneof![4 => leaf(always_succeeds), 1 => each],
+            always_succeeds,
+        ),
         1..7,
     )
 }

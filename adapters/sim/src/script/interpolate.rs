@@ -2,17 +2,17 @@
 
 use serde_json::Value;
 
-const OPENING: &str = "${args.";
+const PREFIX: &str = "${args.";
 
-pub(super) fn occurs_in_text(text: &str) -> bool {
-    text.contains(OPENING)
+pub(super) fn text_has_placeholder(text: &str) -> bool {
+    text.contains(PREFIX)
 }
 
-pub(super) fn occurs_in(value: &Value) -> bool {
+pub(super) fn has_placeholder(value: &Value) -> bool {
     match value {
-        Value::String(text) => occurs_in_text(text),
-        Value::Array(items) => items.iter().any(occurs_in),
-        Value::Object(fields) => fields.values().any(occurs_in),
+        Value::String(text) => text_has_placeholder(text),
+        Value::Array(items) => items.iter().any(has_placeholder),
+        Value::Object(fields) => fields.values().any(has_placeholder),
         _ => false,
     }
 }
@@ -31,7 +31,7 @@ pub(super) fn fill(value: &Value, arguments: &Value) -> Value {
 
 /// A name that the call lacks stays as written, where it is easy to spot.
 pub(super) fn fill_text(text: &str, arguments: &Value) -> String {
-    let mut pieces = text.split(OPENING);
+    let mut pieces = text.split(PREFIX);
     let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let found = piece.split_once('}').and_then(|(path, rest)| {
@@ -41,7 +41,7 @@ pub(super) fn fill_text(text: &str, arguments: &Value) -> String {
         match found {
             Some((Value::String(argument), rest)) => filled.extend([argument, rest]),
             Some((argument, rest)) => filled.extend([&argument.to_string(), rest]),
-            None => filled.extend([OPENING, piece]),
+            None => filled.extend([PREFIX, piece]),
         }
     }
     filled

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use stepgraph_engine::{FileName, Target};
 
 #[derive(Debug, Default)]
-pub(crate) struct Folder {
-    /// For each path in use, the number to try first when it is wanted again.
+pub(crate) struct OutputFolder {
+    /// For each path in use, the next number to try as a suffix.
     taken: BTreeMap<String, u64>,
     /// By [`Target::key`], so that a step's second attempt does not collide with its first.
-    given: BTreeMap<String, String>,
+    assigned: BTreeMap<String, String>,
 }
 
-impl Folder {
-    pub(crate) fn place(
+impl OutputFolder {
+    pub(crate) fn assign_path(
         &mut self,
         target: &Target,
         offered: Option<&str>,
@@ -21,11 +21,11 @@ impl Folder {
     ) -> String {
         if !target.names_directory() {
             return match target.beside_taken_file() {
-                Some(beside) => self.place(&beside, None, None),
+                Some(beside) => self.assign_path(&beside, None, None),
                 None => target.output.clone(),
             };
         }
-        if let Some(path) = self.given.get(&target.key) {
+        if let Some(path) = self.assigned.get(&target.key) {
             return path.clone();
         }
         let name = target.file_name(offered, url);
@@ -38,7 +38,7 @@ impl Folder {
         }
         self.taken.insert(path.clone(), 0);
         self.taken.insert(wanted, number);
-        self.given.insert(target.key.clone(), path.clone());
+        self.assigned.insert(target.key.clone(), path.clone());
         path
     }
 }

@@ -1,4 +1,4 @@
-//! One attempt, played out in virtual time.
+//! Delivers the response to one request in virtual time.
 
 use std::future::pending;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use crate::VirtualClock;
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 const MAX_REPORTS: u32 = 100_000;
 
-/// A server's decision about one request.
+/// What a request gets, and how long that takes.
 #[derive(Clone, Debug)]
-pub(crate) struct Turn {
+pub(crate) struct Playback {
     /// Without one, the request hangs.
     pub(crate) outcome: Option<Result<Reply, Fault>>,
     pub(crate) delay: Duration,
@@ -27,7 +27,7 @@ pub(crate) struct Transfer {
     pub(crate) total: Option<u64>,
 }
 
-impl Turn {
+impl Playback {
     pub(crate) fn hang() -> Self {
         Self {
             outcome: None,

@@ -2,19 +2,19 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Kind, Polling, Spec};
+use super::{Kind, Polling, StepSpec};
 
 /// No encoding changes this part of the secret flag.
 pub(crate) const SECRET_CORE: &str = "Zq7Kx9Wm";
 const SECRET: &str = "s/Zq7Kx9Wm \"é\"";
 
 /// The scenario that holds the pipeline and its servers.
-pub(crate) fn scenario(specs: &[Spec]) -> Value {
+pub(crate) fn scenario(specs: &[StepSpec]) -> Value {
     let mut writer = Writer::default();
     let steps = writer.steps(specs, "s", &[]);
     let flags = json!({"out": {"pipelineLocal": true}, "key": {"secret": true}, "on": {}});
     let mut command = json!({"cliName": "job", "flags": flags, "pipeline": steps});
-    if specs.first().is_some_and(|first| first.ornate) {
+    if specs.first().is_some_and(|first| first.extra_fields) {
         command["jobId"] = json!("$step.s0.jobId");
         command["result"] = json!({"job": {"$first": ["$step.s0.jobId", "none"]}});
     }
@@ -43,7 +43,7 @@ struct Writer {
 
 impl Writer {
     /// `outer` has the ids of the steps before the for-each, if these are nested in one.
-    fn steps(&mut self, specs: &[Spec], prefix: &str, outer: &[String]) -> Vec<Value> {
+    fn steps(&mut self, specs: &[StepSpec], prefix: &str, outer: &[String]) -> Vec<Value> {
         let mut readable = outer.to_vec();
         let mut steps = Vec::new();
         for (index, spec) in specs.iter().enumerate() {
@@ -69,8 +69,8 @@ impl Writer {
             if let Some(timeout) = spec.timeout {
                 step["timeoutSec"] = json!(timeout);
             }
-            if spec.ornate {
-                adorn(&mut step);
+            if spec.extra_fields {
+                add_extra_fields(&mut step);
             }
             steps.push(step);
             readable.push(id);
@@ -78,7 +78,7 @@ impl Writer {
         steps
     }
 
-    fn action(&mut self, spec: &Spec, id: &str, nested: bool, readable: &[String]) -> Value {
+    fn action(&mut self, spec: &StepSpec, id: &str, nested: bool, readable: &[String]) -> Value {
         let source = spec.reads.filter(|_| !readable.is_empty());
         let source = source.map(|pick| pick.get(readable));
         let read = |path, fallback: Value| match source {
@@ -92,7 +92,7 @@ impl Writer {
             args["query"] = json!("key=${flag.key|url}");
         }
         match &spec.kind {
-            Kind::Each(items, concurrency, steps) => json!({
+            Kind::ForEach(items, concurrency, steps) => json!({
                 "forEach": read("absent", (0..*items).collect()),
                 "concurrency": concurrency,
                 "steps": self.steps(steps, &format!("{id}n"), readable),
@@ -127,10 +127,10 @@ impl Writer {
             }
             _ => {
                 let (mut step, replies) = self.call(spec, id);
-                // A task's trouble comes when it is looked at.
+                // A task's error comes when it is polled.
                 let is_task = matches!(spec.kind, Kind::Task { .. });
-                let trouble = spec.trouble.clone().filter(|_| !is_task);
-                let replies = trouble.into_iter().chain(replies).map(|mut reply| {
+                let first_error = spec.first_error.clone().filter(|_| !is_task);
+                let replies = first_error.into_iter().chain(replies).map(|mut reply| {
                     reply["afterSec"] = json!(spec.latency);
                     reply["args"]["item"] = json!("*");
                     reply
@@ -144,7 +144,7 @@ impl Writer {
     }
 
     /// The fields that are particular to a kind of call, and its replies.
-    fn call(&mut self, spec: &Spec, id: &str) -> (Value, Vec<Value>) {
+    fn call(&mut self, spec: &StepSpec, id: &str) -> (Value, Vec<Value>) {
         let done = json!({"content": {
             "status": "done",
             "jobId": format!("{id} ${{args.item}}"),
@@ -167,10 +167,10 @@ impl Writer {
                 }
                 (step, then_done(json!({"content": {"busy": 1}}), *refusals))
             }
-            Kind::Task { looks, interval } => {
+            Kind::Task { polls, interval } => {
                 let working = json!({"task": {"status": "working", "intervalSec": interval}});
-                let mut replies = then_done(working, *looks);
-                replies.splice(..0, spec.trouble.clone());
+                let mut replies = then_done(working, *polls);
+                replies.splice(..0, spec.first_error.clone());
                 for item in ["top", "item 0", "item 1", "item 2"] {
                     self.tasks.insert(format!("{id} {item}"), json!(replies));
                 }
@@ -182,13 +182,13 @@ impl Writer {
                 (poll(polling), then_done(running, polling.waits))
             }
             Kind::Pages { cursor, idempotent } => pages(*cursor, *idempotent),
-            Kind::Download { .. } | Kind::Save(_) | Kind::Each(..) => unreachable!("not a call"),
+            Kind::Download { .. } | Kind::Save(_) | Kind::ForEach(..) => unreachable!("not a call"),
         }
     }
 }
 
-/// Adds what changes a step's values and not its course.
-fn adorn(step: &mut Value) {
+/// Adds fields that change a step's values but not its control flow.
+fn add_extra_fields(step: &mut Value) {
     if step.get("tool").is_some() {
         step["server"] = json!("other");
         step["failMessage"] = json!("it said ${reply.text}");

@@ -10,7 +10,7 @@ use stepgraph_engine::{
 };
 
 use crate::scenario::replies::CAUSES;
-use crate::servers::address;
+use crate::servers::without_query;
 use crate::timeline::seconds;
 
 /// How tools' results are written.
@@ -18,7 +18,7 @@ use crate::timeline::seconds;
 pub(super) enum Style {
     /// As `content` or `text`, which is easier to read and edit.
     Short,
-    /// As `raw`, for a pipeline that looks past those.
+    /// As `raw`, for a pipeline that reads other parts of the result.
     Exact,
 }
 
@@ -29,17 +29,17 @@ struct Exchange {
     sent: Duration,
     /// Without one, no answer came.
     outcome: Option<Result<Reply, Fault>>,
-    took: Duration,
+    latency: Duration,
     received: u64,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Tape {
+pub(super) struct ExchangeLog {
     exchanges: Vec<Exchange>,
     open: BTreeMap<AttemptId, usize>,
 }
 
-impl Tape {
+impl ExchangeLog {
     pub(super) fn record(&mut self, at: Duration, notice: &Notice) {
         match notice {
             Notice::Sent {
@@ -51,7 +51,7 @@ impl Tape {
                     request: request.clone(),
                     sent: at,
                     outcome: None,
-                    took: Duration::ZERO,
+                    latency: Duration::ZERO,
                     received: 0,
                 });
             }
@@ -71,7 +71,7 @@ impl Tape {
                 let index = self.open.remove(attempt);
                 if let Some(exchange) = index.and_then(|index| self.exchanges.get_mut(index)) {
                     exchange.outcome = Some(outcome.clone());
-                    exchange.took = at.saturating_sub(exchange.sent);
+                    exchange.latency = at.saturating_sub(exchange.sent);
                 }
             }
             _ => {}
@@ -95,17 +95,17 @@ impl Tape {
     /// The fields `tools`, `tasks`, `resources`, `downloads` and `saves`, where there are replies.
     pub(super) fn replies(&self, style: Style) -> Value {
         let calls = self.calls();
-        let telling = calls
+        let distinguishing = calls
             .iter()
-            .map(|(tool, calls)| (*tool, telling_arguments(calls)));
-        let telling: BTreeMap<_, _> = telling.collect();
-        // One list for each filter, so that the polls of items that take turns can be folded.
-        let mut lists = BTreeMap::<_, Vec<Folded>>::new();
+            .map(|(tool, calls)| (*tool, distinguishing_arguments(calls)));
+        let distinguishing: BTreeMap<_, _> = distinguishing.collect();
+        // One list for each filter, so that an item's equal polls are adjacent and can be merged.
+        let mut lists = BTreeMap::<_, Vec<RepeatedReply>>::new();
         for exchange in &self.exchanges {
             let mut reply = exchange.reply(style);
             let (field, key) = match &exchange.request {
                 Request::Call(call) => {
-                    for name in telling.get(&*call.tool).into_iter().flatten() {
+                    for name in distinguishing.get(&*call.tool).into_iter().flatten() {
                         if let Some(argument) = call.arguments.get(name) {
                             reply["args"][name] = argument.clone();
                         }
@@ -115,16 +115,16 @@ impl Tape {
                 Request::Task { id, .. } => ("tasks", Some(&**id)),
                 Request::Resource { uri, .. } => ("resources", Some(&**uri)),
                 Request::Download(download) => {
-                    reply["url"] = address(&download.url).into();
+                    reply["url"] = without_query(&download.url).into();
                     ("downloads", None)
                 }
                 _ => ("saves", None),
             };
             let filter = reply.get("args").or(reply.get("url")).map(Value::to_string);
-            Folded::push(
+            RepeatedReply::push(
                 lists.entry((field, key, filter)).or_default(),
                 reply,
-                exchange.took,
+                exchange.latency,
             );
         }
         let mut fields = json!({});
@@ -133,7 +133,7 @@ impl Tape {
                 Some(key) => &mut fields[field][key],
                 None => &mut fields[field],
             };
-            let replies = replies.into_iter().map(Folded::written);
+            let replies = replies.into_iter().map(RepeatedReply::into_json);
             match list {
                 Value::Array(earlier) => earlier.extend(replies),
                 _ => *list = replies.collect(),
@@ -145,7 +145,7 @@ impl Tape {
 
 /// The arguments that tell a tool's calls apart, if several steps or items make them. Their order
 /// in a real run is chance, so the replies cannot go by it.
-fn telling_arguments<'a>(calls: &[(StepId, &'a ToolCall)]) -> BTreeSet<&'a str> {
+fn distinguishing_arguments<'a>(calls: &[(StepId, &'a ToolCall)]) -> BTreeSet<&'a str> {
     let Some((step, first)) = calls.first() else {
         return BTreeSet::new();
     };
@@ -164,32 +164,32 @@ fn telling_arguments<'a>(calls: &[(StepId, &'a ToolCall)]) -> BTreeSet<&'a str> 
 }
 
 /// Equal replies in a row.
-struct Folded {
+struct RepeatedReply {
     reply: Value,
     times: u32,
-    took: Duration,
+    latency: Duration,
 }
 
-impl Folded {
-    fn push(list: &mut Vec<Self>, reply: Value, took: Duration) {
+impl RepeatedReply {
+    fn push(list: &mut Vec<Self>, reply: Value, latency: Duration) {
         match list.last_mut() {
             Some(last) if last.reply == reply && last.times < u32::MAX => {
                 last.times += 1;
-                last.took = last.took.saturating_add(took);
+                last.latency = last.latency.saturating_add(latency);
             }
             _ => list.push(Self {
                 reply,
                 times: 1,
-                took,
+                latency,
             }),
         }
     }
 
-    fn written(mut self) -> Value {
+    fn into_json(mut self) -> Value {
         if self.times > 1 {
             self.reply["times"] = self.times.into();
         }
-        let mean = seconds(self.took / self.times);
+        let mean = seconds(self.latency / self.times);
         if mean > 0.0 {
             self.reply["afterSec"] = mean.into();
         }
@@ -201,46 +201,46 @@ impl Exchange {
     fn reply(&self, style: Style) -> Value {
         match (&self.outcome, &self.request) {
             (Some(Ok(Reply::Result(raw))), Request::Resource { .. }) => json!({"raw": raw}),
-            (Some(Ok(Reply::Result(raw))), _) => result(raw, style),
+            (Some(Ok(Reply::Result(raw))), _) => result_json(raw, style),
             (Some(Ok(Reply::Task(task))), _) => {
-                let mut written = json!({"id": task.id, "message": task.status});
+                let mut json = json!({"id": task.id, "message": task.status});
                 if let Some(interval) = task.interval {
-                    written["intervalSec"] = seconds(interval).into();
+                    json["intervalSec"] = seconds(interval).into();
                 }
-                json!({"task": written})
+                json!({"task": json})
             }
             (Some(Ok(Reply::File { path, size, .. })), request) => {
-                let mut written = json!({"size": size});
+                let mut json = json!({"size": size});
                 if let Request::Download(download) = request
                     && let Some(name) = offered_name(download, path)
                 {
-                    written["filename"] = name.into();
+                    json["filename"] = name.into();
                 }
-                written
+                json
             }
             (Some(Err(fault)), _) if fault.cause == Cause::Lost && self.received > 0 => {
                 json!({"cutAt": self.received})
             }
-            (Some(Err(fault)), _) => failure(fault),
+            (Some(Err(fault)), _) => fault_json(fault),
             _ => json!({"hang": true}),
         }
     }
 }
 
-fn result(raw: &Value, style: Style) -> Value {
+fn result_json(raw: &Value, style: Style) -> Value {
     let blocks = raw.get("content").and_then(Value::as_array);
     let only_text = blocks.is_none_or(|blocks| blocks.iter().all(|block| block["type"] == "text"));
     if style == Style::Exact || !only_text {
         return json!({"raw": raw});
     }
-    let mut written = match call_value(raw)["content"].take() {
+    let mut json = match call_value(raw)["content"].take() {
         Value::String(text) => json!({"text": text}),
         content => json!({"content": content}),
     };
     if raw["isError"] == true {
-        written["isError"] = true.into();
+        json["isError"] = true.into();
     }
-    written
+    json
 }
 
 /// The file's name, unless the URL alone would have given it.
@@ -254,8 +254,8 @@ fn offered_name<'a>(download: &Download, path: &'a str) -> Option<&'a str> {
     name.strip_prefix(&index.unwrap_or_default())
 }
 
-fn failure(fault: &Fault) -> Value {
-    let mut written = match fault.cause {
+fn fault_json(fault: &Fault) -> Value {
+    let mut json = match fault.cause {
         Cause::Http(status) => json!({"http": status}),
         Cause::Rpc(code) => json!({"rpcError": code}),
         Cause::NotSent => json!({"noConnection": true}),
@@ -264,9 +264,9 @@ fn failure(fault: &Fault) -> Value {
             None => json!({"drop": true}),
         },
     };
-    written["message"] = fault.message.as_str().into();
+    json["message"] = fault.message.as_str().into();
     if let (Cause::Http(_), Some(wait)) = (fault.cause, fault.retry_after) {
-        written["retryAfterSec"] = seconds(wait).into();
+        json["retryAfterSec"] = seconds(wait).into();
     }
-    written
+    json
 }
