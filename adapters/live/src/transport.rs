@@ -26,7 +26,7 @@ pub struct LiveTransport {
     base_dir: Option<PathBuf>,
     keep_partial_files: bool,
     logins: Option<Logins>,
-    hook: Option<mcp::Hook>,
+    hook: Option<mcp::ElicitHandler>,
     http: http::Client,
     files: OnceLock<Files>,
 }
@@ -138,7 +138,9 @@ impl Transport for LiveTransport {
         // Boxed, so that the many small attempts are not as large as the largest kind.
         let attempt = match &request {
             Request::Call(call) => self.client(&call.server)?.call(call, progress).boxed(),
-            Request::Task { server, id, .. } => self.client(server)?.look(id, progress).boxed(),
+            Request::Task { server, id, .. } => {
+                self.client(server)?.poll_task(id, progress).boxed()
+            }
             Request::Resource { server, uri, .. } => {
                 self.client(server)?.read(uri, progress).boxed()
             }

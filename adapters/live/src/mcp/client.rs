@@ -7,21 +7,21 @@ use stepgraph_engine::{Cause, Fault, Progress, Reply, ToolCall, Update};
 use stepgraph_schema::{Endpoint, Server};
 
 use super::connection::Connection;
-use super::detect::{self, Expectation};
-use super::elicit::Hook;
-use super::link::Site;
-use super::peer::Peer;
-use super::revision::Dialect;
-use super::{Departure, ToolList, lock};
+use super::context::ServerContext;
+use super::detect::{self, KnownServer};
+use super::elicit::ElicitHandler;
+use super::protocol::Protocol;
+use super::transport::HttpServer;
+use super::{SendStatus, ToolList, lock};
 use crate::http;
 use crate::oauth::Logins;
 
-/// Whoever waits for it drives it, so it does not depend on the request that began it.
+/// A shared future, so that it goes on if the request that started it is dropped.
 type Connecting = Shared<BoxFuture<'static, Result<Arc<Connection>, Fault>>>;
 
 pub(crate) struct Client {
-    peer: Arc<Peer>,
-    site: Result<Arc<Site>, Fault>,
+    context: Arc<ServerContext>,
+    http_server: Result<Arc<HttpServer>, Fault>,
     state: Mutex<State>,
 }
 
@@ -37,37 +37,37 @@ impl Client {
         server: &Server,
         http: &http::Client,
         logins: Option<Logins>,
-        hook: Option<Hook>,
+        elicit_handler: Option<ElicitHandler>,
     ) -> Self {
-        let site = match &server.endpoint {
-            Endpoint::Http(endpoint) => Site::new(endpoint, http, logins).map(Arc::new),
+        let http_server = match &server.endpoint {
+            Endpoint::Http(endpoint) => HttpServer::new(endpoint, http, logins).map(Arc::new),
             _ => Err(Fault::new(Cause::Unusable, "it has no URL")),
         };
         Self {
-            peer: Arc::new(Peer::new(name, server.clone(), hook)),
-            site,
+            context: Arc::new(ServerContext::new(name, server.clone(), elicit_handler)),
+            http_server,
             state: Mutex::default(),
         }
     }
 
     pub(crate) async fn call(&self, call: &ToolCall, progress: &Progress) -> Result<Reply, Fault> {
-        self.attend(progress, async {
-            let mut departure = Departure::new(progress);
-            let connection = self.connection(&mut departure).await?;
-            connection.call(call, &mut departure).await
+        self.relay_warnings(progress, async {
+            let mut send_status = SendStatus::new(progress);
+            let connection = self.connection(&mut send_status).await?;
+            connection.call(call, &mut send_status).await
         })
         .await
     }
 
-    pub(crate) async fn look(&self, task: &str, progress: &Progress) -> Result<Reply, Fault> {
-        self.attend(progress, async {
-            self.ready(progress).await?.look(task).await
+    pub(crate) async fn poll_task(&self, task: &str, progress: &Progress) -> Result<Reply, Fault> {
+        self.relay_warnings(progress, async {
+            self.ready(progress).await?.poll_task(task).await
         })
         .await
     }
 
     pub(crate) async fn read(&self, uri: &str, progress: &Progress) -> Result<Reply, Fault> {
-        self.attend(progress, async {
+        self.relay_warnings(progress, async {
             self.ready(progress).await?.read(uri, progress).await
         })
         .await
@@ -75,25 +75,25 @@ impl Client {
 
     pub(crate) async fn list_tools(&self) -> Result<ToolList, Fault> {
         let tools = async { self.ready(&Progress::new(drop)).await?.list_tools().await };
-        let tools = tools.await.map_err(|fault| self.dress(fault))?;
-        let warnings = std::iter::from_fn(|| self.peer.warnings.try_recv().ok()).collect();
+        let tools = tools.await.map_err(|fault| self.label_fault(fault))?;
+        let warnings = std::iter::from_fn(|| self.context.warnings.try_recv().ok()).collect();
         Ok(ToolList { tools, warnings })
     }
 
     pub(crate) async fn close(&self) {
         let current = lock(&self.state).current.take();
         if let Some(Ok(connection)) = current.as_ref().and_then(Shared::peek) {
-            connection.link.close().await;
+            connection.transport.close().await;
         }
     }
 
     /// Passes on the server's warnings while `attempt` is under way.
-    async fn attend(
+    async fn relay_warnings(
         &self,
         progress: &Progress,
         attempt: impl Future<Output = Result<Reply, Fault>>,
     ) -> Result<Reply, Fault> {
-        let warnings = &self.peer.warnings;
+        let warnings = &self.context.warnings;
         let relay = async {
             while let Ok(warning) = warnings.recv().await {
                 progress.report(Update::Warning(warning));
@@ -104,58 +104,64 @@ impl Client {
         while let Ok(warning) = warnings.try_recv() {
             progress.report(Update::Warning(warning));
         }
-        outcome.map_err(|fault| self.dress(fault))
+        outcome.map_err(|fault| self.label_fault(fault))
     }
 
-    /// Every fault leaves through here, to be named and cleared of credentials.
-    fn dress(&self, mut fault: Fault) -> Fault {
-        fault.message = self.peer.about(&fault.message);
+    /// Adds the server's name and masks credentials. Every fault must pass through here.
+    fn label_fault(&self, mut fault: Fault) -> Fault {
+        fault.message = self.context.label(&fault.message);
         fault
     }
 
     async fn ready(&self, progress: &Progress) -> Result<Arc<Connection>, Fault> {
-        let mut departure = Departure::new(progress);
-        let connection = self.connection(&mut departure).await?;
-        departure.now();
+        let mut send_status = SendStatus::new(progress);
+        let connection = self.connection(&mut send_status).await?;
+        send_status.report_sending();
         Ok(connection)
     }
 
-    async fn connection(&self, departure: &mut Departure<'_>) -> Result<Arc<Connection>, Fault> {
+    async fn connection(&self, send_status: &mut SendStatus<'_>) -> Result<Arc<Connection>, Fault> {
         let connecting = {
             let mut state = lock(&self.state);
             match state.current.as_ref().map(|c| (c, c.peek())) {
-                Some((_, Some(Ok(open)))) if open.link.board.is_open() => return Ok(open.clone()),
-                Some((under_way, None)) => under_way.clone(),
-                Some((_, Some(Ok(gone)))) => {
-                    let last =
-                        Some(gone.terms.dialect).filter(|d| matches!(d, Dialect::Handshake(_)));
-                    state.has_worked = true;
-                    self.begin(&mut state, last)
+                Some((_, Some(Ok(open)))) if open.transport.dispatcher.is_open() => {
+                    return Ok(open.clone());
                 }
-                Some((_, Some(Err(_)))) | None => self.begin(&mut state, None),
+                Some((connecting, None)) => connecting.clone(),
+                Some((_, Some(Ok(closed)))) => {
+                    let last = Some(closed.negotiated.protocol)
+                        .filter(|d| matches!(d, Protocol::Handshake(_)));
+                    state.has_worked = true;
+                    self.start_connecting(&mut state, last)
+                }
+                Some((_, Some(Err(_)))) | None => self.start_connecting(&mut state, None),
             }
         };
-        departure.delay();
+        send_status.report_waiting();
         connecting.await
     }
 
-    /// `last` spares a server that needed a handshake before from being probed again.
-    fn begin(&self, state: &mut State, last: Option<Dialect>) -> Connecting {
-        let (peer, site, has_worked) = (self.peer.clone(), self.site.clone(), state.has_worked);
+    /// `last` is the protocol of the previous connection, which saves probing again.
+    fn start_connecting(&self, state: &mut State, last: Option<Protocol>) -> Connecting {
+        let (context, http_server, has_worked) = (
+            self.context.clone(),
+            self.http_server.clone(),
+            state.has_worked,
+        );
         let connecting = async move {
-            let pinned = peer.server.protocol.as_deref().map(Dialect::pinned);
-            let dialect = pinned.transpose()?.or(last);
-            let connection = match &peer.server.endpoint {
+            let pinned = context.server.protocol.as_deref().map(Protocol::pinned);
+            let protocol = pinned.transpose()?.or(last);
+            let connection = match &context.server.endpoint {
                 Endpoint::Stdio(endpoint) => {
-                    let expected = Expectation {
-                        dialect,
+                    let expected = KnownServer {
+                        protocol,
                         has_worked,
                     };
-                    detect::start(&peer, endpoint, expected).await?
+                    detect::start(&context, endpoint, expected).await?
                 }
                 other => {
-                    let old_sse = matches!(other, Endpoint::Http(endpoint) if endpoint.sse);
-                    detect::connect(&peer, &site?, old_sse, dialect).await?
+                    let legacy_sse = matches!(other, Endpoint::Http(endpoint) if endpoint.sse);
+                    detect::connect(&context, &http_server?, legacy_sse, protocol).await?
                 }
             };
             Ok(Arc::new(connection))
@@ -171,16 +177,16 @@ mod tests {
     /// Nested futures double in size easily, until they overflow the stack of a debug build.
     #[test]
     fn futures_stay_small() {
-        const MOST_BYTES: usize = 16 << 10;
+        const MAX_BYTES: usize = 16 << 10;
         let server = Server::http("http://127.0.0.1/");
         let client = Client::new("s", &server, &http::Client::default(), None, None);
-        let (progress, site) = (Progress::new(drop), client.site.clone().unwrap());
+        let (progress, server) = (Progress::new(drop), client.http_server.clone().unwrap());
         let sizes = [
             size_of_val(&client.read("", &progress)),
-            size_of_val(&client.look("", &progress)),
+            size_of_val(&client.poll_task("", &progress)),
             size_of_val(&client.close()),
-            size_of_val(&detect::connect(&client.peer, &site, false, None)),
+            size_of_val(&detect::connect(&client.context, &server, false, None)),
         ];
-        assert!(sizes.iter().all(|size| *size < MOST_BYTES), "{sizes:?}");
+        assert!(sizes.iter().all(|size| *size < MAX_BYTES), "{sizes:?}");
     }
 }

@@ -9,52 +9,54 @@ use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::StdioEndpoint;
 
 use super::connection::Connection;
-use super::error::{Error, METHOD_NOT_FOUND, UNSUPPORTED_VERSION, before_the_call};
-use super::greeting::{Terms, discover, initialize};
-use super::link::{Link, Site};
-use super::peer::Peer;
-use super::revision::{Dialect, NEWEST_HANDSHAKE};
+use super::context::ServerContext;
+use super::error::{Error, METHOD_NOT_FOUND, UNSUPPORTED_VERSION, classify_before_call};
+use super::handshake::{Negotiated, discover, initialize};
+use super::protocol::{NEWEST_HANDSHAKE, Protocol};
+use super::transport::{HttpServer, McpTransport};
 use crate::clock::within;
 
 /// After this much silence a process is sent `initialize` too. A late answer still counts.
-const PROBE_TIME: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A launcher may have to download the server first.
-const START_TIME: Duration = Duration::from_secs(300);
-const HTTP_TIME: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+const HTTP_CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What is known before connecting.
 #[derive(Clone, Copy)]
-pub(super) struct Expectation {
-    /// The pinned dialect, or that of the last connection.
-    pub(super) dialect: Option<Dialect>,
+pub(super) struct KnownServer {
+    /// The pinned protocol, or that of the last connection.
+    pub(super) protocol: Option<Protocol>,
     /// Whether the server has worked before.
     pub(super) has_worked: bool,
 }
 
 pub(super) async fn start(
-    peer: &Arc<Peer>,
+    context: &Arc<ServerContext>,
     endpoint: &StdioEndpoint,
-    expected: Expectation,
+    expected: KnownServer,
 ) -> Result<Connection, Fault> {
-    let mut dialect = expected.dialect;
+    let mut protocol = expected.protocol;
     loop {
-        let link = Link::stdio(peer, endpoint)?;
-        let Some(outcome) = within(START_TIME, greet_process(&link, dialect)).await else {
-            let mut fault = silent(START_TIME, "its `command` starts an MCP server on stdio");
-            fault.message += &link.stderr();
+        let transport = McpTransport::stdio(context, endpoint)?;
+        let Some(outcome) = within(START_TIMEOUT, negotiate_stdio(&transport, protocol)).await
+        else {
+            let mut fault =
+                no_answer_fault(START_TIMEOUT, "its `command` starts an MCP server on stdio");
+            fault.message += &transport.stderr();
             return Err(fault);
         };
         let error = match outcome {
-            Ok(terms) => return Ok(Connection::new(link, terms)),
+            Ok(negotiated) => return Ok(Connection::new(transport, negotiated)),
             Err(error) => error,
         };
         let died = matches!(error.cause(), Cause::Lost | Cause::NotSent);
-        // Some servers die of a method that they do not know.
-        if died && dialect.is_none() {
-            dialect = Some(Dialect::Handshake(NEWEST_HANDSHAKE));
+        // Some servers crash on an unknown method.
+        if died && protocol.is_none() {
+            protocol = Some(Protocol::Handshake(NEWEST_HANDSHAKE));
             continue;
         }
-        let mut fault = while_connecting(error);
+        let mut fault = connect_fault(error);
         if died && !expected.has_worked {
             fault.cause = Cause::Unusable;
         }
@@ -62,127 +64,131 @@ pub(super) async fn start(
     }
 }
 
-async fn greet_process(link: &Link, expected: Option<Dialect>) -> Result<Terms, Error> {
+async fn negotiate_stdio(
+    transport: &McpTransport,
+    expected: Option<Protocol>,
+) -> Result<Negotiated, Error> {
     match expected {
-        None => probe_process(link).await,
+        None => probe_stdio(transport).await,
         // The answer shows that the process is up, so a failed start leaves no call in doubt.
-        Some(Dialect::Stateless) => discover(link)
+        Some(Protocol::Stateless) => discover(transport)
             .await
-            .map(|_| Terms::plain(Dialect::Stateless)),
-        Some(dialect) => settle(link, dialect).await,
+            .map(|_| Negotiated::without_tasks(Protocol::Stateless)),
+        Some(protocol) => negotiate(transport, protocol).await,
     }
 }
 
-/// Silence may be a slow start or a server that ignores what it does not know. Sending both
-/// greetings serves either.
-async fn probe_process(link: &Link) -> Result<Terms, Error> {
-    let mut discovery = pin!(discover(link));
-    if let Some(dialect) = within(PROBE_TIME, discovery.as_mut()).await {
-        return settle(link, dialect?).await;
+/// No answer to `server/discover` may mean a slow start, or a server that ignores unknown methods.
+/// Sending `initialize` as well works for both.
+async fn probe_stdio(transport: &McpTransport) -> Result<Negotiated, Error> {
+    let mut discovery = pin!(discover(transport));
+    if let Some(protocol) = within(PROBE_TIMEOUT, discovery.as_mut()).await {
+        return negotiate(transport, protocol?).await;
     }
-    let handshake = pin!(initialize(link, NEWEST_HANDSHAKE));
+    let handshake = pin!(initialize(transport, NEWEST_HANDSHAKE));
     match select(discovery, handshake).await {
-        Either::Left((dialect, handshake)) => match dialect? {
-            Dialect::Stateless => Ok(Terms::plain(Dialect::Stateless)),
+        Either::Left((protocol, handshake)) => match protocol? {
+            Protocol::Stateless => Ok(Negotiated::without_tasks(Protocol::Stateless)),
             _ => handshake.await,
         },
         Either::Right((Err(error), _)) if error.code() == Some(UNSUPPORTED_VERSION) => {
-            settle(link, discover(link).await?).await
+            negotiate(transport, discover(transport).await?).await
         }
-        Either::Right((terms, _)) => terms,
+        Either::Right((negotiated, _)) => negotiated,
     }
 }
 
-async fn settle(link: &Link, dialect: Dialect) -> Result<Terms, Error> {
-    match dialect {
-        Dialect::Handshake(revision) => initialize(link, revision).await,
-        Dialect::Stateless | Dialect::Bare => Ok(Terms::plain(dialect)),
+async fn negotiate(transport: &McpTransport, protocol: Protocol) -> Result<Negotiated, Error> {
+    match protocol {
+        Protocol::Handshake(revision) => initialize(transport, revision).await,
+        Protocol::Stateless | Protocol::CallsOnly => Ok(Negotiated::without_tasks(protocol)),
     }
 }
 
-/// `old_sse` says that the configuration names that transport.
+/// `legacy_sse` says that the configuration names that transport.
 pub(super) async fn connect(
-    peer: &Arc<Peer>,
-    site: &Arc<Site>,
-    old_sse: bool,
-    expected: Option<Dialect>,
+    context: &Arc<ServerContext>,
+    server: &Arc<HttpServer>,
+    legacy_sse: bool,
+    expected: Option<Protocol>,
 ) -> Result<Connection, Fault> {
     let connecting = async {
-        if old_sse {
-            match over_old_sse(peer, site, expected).await {
-                // Configurations often say `sse` of a server that has moved on.
+        if legacy_sse {
+            match connect_legacy_sse(context, server, expected).await {
+                // Configurations often say `sse` for a server that now uses Streamable HTTP.
                 Err(error) if is_wrong_transport(&error) => {}
                 outcome => return outcome,
             }
         }
-        over_streamable(peer, site, expected).await
+        connect_streamable(context, server, expected).await
     };
-    match within(HTTP_TIME, connecting).await {
-        Some(outcome) => outcome.map_err(while_connecting),
-        None => Err(silent(HTTP_TIME, "it is running")),
+    match within(HTTP_CONNECT_TIMEOUT, connecting).await {
+        Some(outcome) => outcome.map_err(connect_fault),
+        None => Err(no_answer_fault(HTTP_CONNECT_TIMEOUT, "it is running")),
     }
 }
 
-async fn over_streamable(
-    peer: &Arc<Peer>,
-    site: &Arc<Site>,
-    expected: Option<Dialect>,
+async fn connect_streamable(
+    context: &Arc<ServerContext>,
+    server: &Arc<HttpServer>,
+    expected: Option<Protocol>,
 ) -> Result<Connection, Error> {
-    let link = Link::streamable(peer, site);
-    let dialect = match expected {
-        Some(dialect) => dialect,
-        None => probe_site(&link).await?,
+    let transport = McpTransport::streamable(context, server);
+    let protocol = match expected {
+        Some(protocol) => protocol,
+        None => probe_http(&transport).await?,
     };
-    let refusal = match settle(&link, dialect).await {
-        Ok(terms) => return Ok(Connection::new(link, terms)),
+    let refusal = match negotiate(&transport, protocol).await {
+        Ok(negotiated) => return Ok(Connection::new(transport, negotiated)),
         Err(error) if error.code() == Some(UNSUPPORTED_VERSION) => return Err(error),
         Err(error) if is_wrong_transport(&error) => error,
         Err(error) => return Err(error),
     };
     if refusal.code() != Some(METHOD_NOT_FOUND) {
-        // Whatever speaks JSON-RPC at this URL owes no proper answer to a GET.
-        let is_excused =
+        // A server that answers POSTs in JSON-RPC may fail a GET in any way.
+        let is_unsupported =
             |error: &Error| refusal.code().is_some() && error.cause() != Cause::Unusable;
-        match over_old_sse(peer, site, expected).await {
-            Err(error) if is_wrong_transport(&error) || is_excused(&error) => {}
+        match connect_legacy_sse(context, server, expected).await {
+            Err(error) if is_wrong_transport(&error) || is_unsupported(&error) => {}
             outcome => return outcome,
         }
     }
-    // What refuses every greeting may still be a gateway for calls; what makes no sense is not.
+    // A server that refuses every handshake may be a gateway that takes only `tools/call`, unless
+    // its answer was not JSON-RPC at all.
     if expected.is_some() || refusal.cause() == Cause::Protocol {
         return Err(refusal);
     }
-    let link = Link::streamable(peer, site);
+    let transport = McpTransport::streamable(context, server);
     Ok(Connection {
-        refused_handshake: Some(Fault::from(refusal).message),
-        ..Connection::new(link, Terms::plain(Dialect::Bare))
+        handshake_error: Some(Fault::from(refusal).message),
+        ..Connection::new(transport, Negotiated::without_tasks(Protocol::CallsOnly))
     })
 }
 
-async fn probe_site(link: &Link) -> Result<Dialect, Error> {
-    discover(link).await.or_else(|error| {
+async fn probe_http(transport: &McpTransport) -> Result<Protocol, Error> {
+    discover(transport).await.or_else(|error| {
         // Some servers crash on a method that they do not know; `initialize` will tell.
         let crashed = matches!(error.cause(), Cause::Lost | Cause::Http(500));
         if crashed || is_wrong_transport(&error) {
-            Ok(Dialect::Handshake(NEWEST_HANDSHAKE))
+            Ok(Protocol::Handshake(NEWEST_HANDSHAKE))
         } else {
             Err(error)
         }
     })
 }
 
-async fn over_old_sse(
-    peer: &Arc<Peer>,
-    site: &Arc<Site>,
-    expected: Option<Dialect>,
+async fn connect_legacy_sse(
+    context: &Arc<ServerContext>,
+    server: &Arc<HttpServer>,
+    expected: Option<Protocol>,
 ) -> Result<Connection, Error> {
-    let link = Link::old_sse(peer, site).await?;
-    let dialect = expected.unwrap_or(Dialect::Handshake(NEWEST_HANDSHAKE));
-    let terms = settle(&link, dialect).await?;
-    Ok(Connection::new(link, terms))
+    let transport = McpTransport::legacy_sse(context, server).await?;
+    let protocol = expected.unwrap_or(Protocol::Handshake(NEWEST_HANDSHAKE));
+    let negotiated = negotiate(&transport, protocol).await?;
+    Ok(Connection::new(transport, negotiated))
 }
 
-/// Whether the server is there and in health, but does not take what it was sent.
+/// Whether the server is up, but does not accept this kind of request.
 fn is_wrong_transport(error: &Error) -> bool {
     match error.cause() {
         Cause::Http(408 | 429) => false,
@@ -191,15 +197,15 @@ fn is_wrong_transport(error: &Error) -> bool {
     }
 }
 
-fn while_connecting(error: Error) -> Fault {
-    let mut fault = before_the_call(error);
+fn connect_fault(error: Error) -> Fault {
+    let mut fault = classify_before_call(error);
     if !fault.message.starts_with("cannot connect") {
         fault.message.insert_str(0, "while connecting, ");
     }
     fault
 }
 
-fn silent(limit: Duration, what: &str) -> Fault {
+fn no_answer_fault(limit: Duration, what: &str) -> Fault {
     let seconds = limit.as_secs();
     let message = format!("it did not answer within {seconds} s; check that {what}");
     Fault::new(Cause::NotSent, message)

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 
-pub(crate) type Hook = Arc<dyn Fn(Elicitation) -> BoxFuture<'static, Answer> + Send + Sync>;
+pub(crate) type ElicitHandler =
+    Arc<dyn Fn(Elicitation) -> BoxFuture<'static, Answer> + Send + Sync>;
 
 /// A form that a server wants filled in before it finishes a call.
 #[derive(Clone, Debug, PartialEq)]

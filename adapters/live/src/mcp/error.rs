@@ -1,4 +1,4 @@
-//! Why a request brought no result, and how its class changes with what the request was for.
+//! Errors of requests, and their classification by whether the call may have run.
 
 use serde_json::Value;
 use stepgraph_engine::{Cause, Fault};
@@ -11,7 +11,7 @@ pub(super) const INTERNAL_ERROR: i64 = -32603;
 pub(super) const HEADER_MISMATCH: i64 = -32020;
 pub(super) const MISSING_CAPABILITY: i64 = -32021;
 pub(super) const UNSUPPORTED_VERSION: i64 = -32022;
-const NEEDS_BROWSER: i64 = -32042;
+const URL_ELICITATION_REQUIRED: i64 = -32042;
 
 /// The most bytes that one message from a server may have.
 pub(super) const REPLY_LIMIT: usize = 128 << 20;
@@ -35,10 +35,10 @@ pub(super) struct RpcError {
 impl RpcError {
     /// Takes whatever stands there: some servers send a bare string, or no code.
     pub(super) fn read(error: &Value) -> Self {
-        let words = error["message"].as_str().or(error.as_str());
+        let text = error["message"].as_str().or(error.as_str());
         Self {
             code: error["code"].as_i64().unwrap_or(INTERNAL_ERROR),
-            message: words.map_or_else(|| error.to_string(), str::to_owned),
+            message: text.map_or_else(|| error.to_string(), str::to_owned),
             data: error["data"].clone(),
         }
     }
@@ -56,7 +56,7 @@ impl RpcError {
             other => format!(": {other}"),
         };
         let advice = match *code {
-            NEEDS_BROWSER => "; open that link in a browser, then run again",
+            URL_ELICITATION_REQUIRED => "; open that link in a browser, then run again",
             MISSING_CAPABILITY => "; this tool needs something that stepgraph does not offer",
             _ => "",
         };
@@ -106,7 +106,7 @@ impl From<Error> for Fault {
 }
 
 /// Classifies a fault of a request that only prepares the call, which therefore did not run.
-pub(super) fn before_the_call(error: impl Into<Fault>) -> Fault {
+pub(super) fn classify_before_call(error: impl Into<Fault>) -> Fault {
     let mut fault = error.into();
     fault.cause = match fault.cause {
         Cause::Auth => Cause::Auth,
@@ -119,9 +119,9 @@ pub(super) fn before_the_call(error: impl Into<Fault>) -> Fault {
     fault
 }
 
-/// Classifies a fault that came after the server took the call. That a later request was turned
-/// away says nothing about the call itself.
-pub(super) fn after_the_call(error: impl Into<Fault>) -> Fault {
+/// Classifies a fault that came after the server took the call. The refusal of a later request
+/// does not show that the call did not run.
+pub(super) fn classify_after_call(error: impl Into<Fault>) -> Fault {
     let mut fault = error.into();
     fault.cause = match fault.cause {
         Cause::NotSent | Cause::Unusable | Cause::Auth | Cause::Http(_) => Cause::Lost,
@@ -131,7 +131,7 @@ pub(super) fn after_the_call(error: impl Into<Fault>) -> Fault {
     fault
 }
 
-pub(super) fn too_long() -> Fault {
+pub(super) fn reply_too_large() -> Fault {
     let message = format!(
         "a reply passed the limit of {} MiB; ask for less at a time, or for a link to download",
         REPLY_LIMIT >> 20

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-const MARK: &str = "x-mcp-header";
+const HEADER_KEYWORD: &str = "x-mcp-header";
 
 pub(super) type Headers = Vec<(String, String)>;
 
@@ -14,9 +14,9 @@ pub(super) fn standard(revision: &str, method: &str, params: &Value) -> Headers 
         ("MCP-Protocol-Version".to_owned(), revision.to_owned()),
         ("Mcp-Method".to_owned(), method.to_owned()),
     ];
-    let subject = ["name", "uri", "taskId"];
-    let subject = subject.iter().find_map(|key| params[key].as_str());
-    headers.extend(subject.map(|text| ("Mcp-Name".to_owned(), encode(text))));
+    let name = ["name", "uri", "taskId"];
+    let name = name.iter().find_map(|key| params[key].as_str());
+    headers.extend(name.map(|text| ("Mcp-Name".to_owned(), encode(text))));
     headers
 }
 
@@ -33,30 +33,30 @@ fn encode(text: &str) -> String {
 
 /// The arguments that a tool wants repeated in `Mcp-Param-*` headers.
 #[derive(Debug, Default)]
-pub(super) struct Marks(Vec<Mark>);
+pub(super) struct HeaderParams(Vec<HeaderParam>);
 
 #[derive(Debug)]
-struct Mark {
+struct HeaderParam {
     name: String,
     path: Vec<String>,
 }
 
-impl Marks {
-    /// Reads a tool's `inputSchema`. The error says which mark is invalid.
+impl HeaderParams {
+    /// Reads a tool's `inputSchema`. The error says which `x-mcp-header` is invalid.
     pub(super) fn read(schema: &Value) -> Result<Self, String> {
-        let mut marks = Self::default();
-        marks.visit(schema, Some(&[]))?;
-        Ok(marks)
+        let mut header_params = Self::default();
+        header_params.visit(schema, Some(&[]))?;
+        Ok(header_params)
     }
 
     pub(super) fn headers(&self, arguments: &Value) -> Headers {
-        let header = |mark: &Mark| {
-            let text = match mark.path.iter().fold(arguments, |value, key| &value[key]) {
+        let header = |param: &HeaderParam| {
+            let text = match param.path.iter().fold(arguments, |value, key| &value[key]) {
                 Value::String(text) => encode(text),
                 scalar @ (Value::Bool(_) | Value::Number(_)) => scalar.to_string(),
                 _ => return None,
             };
-            Some((format!("Mcp-Param-{}", mark.name), text))
+            Some((format!("Mcp-Param-{}", param.name), text))
         };
         self.0.iter().filter_map(header).collect()
     }
@@ -68,9 +68,9 @@ impl Marks {
         }
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             match keyword.as_str() {
-                MARK => self
+                HEADER_KEYWORD => self
                     .add(value, &schema["type"], path)
-                    .map_err(|reason| format!("its {MARK} {value} {reason}"))?,
+                    .map_err(|reason| format!("its {HEADER_KEYWORD} {value} {reason}"))?,
                 "default" | "const" | "enum" | "examples" => {}
                 "properties" | "$defs" | "definitions" | "patternProperties" => {
                     let path = path.filter(|_| keyword == "properties");
@@ -96,7 +96,7 @@ impl Marks {
         if self.0.iter().any(|m| m.name.eq_ignore_ascii_case(name)) {
             return Err("is used twice");
         }
-        self.0.push(Mark {
+        self.0.push(HeaderParam {
             name: name.to_owned(),
             path: path.to_vec(),
         });
@@ -135,34 +135,34 @@ mod tests {
     }
 
     #[test]
-    fn nested_marks_are_followed_and_null_is_left_out() {
+    fn nested_params_are_followed_and_null_is_left_out() {
         let schema = json!({"properties": {
-            "at": {"properties": {"zone": {"type": "integer", MARK: "Zone"}}},
-            "note": {"type": ["string", "null"], MARK: "Note"},
-            MARK: {"type": "object", "default": {MARK: 5}},
+            "at": {"properties": {"zone": {"type": "integer", HEADER_KEYWORD: "Zone"}}},
+            "note": {"type": ["string", "null"], HEADER_KEYWORD: "Note"},
+            HEADER_KEYWORD: {"type": "object", "default": {HEADER_KEYWORD: 5}},
         }});
-        let marks = Marks::read(&schema).unwrap();
+        let header_params = HeaderParams::read(&schema).unwrap();
         assert_eq!(
-            marks.headers(&json!({"at": {"zone": 7}, "note": null})),
+            header_params.headers(&json!({"at": {"zone": 7}, "note": null})),
             [("Mcp-Param-Zone".to_owned(), "7".to_owned())]
         );
     }
 
     #[test]
-    fn invalid_marks_are_named() {
-        let text = |name| json!({"type": "string", MARK: name});
+    fn invalid_params_are_named() {
+        let text = |name| json!({"type": "string", HEADER_KEYWORD: name});
         for (properties, reason) in [
             (json!({"a": text("")}), "no header name"),
             (json!({"a": text("a b")}), "no header name"),
             (json!({"a": text("Id"), "b": text("ID")}), "twice"),
             (
-                json!({"a": {"type": "number", MARK: "A"}}),
+                json!({"a": {"type": "number", HEADER_KEYWORD: "A"}}),
                 "not on a string",
             ),
             (json!({"a": {"items": text("A")}}), "plain property"),
             (json!({"a": {"oneOf": [text("A")]}}), "plain property"),
         ] {
-            let error = Marks::read(&json!({"properties": properties})).unwrap_err();
+            let error = HeaderParams::read(&json!({"properties": properties})).unwrap_err();
             assert!(error.contains(reason), "{error}");
         }
     }

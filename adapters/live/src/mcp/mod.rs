@@ -1,28 +1,28 @@
 //! An MCP client for tools.
 //!
-//! A [`Client`] stands for one server. When a request needs it, `detect` opens a `Link` (stdio,
-//! Streamable HTTP or HTTP+SSE) and finds the server's `Dialect`; together they are a
-//! `Connection`, on which calls are made. Each link has a `Switchboard` that pairs replies with
-//! requests.
+//! A [`Client`] stands for one server. When a request first needs it, `detect` opens an
+//! `McpTransport` (stdio, Streamable HTTP or HTTP+SSE) and negotiates a `Protocol`. Together they
+//! are a `Connection`, on which calls are made. Each transport has a `Dispatcher` that matches
+//! replies to requests.
 //!
-//! Every request is tried once, and its fault must say truly whether it may have run.
+//! Every request is tried once, and its fault must report correctly whether it may have run.
 
 mod client;
 mod connection;
+mod context;
 mod detect;
+mod dispatcher;
 mod elicit;
 mod error;
-mod greeting;
+mod handshake;
 mod headers;
-mod link;
-mod peer;
-mod revision;
+mod protocol;
 mod rpc;
 mod secrets;
 mod sse;
-mod switchboard;
 mod tasks;
 mod tools;
+mod transport;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -30,7 +30,7 @@ use serde_json::Value;
 use stepgraph_engine::{Progress, Update};
 
 pub(crate) use client::Client;
-pub(crate) use elicit::Hook;
+pub(crate) use elicit::ElicitHandler;
 pub use elicit::{Answer, Elicitation};
 
 /// A server's tools.
@@ -43,28 +43,28 @@ pub struct ToolList {
     pub warnings: Vec<String>,
 }
 
-/// Tells the machine when a request is held up, and so has surely not run, and when it leaves.
-struct Departure<'a> {
+/// Tells the machine while a request is waiting to be sent, and so cannot have run.
+struct SendStatus<'a> {
     progress: &'a Progress,
-    delayed: bool,
+    is_waiting: bool,
 }
 
-impl<'a> Departure<'a> {
+impl<'a> SendStatus<'a> {
     fn new(progress: &'a Progress) -> Self {
         Self {
             progress,
-            delayed: false,
+            is_waiting: false,
         }
     }
 
-    fn delay(&mut self) {
-        if !std::mem::replace(&mut self.delayed, true) {
+    fn report_waiting(&mut self) {
+        if !std::mem::replace(&mut self.is_waiting, true) {
             self.progress.report(Update::Connecting);
         }
     }
 
-    fn now(&mut self) -> &'a Progress {
-        if std::mem::take(&mut self.delayed) {
+    fn report_sending(&mut self) -> &'a Progress {
+        if std::mem::take(&mut self.is_waiting) {
             self.progress.report(Update::Sending);
         }
         self.progress

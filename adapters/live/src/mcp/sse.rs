@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stepgraph_engine::Fault;
 
-use super::error::{REPLY_LIMIT, too_long};
+use super::error::{REPLY_LIMIT, reply_too_large};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Event {
@@ -14,9 +14,9 @@ pub(super) struct Event {
     pub(super) data: Vec<u8>,
 }
 
-/// How to take a stream up again.
+/// Where and when to resume a stream.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Bookmark {
+pub(super) struct ResumePoint {
     /// The id of the last whole event that had one.
     pub(super) id: Option<String>,
     pub(super) retry: Option<Duration>,
@@ -24,7 +24,7 @@ pub(super) struct Bookmark {
 
 #[derive(Debug, Default)]
 pub(super) struct Parser {
-    pub(super) bookmark: Bookmark,
+    pub(super) resume_point: ResumePoint,
     line: Vec<u8>,
     event: Event,
     event_id: Option<String>,
@@ -33,9 +33,9 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub(super) fn resuming(bookmark: Bookmark) -> Self {
+    pub(super) fn resuming(resume_point: ResumePoint) -> Self {
         Self {
-            bookmark,
+            resume_point,
             ..Self::default()
         }
     }
@@ -50,7 +50,7 @@ impl Parser {
             let end = memchr::memchr2(b'\n', b'\r', chunk).unwrap_or(chunk.len());
             let (text, rest) = chunk.split_at(end);
             if self.event.data.len() + self.line.len() + text.len() > REPLY_LIMIT + "data: ".len() {
-                return Err(too_long());
+                return Err(reply_too_large());
             }
             self.line.extend_from_slice(text);
             let Some((ending, rest)) = rest.split_first() else {
@@ -63,7 +63,7 @@ impl Parser {
         Ok(events)
     }
 
-    /// The event that the stream ended in. It may be cut short, so the bookmark stays before it.
+    /// The event that the stream ended in. It may be cut short, so the resume point stays before it.
     pub(super) fn unfinished(&mut self) -> Option<Event> {
         let line = mem::take(&mut self.line);
         if line.starts_with(b"data:") {
@@ -83,7 +83,7 @@ impl Parser {
             return None;
         }
         if let Some(id) = self.event_id.take() {
-            self.bookmark.id = Some(id).filter(|id| !id.is_empty());
+            self.resume_point.id = Some(id).filter(|id| !id.is_empty());
         }
         self.take_event()
     }
@@ -114,7 +114,7 @@ impl Parser {
             b"id" if !value.contains(&0) => self.event_id = Some(text()),
             b"retry" => {
                 let delay = text().parse().ok().map(Duration::from_millis);
-                self.bookmark.retry = delay.or(self.bookmark.retry);
+                self.resume_point.retry = delay.or(self.resume_point.retry);
             }
             _ => {}
         }
@@ -128,14 +128,14 @@ mod tests {
 
     use super::*;
 
-    fn read<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Event>, Bookmark) {
+    fn read<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Event>, ResumePoint) {
         let mut parser = Parser::default();
         let mut events = Vec::new();
         for chunk in chunks {
             events.extend(parser.feed(chunk).unwrap());
         }
         events.extend(parser.unfinished());
-        (events, parser.bookmark)
+        (events, parser.resume_point)
     }
 
     fn event(kind: &str, data: &str) -> Event {
@@ -155,26 +155,26 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_event_only_moves_the_bookmark() {
-        let (events, bookmark) = read([&b"id: 7\nretry: 500\ndata:\n\n"[..]]);
+    fn an_empty_event_only_moves_the_resume_point() {
+        let (events, resume_point) = read([&b"id: 7\nretry: 500\ndata:\n\n"[..]]);
         assert_eq!(events, []);
-        assert_eq!(bookmark.id.as_deref(), Some("7"));
-        assert_eq!(bookmark.retry, Some(Duration::from_millis(500)));
+        assert_eq!(resume_point.id.as_deref(), Some("7"));
+        assert_eq!(resume_point.retry, Some(Duration::from_millis(500)));
     }
 
     #[test]
-    fn the_bookmark_stays_before_a_cut_event() {
-        let (_, bookmark) = read([&b"id: 1\n\nid: 2\ndata: {\"cu"[..]]);
-        assert_eq!(bookmark.id.as_deref(), Some("1"));
+    fn the_resume_point_stays_before_a_cut_event() {
+        let (_, resume_point) = read([&b"id: 1\n\nid: 2\ndata: {\"cu"[..]]);
+        assert_eq!(resume_point.id.as_deref(), Some("1"));
     }
 
     fn stream() -> impl Strategy<Value = Vec<u8>> {
-        let words = [
+        let text = [
             "data", "data:", "id:", "event:", "retry:", ":", " ", "7", "\n", "\n", "\r", "\r\n",
             "\u{feff}", "é",
         ];
         let piece = prop_oneof![
-            9 => prop::sample::select(words.to_vec()).prop_map(|word| word.as_bytes().to_vec()),
+            9 => prop::sample::select(text.to_vec()).prop_map(|word| word.as_bytes().to_vec()),
             1 => prop::collection::vec(any::<u8>(), 0..8),
         ];
         prop::collection::vec(piece, 0..60).prop_map(|pieces| pieces.concat())

@@ -11,17 +11,17 @@ use super::lock;
 
 impl Connection {
     /// The reply for a call that became `task`.
-    pub(super) fn started(&self, task: &Value) -> Result<Reply, Fault> {
+    pub(super) fn task_started(&self, task: &Value) -> Result<Reply, Fault> {
         let Some(id) = task["taskId"].as_str() else {
             return Err(Fault::new(
                 Cause::Protocol,
                 "it started a task without an id",
             ));
         };
-        Ok(self.unfinished(id, task))
+        Ok(self.pending_reply(id, task))
     }
 
-    fn unfinished(&self, id: &str, task: &Value) -> Reply {
+    fn pending_reply(&self, id: &str, task: &Value) -> Reply {
         let interval = if has_ended(task) {
             Some(Duration::ZERO)
         } else {
@@ -30,57 +30,59 @@ impl Connection {
                 .or(task["pollInterval"].as_f64());
             millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1000.0).ok())
         };
-        Reply::task(id, self.peer().quote(status_in_words(task)), interval)
+        Reply::task(id, self.context().quote(status_text(task)), interval)
     }
 
-    pub(super) async fn look(&self, id: &str) -> Result<Reply, Fault> {
+    pub(super) async fn poll_task(&self, id: &str) -> Result<Reply, Fault> {
         let task = self.request("tasks/get", json!({"taskId": id})).await;
-        let task = task.map_err(|error| unknown(id, error))?;
+        let task = task.map_err(|error| classify_poll_error(id, error))?;
         if has_ended(&task) {
             lock(&self.answered).retain(|(task, _)| task != id);
         }
         match (task["status"].as_str(), self.is_stateless()) {
             (None, _) => Err(Fault::new(Cause::Protocol, "its task has no status")),
-            (Some("cancelled"), _) => Err(ended(id, "was cancelled", status_in_words(&task))),
+            (Some("cancelled"), _) => Err(task_fault(id, "was cancelled", status_text(&task))),
             (Some("completed"), true) => match task.get("result") {
-                Some(result) => self.peer().reply(result.clone()),
+                Some(result) => self.context().reply(result.clone()),
                 None => Err(Fault::new(
                     Cause::Protocol,
                     "its task ended without a result",
                 )),
             },
             (Some("failed"), true) => Err(match &task["error"] {
-                Value::Null => ended(id, "failed", status_in_words(&task)),
-                error => ended(id, "failed", &RpcError::read(error).describe()),
+                Value::Null => task_fault(id, "failed", status_text(&task)),
+                error => task_fault(id, "failed", &RpcError::read(error).describe()),
             }),
             (Some("input_required"), true) => {
-                self.update(id, &task).await?;
-                Ok(self.unfinished(id, &task))
+                self.send_task_input(id, &task).await?;
+                Ok(self.pending_reply(id, &task))
             }
-            (Some("completed" | "failed" | "input_required"), false) => self.fetch(id, &task).await,
-            (Some(_), _) => Ok(self.unfinished(id, &task)),
+            (Some("completed" | "failed" | "input_required"), false) => {
+                self.fetch_result(id, &task).await
+            }
+            (Some(_), _) => Ok(self.pending_reply(id, &task)),
         }
     }
 
     /// In the 2025-11-25 form, this request brings the task's questions as well as its outcome.
-    async fn fetch(&self, id: &str, task: &Value) -> Result<Reply, Fault> {
+    async fn fetch_result(&self, id: &str, task: &Value) -> Result<Reply, Fault> {
         match self.request("tasks/result", json!({"taskId": id})).await {
             Ok(result) if task["status"] != "failed" || result["isError"] == true => {
-                self.peer().reply(result)
+                self.context().reply(result)
             }
-            Ok(_) => Err(ended(id, "failed", status_in_words(task))),
+            Ok(_) => Err(task_fault(id, "failed", status_text(task))),
             Err(Error::Rpc(error)) => {
                 let status = task["statusMessage"].as_str().filter(|_| has_ended(task));
                 let status = status.filter(|status| !error.message.contains(status));
                 let status = status.map_or(String::new(), |status| format!("{status}; "));
-                Err(ended(id, "failed", &(status + &error.describe())))
+                Err(task_fault(id, "failed", &(status + &error.describe())))
             }
             Err(Error::Fault(fault)) => Err(fault),
         }
     }
 
     /// Answers the task's questions. They stay listed for a while, but are asked only once.
-    async fn update(&self, id: &str, task: &Value) -> Result<(), Fault> {
+    async fn send_task_input(&self, id: &str, task: &Value) -> Result<(), Fault> {
         let entry = |key: &String| (id.to_owned(), key.clone());
         let questions = task["inputRequests"].as_object().into_iter().flatten();
         let is_new = |(key, _): &(&String, &Value)| !lock(&self.answered).contains(&entry(key));
@@ -102,20 +104,20 @@ fn has_ended(task: &Value) -> bool {
     )
 }
 
-fn status_in_words(task: &Value) -> &str {
+fn status_text(task: &Value) -> &str {
     let message = task["statusMessage"]
         .as_str()
         .filter(|text| !text.is_empty());
     message.or(task["status"].as_str()).unwrap_or("working")
 }
 
-fn ended(id: &str, how: &str, words: &str) -> Fault {
-    Fault::new(Cause::Failed, format!("the task {id} {how}: {words}"))
+fn task_fault(id: &str, how: &str, text: &str) -> Fault {
+    Fault::new(Cause::Failed, format!("the task {id} {how}: {text}"))
 }
 
-fn unknown(id: &str, error: Error) -> Fault {
+fn classify_poll_error(id: &str, error: Error) -> Fault {
     match error {
-        Error::Rpc(error) if error.code == INVALID_PARAMS => ended(
+        Error::Rpc(error) if error.code == INVALID_PARAMS => task_fault(
             id,
             "has expired, or ended with its process or session; run the command again",
             &error.describe(),

@@ -11,7 +11,7 @@ use stepgraph_schema::Server;
 use super::rig::*;
 
 #[test]
-fn progress_in_a_stream_is_reported_in_words() {
+fn progress_in_a_stream_is_reported_as_text() {
     let server = serve_calls(|x| {
         let token = &x.params()["_meta"]["progressToken"];
         let params = json!({"progressToken": token, "progress": 1.5, "total": 4, "message": "Hm"});
@@ -70,7 +70,7 @@ fn dropping_a_call_closes_its_response() {
         flag.store(true, Ordering::SeqCst);
     });
     let client = Client::at(&server);
-    client.abandon("a", || !received(&server, "tools/call").is_empty());
+    client.drop_call_when("a", || !received(&server, "tools/call").is_empty());
     finish(until(|| closed.load(Ordering::SeqCst)));
     client.close();
     assert_eq!(methods(&server).last().unwrap(), "tools/call");
@@ -82,7 +82,7 @@ fn tool(name: &str, header: &str) -> Value {
 }
 
 #[test]
-fn marked_arguments_are_mirrored_and_a_changed_mark_is_learnt() {
+fn header_params_are_sent_and_a_changed_one_is_picked_up() {
     let first = First::default();
     let server = serve(move |x| match x.method.as_str() {
         "tools/list" => {
@@ -105,7 +105,7 @@ fn marked_arguments_are_mirrored_and_a_changed_mark_is_learnt() {
 }
 
 #[test]
-fn every_page_is_listed_but_no_tool_with_an_invalid_mark() {
+fn every_page_is_listed_but_no_tool_with_an_invalid_header_param() {
     let server = serve(
         |x| match (x.method.as_str(), x.params()["cursor"].as_str()) {
             ("tools/list", None) => x.result(&json!({"tools": [tool("a", "A")], "nextCursor": ""})),

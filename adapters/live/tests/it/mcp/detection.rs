@@ -31,7 +31,7 @@ fn a_stateless_server_is_probed_and_listed_once() {
 }
 
 #[test]
-fn an_older_server_gets_a_handshake_and_a_goodbye() {
+fn an_older_server_gets_a_handshake_and_a_delete() {
     let server = serve(|x| x.handshake());
     let client = Client::at(&server);
     assert_done(client.call("a"));
@@ -109,7 +109,7 @@ fn a_pinned_revision_is_not_probed_for() {
 }
 
 #[test]
-fn a_gateway_that_knows_only_calls_gets_them_bare() {
+fn a_gateway_that_knows_only_calls_gets_them_without_metadata() {
     let refusals: [fn(&mut Exchange<'_>); 7] = [
         |x| x.refuse(200, -32601, "Method not found"),
         |x| x.refuse(500, -32601, "Method not found"),
@@ -141,7 +141,7 @@ fn a_gateway_that_knows_only_calls_gets_them_bare() {
 }
 
 #[test]
-fn a_refused_handshake_is_not_hidden_by_the_bare_call() {
+fn a_refused_handshake_is_named_when_the_call_fails_too() {
     let server = serve(|x| match x.method.as_str() {
         "initialize" => x.refuse(200, -32001, "the plan has run out"),
         _ => x.handshake(),
@@ -170,14 +170,14 @@ fn a_redirect_of_the_handshake_is_remembered() {
 }
 
 #[test]
-fn many_requests_share_one_connecting_whose_beginner_was_dropped() {
+fn requests_share_a_connection_attempt_even_if_the_first_is_dropped() {
     let (release, released) = smol::channel::bounded::<()>(1);
     let server = serve(move |x| {
         released.recv_blocking().ok();
         x.stateless();
     });
     let client = Client::at(&server);
-    client.abandon("a", || !server.seen().is_empty());
+    client.drop_call_when("a", || !server.seen().is_empty());
     assert_eq!(client.updates(), [Update::Connecting]);
     drop(release);
 

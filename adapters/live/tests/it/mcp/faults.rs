@@ -9,10 +9,10 @@ use stepgraph_schema::{Endpoint, Server};
 
 use super::rig::*;
 
-type Misbehaviour = fn(&mut Exchange<'_>);
+type BadResponse = fn(&mut Exchange<'_>);
 
 /// Each with its class when it answers the call itself, and when it answers what comes before.
-const MISBEHAVIOURS: [(Misbehaviour, Cause, Cause); 8] = [
+const BAD_RESPONSES: [(BadResponse, Cause, Cause); 8] = [
     (|x| x.wire.hang_up(), Cause::Lost, Cause::NotSent),
     (|x| x.stream(), Cause::Lost, Cause::NotSent),
     (|x| x.status(503), Cause::Http(503), Cause::NotSent),
@@ -33,7 +33,7 @@ const MISBEHAVIOURS: [(Misbehaviour, Cause, Cause); 8] = [
 
 #[test]
 fn a_call_is_posted_once_whatever_comes_back() {
-    let only_for_calls: [(Misbehaviour, Cause); 7] = [
+    let only_for_calls: [(BadResponse, Cause); 7] = [
         (|x| x.refuse(200, -32602, "bad"), Cause::Rpc(-32602)),
         (|x| x.refuse(400, -32602, "bad"), Cause::Rpc(-32602)),
         (
@@ -54,9 +54,9 @@ fn a_call_is_posted_once_whatever_comes_back() {
             Cause::Protocol,
         ),
     ];
-    let general = MISBEHAVIOURS.map(|(misbehave, cause, _)| (misbehave, cause));
-    for (misbehave, cause) in general.into_iter().chain(only_for_calls) {
-        let server = serve_calls(misbehave);
+    let general = BAD_RESPONSES.map(|(respond, cause, _)| (respond, cause));
+    for (respond, cause) in general.into_iter().chain(only_for_calls) {
+        let server = serve_calls(respond);
         assert_fault(Client::at(&server).call("a"), cause, "server `s`");
         assert_eq!(received(&server, "tools/call").len(), 1);
     }
@@ -65,10 +65,10 @@ fn a_call_is_posted_once_whatever_comes_back() {
 #[test]
 fn a_fault_before_the_call_leaves_no_doubt() {
     for stage in ["server/discover", "tools/list", "initialize"] {
-        for (misbehave, _, cause) in MISBEHAVIOURS {
+        for (respond, _, cause) in BAD_RESPONSES {
             let server = serve(move |x| match (x.method.as_str(), stage) {
-                ("initialize", _) => misbehave(x),
-                (method, _) if method == stage => misbehave(x),
+                ("initialize", _) => respond(x),
+                (method, _) if method == stage => respond(x),
                 (_, "initialize") => x.handshake(),
                 _ => x.stateless(),
             });
@@ -79,7 +79,7 @@ fn a_fault_before_the_call_leaves_no_doubt() {
 }
 
 #[test]
-fn a_failed_connecting_keeps_retry_after_and_is_tried_afresh() {
+fn a_failed_connection_attempt_keeps_retry_after_and_is_not_cached() {
     let first = First::default();
     let server = serve(move |x| match first.time() {
         true => x.wire.reply(429, &[("Retry-After", "7")], ""),
@@ -115,15 +115,15 @@ fn echoed_credentials_are_masked() {
         let token = x.seen.header("authorization").unwrap();
         format!("echo {token} / {} / {}", &token[7..], x.seen.target)
     }
-    let echoes: [Misbehaviour; 4] = [
+    let echoes: [BadResponse; 4] = [
         |x| x.wire.reply(403, &[], echo(x)),
         |x| x.refuse(200, -32602, &echo(x)),
         |x| x.error(400, &json!({"code": 1, "data": {"why": echo(x)}})),
         // The excerpt ends inside the token.
         |x| x.wire.reply(500, &[], "x".repeat(281) + &echo(x)),
     ];
-    for misbehave in echoes {
-        let server = serve_calls(misbehave);
+    for respond in echoes {
+        let server = serve_calls(respond);
         let mut configured = Server::http(server.url("/hush0123456789abcdef012345/mcp?k=hush%2F1"));
         if let Endpoint::Http(endpoint) = &mut configured.endpoint {
             endpoint.headers = vec![("Authorization".into(), "Bearer hush-token".into())];

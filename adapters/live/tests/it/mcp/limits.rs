@@ -4,7 +4,7 @@ use serde_json::json;
 use stepgraph_engine::{Cause, Reply};
 
 use super::rig::*;
-use super::stdio::Script;
+use super::stdio::ShellServer;
 
 const SIZE: &str = "limit of 128 MiB";
 
@@ -27,9 +27,9 @@ fn an_endless_event_or_body_is_cut_off() {
 
 #[test]
 fn an_endless_line_is_cut_off() {
-    let script = Script::new("call() { cat /dev/zero; }; serve");
+    let script = ShellServer::new("call() { cat /dev/zero; }; serve");
     assert_fault(script.client.call("a"), Cause::Failed, SIZE);
-    let at_the_start = Script::new("cat /dev/zero");
+    let at_the_start = ShellServer::new("cat /dev/zero");
     assert_fault(at_the_start.client.call("a"), Cause::Unusable, SIZE);
 }
 
@@ -46,7 +46,7 @@ fn a_reply_larger_than_any_buffer_arrives_whole() {
 #[test]
 fn a_reply_that_is_too_deep_fails_only_its_own_call() {
     let (open, close) = ("[".repeat(200), "]".repeat(200));
-    let script = Script::new(&format!(
+    let script = ShellServer::new(&format!(
         "call() {{ case $line in *deep*) result '{open}{close}';; *) finish;; esac; }}; serve"
     ));
     assert_fault(script.client.call("deep"), Cause::Failed, "128 deep");

@@ -3,8 +3,8 @@
 mod calls;
 mod detection;
 mod faults;
+mod legacy_sse;
 mod limits;
-mod old_sse;
 pub(crate) mod rig;
 mod sessions;
 mod stdio;

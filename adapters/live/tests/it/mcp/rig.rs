@@ -1,4 +1,4 @@
-//! Scripted MCP servers, and a client that remembers what it was told.
+//! Scripted MCP servers, and a client that records its updates.
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::loopback::{Loopback, Seen, Wire};
 
 pub(super) const NAME: &str = "s";
 /// Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Client {
     pub(crate) transport: LiveTransport,
@@ -48,14 +48,14 @@ impl Client {
         self.send(call(tool))
     }
 
-    pub(super) fn look(&self, task: &str) -> Result<Reply, Fault> {
+    pub(super) fn poll_task(&self, task: &str) -> Result<Reply, Fault> {
         self.send(Request::task(NAME, task))
     }
 
-    /// Begins a call, and drops it once `moment` has come.
-    pub(super) fn abandon(&self, tool: &str, moment: impl Fn() -> bool) {
+    /// Begins a call, and drops it once `condition` holds.
+    pub(super) fn drop_call_when(&self, tool: &str, condition: impl Fn() -> bool) {
         let call = async { panic!("it ended: {:?}", self.begin(call(tool)).await) };
-        finish(call.or(until(moment)));
+        finish(call.or(until(condition)));
     }
 
     pub(super) fn close(&self) {
@@ -82,7 +82,7 @@ pub(super) fn call(tool: &str) -> Request {
 
 pub(crate) fn finish<T>(work: impl Future<Output = T>) -> T {
     smol::block_on(work.or(async {
-        smol::Timer::after(PATIENCE).await;
+        smol::Timer::after(TEST_TIMEOUT).await;
         panic!("it hangs")
     }))
 }
@@ -90,16 +90,16 @@ pub(crate) fn finish<T>(work: impl Future<Output = T>) -> T {
 pub(crate) async fn until(condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "it never happens");
+        assert!(start.elapsed() < TEST_TIMEOUT, "it never happens");
         smol::Timer::after(Duration::from_millis(5)).await;
     }
 }
 
 #[track_caller]
-pub(crate) fn assert_fault(outcome: Result<Reply, Fault>, cause: Cause, words: &str) -> Fault {
+pub(crate) fn assert_fault(outcome: Result<Reply, Fault>, cause: Cause, text: &str) -> Fault {
     let fault = outcome.unwrap_err();
     assert_eq!(fault.cause, cause, "{fault}");
-    assert!(fault.message.contains(words), "{fault}");
+    assert!(fault.message.contains(text), "{fault}");
     fault
 }
 

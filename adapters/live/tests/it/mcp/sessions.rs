@@ -82,7 +82,7 @@ fn the_expiries_of_the_sdks_are_known_whatever_id_they_carry() {
 }
 
 /// A server that breaks off each call's stream inside its second event.
-fn breaking(
+fn server_cutting_streams(
     resume: impl Fn(&mut Exchange<'_>) + Send + Sync + 'static,
 ) -> crate::loopback::Loopback {
     serve(
@@ -104,7 +104,7 @@ fn breaking(
 #[test]
 fn a_broken_stream_is_resumed_without_a_second_post() {
     let first = First::default();
-    let server = breaking(move |x| {
+    let server = server_cutting_streams(move |x| {
         if first.time() {
             return x.status(503);
         }
@@ -119,7 +119,7 @@ fn a_broken_stream_is_resumed_without_a_second_post() {
 #[test]
 fn a_stream_that_cannot_be_resumed_leaves_the_call_in_doubt() {
     for status in [401, 404, 405, 429] {
-        let server = breaking(move |x| x.status(status));
+        let server = server_cutting_streams(move |x| x.status(status));
         assert_fault(
             Client::at(&server).call("a"),
             Cause::Lost,
@@ -158,7 +158,7 @@ fn the_servers_requests_are_answered_during_a_call() {
 }
 
 #[test]
-fn the_side_stream_is_answered_and_reopened_when_needed() {
+fn the_get_stream_is_answered_and_reopened_when_needed() {
     let server = serve(|x| match x.method.as_str() {
         "GET" => {
             x.stream();
@@ -181,7 +181,7 @@ fn a_dropped_call_is_cancelled_before_the_session_ends() {
         _ => x.handshake(),
     });
     let client = Client::at(&server);
-    client.abandon("a", || !received(&server, "tools/call").is_empty());
+    client.drop_call_when("a", || !received(&server, "tools/call").is_empty());
     client.close();
     drop(client);
 

@@ -34,12 +34,12 @@ serve() {
 }
 "#;
 
-pub(super) struct Script {
+pub(super) struct ShellServer {
     pub(super) client: Client,
     folder: TempDir,
 }
 
-impl Script {
+impl ShellServer {
     pub(super) fn new(script: &str) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("prelude"), PRELUDE).unwrap();
@@ -56,9 +56,9 @@ impl Script {
         lines(&self.folder, file)
     }
 
-    fn count(&self, words: &str) -> usize {
+    fn count(&self, text: &str) -> usize {
         let received = self.lines("received");
-        received.iter().filter(|line| line.contains(words)).count()
+        received.iter().filter(|line| line.contains(text)).count()
     }
 }
 
@@ -88,7 +88,7 @@ fn wait_until_gone(pids: &[String]) {
 
 #[test]
 fn nothing_starts_until_many_calls_start_one_process() {
-    let script = Script::new("serve");
+    let script = ShellServer::new("serve");
     script.client.close();
     assert_eq!(script.lines("pids").len(), 0);
     let calls = (0..128).map(|_| script.client.begin(call("a")));
@@ -100,7 +100,7 @@ fn nothing_starts_until_many_calls_start_one_process() {
 
 #[test]
 fn replies_find_their_calls_in_any_order() {
-    let script = Script::new(
+    let script = ShellServer::new(
         r#"call() { if [ -z "$held" ]; then held=$id; else finish; id=$held; refuse 7; fi; }; serve"#,
     );
     let client = &script.client;
@@ -118,7 +118,7 @@ fn an_older_server_may_refuse_ignore_or_die_of_the_probe() {
         ("exit 1", 2),
         ("read -r line; exit 1", 2),
     ] {
-        let script = Script::new(&format!("discover() {{ {discover}; }}; serve"));
+        let script = ShellServer::new(&format!("discover() {{ {discover}; }}; serve"));
         assert_done(script.client.call("a"));
         assert_eq!(script.lines("pids").len(), starts, "{discover}");
         assert_eq!(script.count("notifications/initialized"), 1);
@@ -128,7 +128,7 @@ fn an_older_server_may_refuse_ignore_or_die_of_the_probe() {
 
 #[test]
 fn a_late_answer_to_the_probe_counts() {
-    let script = Script::new(
+    let script = ShellServer::new(
         "discover() { held=$id; }; initialize() { own=$id; id=$held; modern; id=$own; refuse -32022; }; serve",
     );
     assert_done(script.client.call("a"));
@@ -144,7 +144,7 @@ fn a_late_answer_to_the_probe_counts() {
 
 #[test]
 fn banners_are_skipped_with_a_few_warnings() {
-    let script = Script::new(
+    let script = ShellServer::new(
         r#"echo "Tool 1.2 $API_KEY"; echo; echo '{"level":30,"error":"x"}'; yes | head -n 50; serve"#,
     );
     assert_done(script.client.call("a"));
@@ -158,14 +158,14 @@ fn banners_are_skipped_with_a_few_warnings() {
 
 #[test]
 fn a_banner_on_the_line_of_the_first_reply_is_skipped() {
-    let script = Script::new("printf 'Starting... '; initialize() { refuse -32022; }; serve");
+    let script = ShellServer::new("printf 'Starting... '; initialize() { refuse -32022; }; serve");
     assert_done(script.client.call("a"));
     assert!(script.client.warnings()[0].contains("Starting..."));
 }
 
 #[test]
-fn a_noisy_server_that_dies_shows_its_last_words_and_is_started_again() {
-    let script = Script::new(
+fn a_server_that_dies_shows_the_end_of_its_stderr_and_is_restarted() {
+    let script = ShellServer::new(
         r#"call() {
              head -c 1048576 /dev/zero | tr '\0' x >&2
              case $line in *crash*) printf 'bad key %s' "$API_KEY" >&2; exit 3;; esac
@@ -183,7 +183,7 @@ fn a_noisy_server_that_dies_shows_its_last_words_and_is_started_again() {
 
 #[test]
 fn a_server_that_cannot_start_is_unusable() {
-    let script = Script::new("echo 'set TOKEN first' >&2; exit 2");
+    let script = ShellServer::new("echo 'set TOKEN first' >&2; exit 2");
     assert_fault(script.client.call("a"), Cause::Unusable, "set TOKEN first");
     for (command, advice) in [("/no/such", "install it"), ("/no/such -y x", "`args`")] {
         let client = Client::of(Server::stdio(command, [""; 0]));
@@ -192,15 +192,15 @@ fn a_server_that_cannot_start_is_unusable() {
 }
 
 #[test]
-fn a_failed_restart_may_pass() {
-    let script = Script::new("[ -e received ] && exit 1; call() { exit 1; }; serve");
+fn a_failed_restart_is_transient() {
+    let script = ShellServer::new("[ -e received ] && exit 1; call() { exit 1; }; serve");
     assert_fault(script.client.call("a"), Cause::Lost, "ended");
     assert_fault(script.client.call("a"), Cause::NotSent, "while connecting");
 }
 
 #[test]
 fn a_reply_that_is_not_json_ends_the_wait() {
-    let script = Script::new("call() { result NaN; }; serve");
+    let script = ShellServer::new("call() { result NaN; }; serve");
     assert_fault(script.client.call("a"), Cause::Protocol, "not valid JSON");
 }
 
@@ -211,7 +211,7 @@ fn what_a_tool_prints_is_not_its_reply_and_does_not_hide_it() {
         r#"echo "{\"id\":$id,\"result\":{}}""#,
         "printf working...",
     ] {
-        let script = Script::new(&format!("call() {{ {print}; finish; }}; serve"));
+        let script = ShellServer::new(&format!("call() {{ {print}; finish; }}; serve"));
         assert_done(script.client.call("a"));
         assert_eq!(script.client.warnings().len(), 1, "{print}");
     }
@@ -219,37 +219,37 @@ fn what_a_tool_prints_is_not_its_reply_and_does_not_hide_it() {
 
 #[test]
 fn a_reply_without_a_proper_result_ends_the_wait() {
-    for (reply, words) in [
+    for (reply, text) in [
         (r#"echo "{\"jsonrpc\":\"2.0\",\"id\":$id}""#, "neither"),
         ("result null", "not an object but null"),
         ("result 5", "not an object but 5"),
     ] {
-        let script = Script::new(&format!("call() {{ {reply}; }}; serve"));
-        assert_fault(script.client.call("a"), Cause::Protocol, words);
+        let script = ShellServer::new(&format!("call() {{ {reply}; }}; serve"));
+        assert_fault(script.client.call("a"), Cause::Protocol, text);
     }
 }
 
 #[test]
 fn a_dropped_call_is_cancelled_and_the_server_sees_its_input_end() {
-    let script = Script::new("call() { :; }; trap '' TERM; serve; echo eof >>received");
+    let script = ShellServer::new("call() { :; }; trap '' TERM; serve; echo eof >>received");
     script
         .client
-        .abandon("a", || script.count("tools/call") == 1);
+        .drop_call_when("a", || script.count("tools/call") == 1);
     finish(until(|| script.count("notifications/cancelled") == 1));
     script.client.close();
     assert_eq!(script.count("eof"), 1);
 }
 
 /// A launcher whose server, and a child of that, outlive their input and ignore SIGTERM.
-fn stubborn(then: &str) -> Script {
-    Script::new(&format!(
+fn server_ignoring_sigterm(then: &str) -> ShellServer {
+    ShellServer::new(&format!(
         "trap '' TERM; sh -c '. ./prelude; sleep 600 & echo $! >>pids; {then}; wait'; exit"
     ))
 }
 
 #[test]
 fn no_process_is_left_after_closing() {
-    let script = stubborn("serve");
+    let script = server_ignoring_sigterm("serve");
     assert_done(script.client.call("a"));
     script.client.close();
     assert_eq!(script.lines("pids").len(), 3);
@@ -259,9 +259,9 @@ fn no_process_is_left_after_closing() {
 #[test]
 fn no_process_is_left_after_a_drop_at_any_stage() {
     for (then, calls) in [(":", 0), ("call() { :; }; serve", 1)] {
-        let script = stubborn(then);
-        let moment = || script.lines("pids").len() == 3 && script.count("tools/call") == calls;
-        script.client.abandon("a", moment);
+        let script = server_ignoring_sigterm(then);
+        let condition = || script.lines("pids").len() == 3 && script.count("tools/call") == calls;
+        script.client.drop_call_when("a", condition);
         drop(script.client);
         wait_until_gone(&lines(&script.folder, "pids"));
     }
@@ -269,15 +269,16 @@ fn no_process_is_left_after_a_drop_at_any_stage() {
 
 #[test]
 fn a_death_is_noticed_though_an_orphan_holds_the_pipes() {
-    let script = stubborn("call() { exit 1; }; serve");
+    let script = server_ignoring_sigterm("call() { exit 1; }; serve");
     assert_fault(script.client.call("a"), Cause::Lost, "exit status: 1");
     wait_until_gone(&script.lines("pids"));
 }
 
 #[test]
 fn a_server_that_has_stopped_reading_does_not_hold_up_closing() {
-    let script =
-        Script::new("discover() { modern; head -c 1 >/dev/null; echo >stuck; sleep 600; }; serve");
+    let script = ShellServer::new(
+        "discover() { modern; head -c 1 >/dev/null; echo >stuck; sleep 600; }; serve",
+    );
     let large = Request::call(NAME, "a", json!({"text": "x".repeat(1 << 20)}));
     let closing = async {
         until(|| script.lines("stuck").len() == 1).await;
@@ -290,7 +291,7 @@ fn a_server_that_has_stopped_reading_does_not_hold_up_closing() {
 
 #[test]
 fn a_key_that_a_tools_error_quotes_is_masked_but_data_is_untouched() {
-    let script = Script::new(
+    let script = ShellServer::new(
         r#"call() { bad=false; case $line in *bad*) bad=true;; esac
                     result "{\"isError\":$bad,\"content\":[\"key $API_KEY\"]}"; }; serve"#,
     );

@@ -39,23 +39,27 @@ fn a_call_may_become_a_task() {
 }
 
 #[test]
-fn a_fresh_connection_looks_at_a_task_in_one_request() {
+fn a_fresh_connection_polls_a_task_in_one_request() {
     let server = stateless_server();
     let client = Client::at(&server);
     assert_eq!(
-        client.look("working"),
+        client.poll_task("working"),
         Ok(Reply::task("working", "Busy", None))
     );
-    assert_done(client.look("completed"));
+    assert_done(client.poll_task("completed"));
     assert_eq!(
         methods(&server),
         ["server/discover", "tasks/get", "tasks/get"]
     );
     assert_eq!(server.seen()[1].header("mcp-name"), Some("working"));
 
-    assert_fault(client.look("failed"), Cause::Failed, "quota");
-    assert_fault(client.look("cancelled"), Cause::Failed, "was cancelled");
-    assert_fault(client.look("gone"), Cause::Failed, "has expired");
+    assert_fault(client.poll_task("failed"), Cause::Failed, "quota");
+    assert_fault(
+        client.poll_task("cancelled"),
+        Cause::Failed,
+        "was cancelled",
+    );
+    assert_fault(client.poll_task("gone"), Cause::Failed, "has expired");
 }
 
 #[test]
@@ -63,7 +67,10 @@ fn a_tasks_question_is_answered_once() {
     let server = stateless_server();
     let client = Client::at(&server);
     for _ in 0..3 {
-        assert!(matches!(client.look("input_required"), Ok(Reply::Task(_))));
+        assert!(matches!(
+            client.poll_task("input_required"),
+            Ok(Reply::Task(_))
+        ));
     }
     let updates = received(&server, "tasks/update");
     assert_eq!(updates.len(), 1);
@@ -72,7 +79,7 @@ fn a_tasks_question_is_answered_once() {
 }
 
 /// Its tools support tasks as their name says, and its tasks are in the state that their id names.
-fn older_server() -> Loopback {
+fn handshake_server() -> Loopback {
     serve(|x| {
         let id = x.params()["taskId"].clone();
         let tool = |name| json!({"name": name, "execution": {"taskSupport": name}});
@@ -92,7 +99,7 @@ fn older_server() -> Loopback {
 
 #[test]
 fn the_older_form_is_asked_for_where_a_tool_supports_it() {
-    let server = older_server();
+    let server = handshake_server();
     let client = Client::at(&server);
     let task = Reply::task("t", "working", Some(Duration::from_millis(500)));
     assert_eq!(client.call("required"), Ok(task.clone()));
@@ -103,14 +110,14 @@ fn the_older_form_is_asked_for_where_a_tool_supports_it() {
 
 #[test]
 fn the_older_form_fetches_the_outcome_once_there_is_one() {
-    let server = older_server();
+    let server = handshake_server();
     let client = Client::at(&server);
     assert_eq!(
-        client.look("working"),
+        client.poll_task("working"),
         Ok(Reply::task("working", "working", None))
     );
     assert_eq!(received(&server, "tasks/result").len(), 0);
-    assert_done(client.look("completed"));
-    assert_done(client.look("input_required"));
-    assert_fault(client.look("failed"), Cause::Failed, "quota");
+    assert_done(client.poll_task("completed"));
+    assert_done(client.poll_task("input_required"));
+    assert_fault(client.poll_task("failed"), Cause::Failed, "quota");
 }

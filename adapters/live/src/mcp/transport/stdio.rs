@@ -13,17 +13,17 @@ use smol::process::{Child, ChildStdin, ChildStdout};
 use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::StdioEndpoint;
 
-use super::process::{Group, Process, StderrTail};
+use super::process::{Process, ProcessGroup, StderrTail};
 use crate::clock::within;
-use crate::mcp::error::{REPLY_LIMIT, too_long};
-use crate::mcp::switchboard::{Outgoing, Switchboard};
+use crate::mcp::dispatcher::{Dispatcher, Outgoing};
+use crate::mcp::error::{REPLY_LIMIT, reply_too_large};
 use crate::mcp::{lock, rpc};
 
-/// How long a server gets to leave after the end of its input, and again after SIGTERM.
-const GRACE: Duration = Duration::from_millis(300);
+/// How long a server gets to exit after the end of its input, and again after SIGTERM.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(300);
 /// How long the last of stderr may take after SIGKILL.
-const LAST_WORDS: Duration = Duration::from_millis(100);
-const STRAY_LINES_SHOWN: usize = 3;
+const STDERR_TIMEOUT: Duration = Duration::from_millis(100);
+const MAX_SKIPPED_LINE_WARNINGS: usize = 3;
 
 /// A running server. Dropping it kills the server's process group.
 pub(in crate::mcp) struct Stdio {
@@ -32,21 +32,21 @@ pub(in crate::mcp) struct Stdio {
 }
 
 struct Shared {
-    board: Arc<Switchboard>,
-    group: Group,
+    dispatcher: Arc<Dispatcher>,
+    group: ProcessGroup,
     stderr: StderrTail,
 }
 
 impl Stdio {
     pub(super) fn start(
         endpoint: &StdioEndpoint,
-        board: Arc<Switchboard>,
+        dispatcher: Arc<Dispatcher>,
         outgoing: Receiver<Outgoing>,
     ) -> Result<Self, Fault> {
         let process = Process::start(endpoint)?;
         let shared = Arc::new(Shared {
-            board,
-            group: Group::led_by(&process.child),
+            dispatcher,
+            group: ProcessGroup::of_leader(&process.child),
             stderr: StderrTail::default(),
         });
         let supervisor = smol::spawn(supervise(shared.clone(), process, outgoing));
@@ -57,7 +57,7 @@ impl Stdio {
     }
 
     pub(super) fn stderr(&self) -> String {
-        self.shared.stderr.describe(&self.shared.board.peer)
+        self.shared.stderr.describe(&self.shared.dispatcher.context)
     }
 
     /// Waits for the shutdown that closing the outbox began.
@@ -65,7 +65,7 @@ impl Stdio {
         let supervisor = lock(&self.supervisor).take();
         if let Some(supervisor) = supervisor {
             // It does not begin while the writer is stuck on a server that has stopped reading.
-            within(2 * GRACE + LAST_WORDS, supervisor).await;
+            within(2 * EXIT_TIMEOUT + STDERR_TIMEOUT, supervisor).await;
         }
         self.shared.group.kill();
     }
@@ -77,7 +77,7 @@ impl Drop for Stdio {
     }
 }
 
-/// Carries messages until either side is done, then sees the server out.
+/// Carries messages until either side is done, then shuts the server down.
 async fn supervise(shared: Arc<Shared>, process: Process, outgoing: Receiver<Outgoing>) {
     let Process {
         mut child,
@@ -85,57 +85,59 @@ async fn supervise(shared: Arc<Shared>, process: Process, outgoing: Receiver<Out
         stdout,
         stderr,
     } = process;
-    let Shared { board, group, .. } = &*shared;
+    let Shared {
+        dispatcher, group, ..
+    } = &*shared;
     let logger = shared.clone();
     let logging = smol::spawn(async move { logger.stderr.fill(stderr).await });
-    let mut reading = pin!(maybe_done(read(board, stdout)));
+    let mut reading = pin!(maybe_done(read(dispatcher, stdout)));
 
     let exit = async { drop(child.status().await) };
-    let writing = write(board, stdin, &outgoing);
+    let writing = write(dispatcher, stdin, &outgoing);
     writing.or(reading.as_mut()).or(exit).await;
-    board.close_outbox();
+    dispatcher.close_outbox();
 
-    let left = within(GRACE, gone(reading.as_mut(), &mut child)).await;
+    let exited = within(EXIT_TIMEOUT, wait_for_exit(reading.as_mut(), &mut child)).await;
     let status = child.try_status();
-    if left.is_none() {
+    if exited.is_none() {
         group.terminate();
-        within(GRACE, gone(reading, &mut child)).await;
+        within(EXIT_TIMEOUT, wait_for_exit(reading, &mut child)).await;
     }
     group.kill();
-    within(LAST_WORDS, logging).await;
+    within(STDERR_TIMEOUT, logging).await;
 
     let ending = match status {
         Ok(Some(status)) => format!("the process ended ({status})"),
         _ => "the process closed its standard streams".to_owned(),
     };
-    let message = ending + &shared.stderr.describe(&board.peer);
-    board.end(&Fault::new(Cause::Lost, message));
+    let message = ending + &shared.stderr.describe(&dispatcher.context);
+    dispatcher.fail_all(&Fault::new(Cause::Lost, message));
 }
 
-/// A launcher may leave before its server does, so the end of the output is awaited too.
-async fn gone(reading: impl Future<Output = ()>, child: &mut Child) {
+/// A launcher may exit before its server does, so the end of the output is awaited too.
+async fn wait_for_exit(reading: impl Future<Output = ()>, child: &mut Child) {
     reading.await;
     child.status().await.ok();
 }
 
-async fn write(board: &Switchboard, mut stdin: ChildStdin, outgoing: &Receiver<Outgoing>) {
+async fn write(dispatcher: &Dispatcher, mut stdin: ChildStdin, outgoing: &Receiver<Outgoing>) {
     while let Ok(Outgoing { mut text, request }) = outgoing.recv().await {
-        if request.is_some_and(|id| !board.mark_sent(id, true)) {
+        if request.is_some_and(|id| !dispatcher.set_sent(id, true)) {
             continue;
         }
         text.push('\n');
         if stdin.write_all(text.as_bytes()).await.is_err() {
             if let Some(id) = request {
-                board.mark_sent(id, false);
+                dispatcher.set_sent(id, false);
             }
             return;
         }
     }
 }
 
-async fn read(board: &Switchboard, stdout: ChildStdout) {
+async fn read(dispatcher: &Dispatcher, stdout: ChildStdout) {
     let mut stdout = BufReader::with_capacity(64 << 10, stdout);
-    let mut stray_lines = 0;
+    let mut skipped_lines = 0;
     loop {
         let mut line = Vec::new();
         let mut bounded = (&mut stdout).take(REPLY_LIMIT as u64 + 1);
@@ -144,21 +146,23 @@ async fn read(board: &Switchboard, stdout: ChildStdout) {
         };
         let whole = line.ends_with(b"\n");
         if !whole && line.len() > REPLY_LIMIT {
-            return board.end(&too_long());
+            return dispatcher.fail_all(&reply_too_large());
         }
         let line = String::from_utf8_lossy(&line);
-        let (messages, stray) = match rpc::parse_line(&line) {
+        let (messages, skipped) = match rpc::parse_line(&line) {
             Ok(parts) => parts,
-            Err(fault) if whole => return board.end(&fault),
+            Err(fault) if whole => return dispatcher.fail_all(&fault),
             Err(_) => return,
         };
-        if !stray.trim().is_empty() && stray_lines < STRAY_LINES_SHOWN {
-            stray_lines += 1;
-            let stray = board.peer.excerpt(stray, 200);
-            let warning = format!("skipped a line on its stdout that is not MCP: {stray}");
-            board.peer.warn(&warning);
+        if !skipped.trim().is_empty() && skipped_lines < MAX_SKIPPED_LINE_WARNINGS {
+            skipped_lines += 1;
+            let skipped = dispatcher.context.excerpt(skipped, 200);
+            let warning = format!("skipped a line on its stdout that is not MCP: {skipped}");
+            dispatcher.context.warn(&warning);
         }
-        messages.into_iter().for_each(|m| board.deliver(m, None));
+        messages
+            .into_iter()
+            .for_each(|m| dispatcher.dispatch(m, None));
         smol::future::yield_now().await;
     }
 }

@@ -1,4 +1,4 @@
-//! A server's child process: starting it, keeping the end of its stderr, and leaving none behind.
+//! A server's child process: starting it, keeping the end of its stderr, and killing its process group.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -12,8 +12,8 @@ use smol::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::StdioEndpoint;
 
+use crate::mcp::context::ServerContext;
 use crate::mcp::lock;
-use crate::mcp::peer::Peer;
 
 /// Far more than is shown, so that a secret which the cut splits is not among what is shown.
 const KEPT_BYTES: usize = 32 << 10;
@@ -75,10 +75,10 @@ fn cannot_start(endpoint: &StdioEndpoint, error: &io::Error) -> Fault {
 }
 
 /// The server and everything it started.
-pub(super) struct Group(Mutex<Option<Pid>>);
+pub(super) struct ProcessGroup(Mutex<Option<Pid>>);
 
-impl Group {
-    pub(super) fn led_by(child: &Child) -> Self {
+impl ProcessGroup {
+    pub(super) fn of_leader(child: &Child) -> Self {
         let leader = i32::try_from(child.id()).ok().and_then(Pid::from_raw);
         Self(Mutex::new(leader))
     }
@@ -118,8 +118,8 @@ impl StderrTail {
     }
 
     /// The end of a sentence about the server, empty if it wrote nothing.
-    pub(super) fn describe(&self, peer: &Peer) -> String {
-        let text = peer.mask(&String::from_utf8_lossy(lock(&self.0).make_contiguous()));
+    pub(super) fn describe(&self, context: &ServerContext) -> String {
+        let text = context.mask(&String::from_utf8_lossy(lock(&self.0).make_contiguous()));
         let text = text.trim();
         let cut = text.char_indices().nth_back(SHOWN_CHARACTERS);
         match cut.and_then(|(start, _)| text.get(start..)) {

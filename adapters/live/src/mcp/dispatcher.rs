@@ -1,4 +1,4 @@
-//! Pairs one connection's replies with their requests, and answers the server's own requests.
+//! Matches one connection's replies to their requests, and answers the server's own requests.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -9,13 +9,13 @@ use smol::channel::{self, Receiver, Sender};
 use smol::future::FutureExt;
 use stepgraph_engine::{Cause, Fault, Progress, Update};
 
+use super::context::ServerContext;
 use super::error::{Error, Outcome};
 use super::lock;
-use super::peer::Peer;
 use super::rpc::{self, Message};
 
-/// A server with this many answers still to come gets no more, which keeps memory bounded.
-const MOST_ANSWERS: usize = 1_024;
+/// Further requests from the server are ignored while this many are unanswered, to bound memory.
+const MAX_PENDING_ANSWERS: usize = 1_024;
 
 /// A message that waits for the connection's writer.
 pub(super) struct Outgoing {
@@ -24,8 +24,8 @@ pub(super) struct Outgoing {
     pub(super) request: Option<u64>,
 }
 
-pub(super) struct Switchboard {
-    pub(super) peer: Arc<Peer>,
+pub(super) struct Dispatcher {
+    pub(super) context: Arc<ServerContext>,
     outbox: Sender<Outgoing>,
     state: Mutex<State>,
 }
@@ -36,7 +36,7 @@ struct State {
     waiting: HashMap<u64, Waiter>,
     /// The server's requests that are being answered, with their ids.
     answering: Vec<(Value, Task<()>)>,
-    retired: bool,
+    is_stale: bool,
     ended: Option<String>,
 }
 
@@ -46,30 +46,30 @@ struct Waiter {
     sent: bool,
 }
 
-/// A request's place at the switchboard. Dropping it before the reply cancels the request.
-pub(super) struct Ticket<'a> {
+/// A request that awaits its reply. Dropping it before then cancels the request.
+pub(super) struct PendingRequest<'a> {
     pub(super) id: u64,
-    board: &'a Switchboard,
+    dispatcher: &'a Dispatcher,
     reply: Receiver<Outcome>,
     cancellable: bool,
 }
 
-impl Switchboard {
-    pub(super) fn new(peer: Arc<Peer>) -> (Arc<Self>, Receiver<Outgoing>) {
+impl Dispatcher {
+    pub(super) fn new(context: Arc<ServerContext>) -> (Arc<Self>, Receiver<Outgoing>) {
         let (outbox, outgoing) = channel::unbounded();
-        let board = Self {
-            peer,
+        let dispatcher = Self {
+            context,
             outbox,
             state: Mutex::default(),
         };
-        (Arc::new(board), outgoing)
+        (Arc::new(dispatcher), outgoing)
     }
 
-    pub(super) fn expect(
+    pub(super) fn register(
         &self,
         progress: Option<Progress>,
         cancellable: bool,
-    ) -> Result<Ticket<'_>, Error> {
+    ) -> Result<PendingRequest<'_>, Error> {
         let mut state = lock(&self.state);
         if let Some(reason) = &state.ended {
             return Err(Error::new(Cause::NotSent, reason));
@@ -83,15 +83,15 @@ impl Switchboard {
             sent: false,
         };
         state.waiting.insert(id, waiter);
-        Ok(Ticket {
+        Ok(PendingRequest {
             id,
-            board: self,
+            dispatcher: self,
             reply,
             cancellable,
         })
     }
 
-    /// Queues a message. If the writer has stopped, [`end`](Self::end) tells those who wait.
+    /// Queues a message. If the writer has stopped, [`fail_all`](Self::fail_all) fails the request.
     pub(super) fn queue(&self, text: String, request: Option<u64>) {
         self.outbox.try_send(Outgoing { text, request }).ok();
     }
@@ -102,23 +102,23 @@ impl Switchboard {
     }
 
     /// Sends later attempts to a new connection, and lets those under way finish on this one.
-    pub(super) fn retire(&self) {
-        lock(&self.state).retired = true;
+    pub(super) fn mark_stale(&self) {
+        lock(&self.state).is_stale = true;
     }
 
     pub(super) fn is_open(&self) -> bool {
-        !self.outbox.is_closed() && !lock(&self.state).retired
+        !self.outbox.is_closed() && !lock(&self.state).is_stale
     }
 
-    /// Notes whether the server may have request `id`. False if nobody waits for it any more.
-    pub(super) fn mark_sent(&self, id: u64, sent: bool) -> bool {
+    /// Records whether the server may have request `id`. False if nobody waits for it any more.
+    pub(super) fn set_sent(&self, id: u64, sent: bool) -> bool {
         let mut state = lock(&self.state);
         let waiter = state.waiting.get_mut(&id);
         waiter.map(|waiter| waiter.sent = sent).is_some()
     }
 
     /// Gives request `id` its outcome, unless it has one or was dropped.
-    pub(super) fn settle(&self, id: u64, outcome: Outcome) {
+    pub(super) fn complete(&self, id: u64, outcome: Outcome) {
         let waiter = lock(&self.state).waiting.remove(&id);
         if let Some(waiter) = waiter {
             waiter.reply.try_send(outcome).ok();
@@ -126,7 +126,7 @@ impl Switchboard {
     }
 
     /// Fails every request for `fault`, and all that come later.
-    pub(super) fn end(&self, fault: &Fault) {
+    pub(super) fn fail_all(&self, fault: &Fault) {
         self.close_outbox();
         let mut state = lock(&self.state);
         state.ended.get_or_insert_with(|| fault.message.clone());
@@ -136,7 +136,7 @@ impl Switchboard {
             let cause = match (waiter.sent, in_flight) {
                 (false, _) => Cause::NotSent,
                 (true, 1) => fault.cause,
-                // There is no telling whose reply was at fault.
+                // The bad reply may belong to any of them.
                 (true, _) => Cause::Lost,
             };
             let error = Error::new(cause, &fault.message);
@@ -144,20 +144,21 @@ impl Switchboard {
         }
     }
 
-    /// Acts on a message. `owner` is the request in whose own stream it came, if any.
-    pub(super) fn deliver(&self, message: Message, owner: Option<u64>) {
+    /// Handles a message. `owner` is the request whose response stream carried it, if any.
+    pub(super) fn dispatch(&self, message: Message, owner: Option<u64>) {
         match message {
             Message::Response { id, outcome } => match (rpc::own_id(&id).or(owner), outcome) {
-                (Some(id), outcome) => self.settle(id, outcome),
+                (Some(id), outcome) => self.complete(id, outcome),
                 (None, Err(error)) => {
                     let error = Fault::from(error);
-                    self.peer.warn(&format!("an error for no request: {error}"));
+                    self.context
+                        .warn(&format!("an error for no request: {error}"));
                 }
                 (None, Ok(_)) => {}
             },
             Message::Request { id, method, params } => self.answer(id, method, params),
             Message::Notification { method, params } => match method.as_str() {
-                "notifications/progress" => self.report(&params),
+                "notifications/progress" => self.report_progress(&params),
                 "notifications/cancelled" => {
                     let answering = &mut lock(&self.state).answering;
                     answering.retain(|(id, _)| *id != params["requestId"]);
@@ -171,29 +172,29 @@ impl Switchboard {
     fn answer(&self, id: Value, method: String, params: Value) {
         let mut state = lock(&self.state);
         state.answering.retain(|(_, task)| !task.is_finished());
-        if state.answering.len() + self.outbox.len() >= MOST_ANSWERS {
+        if state.answering.len() + self.outbox.len() >= MAX_PENDING_ANSWERS {
             return;
         }
-        let (peer, outbox) = (self.peer.clone(), self.outbox.clone());
+        let (context, outbox) = (self.context.clone(), self.outbox.clone());
         let key = id.clone();
         let task = smol::spawn(async move {
-            let text = rpc::response(&id, peer.answer(&method, &params).await);
+            let text = rpc::response(&id, context.answer(&method, &params).await);
             let request = None;
             outbox.try_send(Outgoing { text, request }).ok();
         });
         state.answering.push((key, task));
     }
 
-    fn report(&self, params: &Value) {
+    fn report_progress(&self, params: &Value) {
         let progress = rpc::own_id(&params["progressToken"])
             .and_then(|id| lock(&self.state).waiting.get(&id)?.progress.clone());
-        if let (Some(progress), Some(words)) = (progress, progress_in_words(params)) {
-            progress.report(Update::Message(self.peer.quote(&words)));
+        if let (Some(progress), Some(text)) = (progress, progress_text(params)) {
+            progress.report(Update::Message(self.context.quote(&text)));
         }
     }
 }
 
-fn progress_in_words(params: &Value) -> Option<String> {
+fn progress_text(params: &Value) -> Option<String> {
     let rounded = |name: &str| Some((params[name].as_f64()? * 100.0).round() / 100.0);
     let amount = rounded("progress").map(|done| match rounded("total") {
         Some(total) => format!("{done}/{total}"),
@@ -207,37 +208,37 @@ fn progress_in_words(params: &Value) -> Option<String> {
     }
 }
 
-impl Ticket<'_> {
+impl PendingRequest<'_> {
     pub(super) async fn reply(&self) -> Outcome {
         let closed = |_| Err(Error::new(Cause::Lost, "the connection was closed"));
         self.reply.recv().await.unwrap_or_else(closed)
     }
 
-    /// The reply, which may come while `carrier` sends the request or after it has.
-    pub(super) async fn carried_by(
+    /// The reply, which may come while `sending` sends the request or after it has.
+    pub(super) async fn reply_while_sending(
         &self,
-        carrier: impl Future<Output = Result<(), Error>>,
+        sending: impl Future<Output = Result<(), Error>>,
     ) -> Outcome {
-        self.board.mark_sent(self.id, true);
-        let carried = async {
-            if let Err(error) = carrier.await {
-                self.board.settle(self.id, Err(error));
+        self.dispatcher.set_sent(self.id, true);
+        let sent = async {
+            if let Err(error) = sending.await {
+                self.dispatcher.complete(self.id, Err(error));
             }
             self.reply().await
         };
-        carried.or(self.reply()).await
+        sent.or(self.reply()).await
     }
 
-    pub(super) fn is_settled(&self) -> bool {
+    pub(super) fn has_reply(&self) -> bool {
         !self.reply.is_empty()
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
-        let waiter = lock(&self.board.state).waiting.remove(&self.id);
+        let waiter = lock(&self.dispatcher.state).waiting.remove(&self.id);
         if self.cancellable && waiter.is_some_and(|waiter| waiter.sent) {
-            self.board.queue(rpc::cancellation(self.id), None);
+            self.dispatcher.queue(rpc::cancellation(self.id), None);
         }
     }
 }

@@ -9,33 +9,33 @@ use smol::channel::Receiver;
 use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::HttpEndpoint;
 
-use super::Ask;
+use super::RpcRequest;
 use crate::clock::within;
 use crate::http::{self, Address, Request, Response};
+use crate::mcp::dispatcher::{Dispatcher, Outgoing};
 use crate::mcp::error::{
     Error, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError, SERVER_ERROR,
 };
 use crate::mcp::lock;
 use crate::mcp::rpc::{self, Message};
-use crate::mcp::switchboard::{Outgoing, Switchboard};
 use crate::oauth::{Authorizer, Logins};
 
-/// How long each part of saying goodbye may take.
-pub(super) const FAREWELL: Duration = Duration::from_millis(400);
+/// How long each step of closing may take.
+pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_millis(400);
 /// The status is the answer; its body only explains it, and is not waited for long.
-const ERROR_BODY_TIME: Duration = Duration::from_secs(5);
-const ERROR_BODY_BYTES: usize = 1 << 20;
-const NOTES_AT_ONCE: usize = 32;
-const NOTE_TIME: Duration = Duration::from_secs(30);
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ERROR_BODY_BYTES: usize = 1 << 20;
+const MAX_CONCURRENT_ONE_WAY: usize = 32;
+const ONE_WAY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A server's URL and credentials, which outlive its connections.
-pub(in crate::mcp) struct Site {
+pub(in crate::mcp) struct HttpServer {
     pub(in crate::mcp) address: Address,
     headers: Vec<(String, String)>,
     authorizer: Authorizer,
 }
 
-impl Site {
+impl HttpServer {
     pub(in crate::mcp) fn new(
         endpoint: &HttpEndpoint,
         client: &http::Client,
@@ -51,52 +51,52 @@ impl Site {
 }
 
 #[derive(Clone)]
-pub(super) struct Session {
+pub(super) struct SessionState {
     pub(super) address: Address,
     pub(super) id: Option<String>,
     /// Set once a handshake has agreed on one.
     pub(super) revision: Option<&'static str>,
 }
 
-pub(super) struct Route {
-    pub(super) board: Arc<Switchboard>,
-    pub(super) session: Mutex<Session>,
-    site: Arc<Site>,
+pub(super) struct HttpSession {
+    pub(super) dispatcher: Arc<Dispatcher>,
+    pub(super) state: Mutex<SessionState>,
+    server: Arc<HttpServer>,
     outgoing: Receiver<Outgoing>,
-    courier: Mutex<Option<Task<()>>>,
+    outbox_task: Mutex<Option<Task<()>>>,
 }
 
-impl Route {
+impl HttpSession {
     pub(super) fn new(
-        site: &Arc<Site>,
-        board: Arc<Switchboard>,
+        server: &Arc<HttpServer>,
+        dispatcher: Arc<Dispatcher>,
         outgoing: Receiver<Outgoing>,
     ) -> Arc<Self> {
-        let session = Session {
-            address: site.address.clone(),
+        let state = SessionState {
+            address: server.address.clone(),
             id: None,
             revision: None,
         };
         Arc::new(Self {
-            board,
-            session: Mutex::new(session),
-            site: site.clone(),
+            dispatcher,
+            state: Mutex::new(state),
+            server: server.clone(),
             outgoing,
-            courier: Mutex::default(),
+            outbox_task: Mutex::default(),
         })
     }
 
     /// A request with the configured headers and the session's.
     pub(super) fn request(&self, start: impl FnOnce(&Address) -> Request) -> Request {
-        let session = lock(&self.session);
-        let mut request = start(&session.address);
-        for (name, value) in &self.site.headers {
+        let state = lock(&self.state);
+        let mut request = start(&state.address);
+        for (name, value) in &self.server.headers {
             request = request.credential(name, value);
         }
-        if let Some(id) = &session.id {
+        if let Some(id) = &state.id {
             request = request.credential("Mcp-Session-Id", id);
         }
-        if let Some(revision) = session.revision {
+        if let Some(revision) = state.revision {
             request = request.header("MCP-Protocol-Version", revision);
         }
         request
@@ -104,8 +104,8 @@ impl Route {
 
     /// Sends `request`. Only a 2xx status is a response.
     pub(super) async fn send(&self, request: Request) -> Result<Response, Error> {
-        let hide = |token: &str| self.board.peer.keep_secret(token);
-        let response = Box::pin(self.site.authorizer.send(request, hide)).await?;
+        let hide = |token: &str| self.dispatcher.context.add_secret(token);
+        let response = Box::pin(self.server.authorizer.send(request, hide)).await?;
         if response.is_success() {
             Ok(response)
         } else {
@@ -113,42 +113,49 @@ impl Route {
         }
     }
 
-    pub(super) async fn post(&self, ask: &Ask<'_>, text: String) -> Result<Response, Error> {
+    pub(super) async fn post(
+        &self,
+        message: &RpcRequest<'_>,
+        text: String,
+    ) -> Result<Response, Error> {
         let mut request = self
             .request(|address| Request::post(address, text.into_bytes()))
             .header("Content-Type", "application/json")
             .header("Accept", "application/json, text/event-stream");
-        for (name, value) in &ask.headers {
+        for (name, value) in &message.headers {
             request = request.header(name, value);
         }
-        if let Some(progress) = ask.departure {
+        if let Some(progress) = message.send_status {
             request = request.progress(progress);
         }
         self.send(request).await
     }
 
     /// Posts a notification or a response.
-    async fn note(&self, text: String) -> Result<(), Error> {
-        self.post(&Ask::default(), text).await.map(Response::finish)
+    async fn post_one_way(&self, text: String) -> Result<(), Error> {
+        self.post(&RpcRequest::default(), text)
+            .await
+            .map(Response::finish)
     }
 
-    /// Ends the handshake, and from then on posts what the switchboard queues.
+    /// Ends the handshake, and from then on posts what the dispatcher queues.
     pub(super) async fn initialized(self: &Arc<Self>, revision: &'static str) -> Result<(), Error> {
-        lock(&self.session).revision = Some(revision);
-        // The task is kept in the route, so it must not keep the route.
-        let route = Arc::downgrade(self);
+        lock(&self.state).revision = Some(revision);
+        // The task is stored in the session, so a strong reference would be a cycle.
+        let session = Arc::downgrade(self);
         let deliver = move |Outgoing { text, .. }| {
-            let route = route.upgrade();
+            let session = session.upgrade();
             async move {
-                if let Some(route) = route {
-                    within(NOTE_TIME, route.note(text)).await;
+                if let Some(session) = session {
+                    within(ONE_WAY_TIMEOUT, session.post_one_way(text)).await;
                 }
             }
         };
         let outgoing = self.outgoing.clone();
-        let courier = smol::spawn(outgoing.for_each_concurrent(NOTES_AT_ONCE, deliver));
-        *lock(&self.courier) = Some(courier);
-        match self.note(rpc::initialized()).await {
+        let outbox_task =
+            smol::spawn(outgoing.for_each_concurrent(MAX_CONCURRENT_ONE_WAY, deliver));
+        *lock(&self.outbox_task) = Some(outbox_task);
+        match self.post_one_way(rpc::initialized()).await {
             // A server that has no use for the notification may say so, and still take calls.
             Err(error) if matches!(error.cause(), Cause::Rpc(_) | Cause::Http(400..=405)) => Ok(()),
             other => other,
@@ -157,37 +164,36 @@ impl Route {
 
     /// Waits a moment for the last of the closed outbox to be posted.
     pub(super) async fn flush(&self) {
-        let courier = lock(&self.courier).take();
-        if let Some(courier) = courier {
-            within(FAREWELL, courier).await;
+        let outbox_task = lock(&self.outbox_task).take();
+        if let Some(outbox_task) = outbox_task {
+            within(CLOSE_TIMEOUT, outbox_task).await;
         }
     }
 
     /// Says that the server has forgotten the session, and so refused the request.
     pub(super) fn expired(&self, detail: &str) -> Error {
-        self.board.retire();
+        self.dispatcher.mark_stale();
         Error::new(Cause::NotSent, format!("the session has expired: {detail}"))
     }
 
     async fn refusal(&self, mut response: Response) -> Error {
-        let body = within(ERROR_BODY_TIME, response.bytes(ERROR_BODY_BYTES)).await;
+        let body = within(ERROR_BODY_TIMEOUT, response.bytes(MAX_ERROR_BODY_BYTES)).await;
         let body = body.and_then(Result::ok).unwrap_or_default();
         let (error, has_our_id) = rpc_reply(&body);
-        let words = match &error {
+        let text = match &error {
             Some(error) => error.describe(),
-            None => self.body_in_words(&response, &body),
+            None => self.body_text(&response, &body),
         };
         let mut message = format!("{} answered {}", response.address(), response.status_line());
-        if !message.ends_with(&words) {
-            message = format!("{message}: {words}");
+        if !message.ends_with(&text) {
+            message = format!("{message}: {text}");
         }
 
         let status = response.status();
         let code = error.as_ref().map(|error| error.code);
         let is_answer = has_our_id && !error.as_ref().is_some_and(|e| is_stock_expiry(status, e));
-        let forgotten = !is_answer
-            && lock(&self.session).id.is_some()
-            && blames_the_session(status, code, &words);
+        let forgotten =
+            !is_answer && lock(&self.state).id.is_some() && blames_the_session(status, code, &text);
         let (cause, advice) = match (status, error) {
             (401 | 403, _) => (Cause::Auth, "; check the server's credentials"),
             (408 | 429, _) => (Cause::Http(status), ""),
@@ -203,11 +209,14 @@ impl Route {
     }
 
     /// The start of a body that is not JSON-RPC, on one line. A web page says nothing of use.
-    pub(super) fn body_in_words(&self, response: &Response, body: &[u8]) -> String {
+    pub(super) fn body_text(&self, response: &Response, body: &[u8]) -> String {
         if response.media_type().as_deref() == Some("text/html") {
             return "a web page".to_owned();
         }
-        let start = self.board.peer.excerpt(&String::from_utf8_lossy(body), 300);
+        let start = self
+            .dispatcher
+            .context
+            .excerpt(&String::from_utf8_lossy(body), 300);
         start.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }
@@ -235,12 +244,12 @@ fn is_stock_expiry(status: u16, error: &RpcError) -> bool {
 
 /// The specification says 404, but servers written after the TypeScript SDK's examples say 400.
 /// A tool's own error must not pass for either, since the call would be sent again.
-fn blames_the_session(status: u16, code: Option<i64>, words: &str) -> bool {
-    let words = words.to_lowercase();
+fn blames_the_session(status: u16, code: Option<i64>, text: &str) -> bool {
+    let text = text.to_lowercase();
     match (status, code) {
         (404, _) => code != Some(INVALID_PARAMS),
         (400, None | Some(SERVER_ERROR | INVALID_REQUEST)) => {
-            words.contains("session") || words.contains("not initialized")
+            text.contains("session") || text.contains("not initialized")
         }
         _ => false,
     }

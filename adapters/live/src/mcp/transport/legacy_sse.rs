@@ -7,72 +7,82 @@ use smol::Task;
 use smol::channel::Receiver;
 use stepgraph_engine::{Cause, Fault};
 
-use super::Ask;
-use super::events::EventStream;
-use super::route::{Route, Site};
+use super::RpcRequest;
+use super::event_stream::EventStream;
+use super::session::{HttpServer, HttpSession};
 use crate::clock::within;
 use crate::http::Address;
+use crate::mcp::dispatcher::{Dispatcher, Outgoing};
 use crate::mcp::error::Error;
 use crate::mcp::lock;
-use crate::mcp::sse::Bookmark;
-use crate::mcp::switchboard::{Outgoing, Switchboard};
+use crate::mcp::sse::ResumePoint;
 
-/// A stream that stays silent is the side stream of a newer server.
-const ENDPOINT_TIME: Duration = Duration::from_secs(10);
+/// A stream that stays silent is the GET stream of a Streamable HTTP server.
+const ENDPOINT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(in crate::mcp) struct OldSse {
-    route: Arc<Route>,
+pub(in crate::mcp) struct LegacySse {
+    session: Arc<HttpSession>,
     reader: Mutex<Option<Task<()>>>,
 }
 
-impl OldSse {
+impl LegacySse {
     pub(super) async fn open(
-        site: &Arc<Site>,
-        board: Arc<Switchboard>,
+        server: &Arc<HttpServer>,
+        dispatcher: Arc<Dispatcher>,
         outgoing: Receiver<Outgoing>,
     ) -> Result<Self, Error> {
-        let route = Route::new(site, board.clone(), outgoing);
-        let mut stream = EventStream::get(&route, Bookmark::default()).await?;
-        let address = endpoint(&mut stream, &site.address).await?;
+        let session = HttpSession::new(server, dispatcher.clone(), outgoing);
+        let mut stream = EventStream::get(&session, ResumePoint::default()).await?;
+        let address = read_endpoint(&mut stream, &server.address).await?;
         let session_key = address.url().query().unwrap_or_default();
-        board.peer.keep_secret(session_key);
-        lock(&route.session).address = address;
+        dispatcher.context.add_secret(session_key);
+        lock(&session.state).address = address;
         let reader = smol::spawn(async move {
             let ended = Fault::new(Cause::Lost, "the server closed its stream of events");
-            board.end(&stream.pump(&board, None).await.err().unwrap_or(ended));
+            dispatcher.fail_all(
+                &stream
+                    .dispatch_messages(&dispatcher, None)
+                    .await
+                    .err()
+                    .unwrap_or(ended),
+            );
         });
         Ok(Self {
-            route,
+            session,
             reader: Mutex::new(Some(reader)),
         })
     }
 
-    pub(super) async fn carry(&self, ask: &Ask<'_>, text: String) -> Result<(), Error> {
-        match self.route.post(ask, text).await {
+    pub(super) async fn post_request(
+        &self,
+        request: &RpcRequest<'_>,
+        text: String,
+    ) -> Result<(), Error> {
+        match self.session.post(request, text).await {
             Ok(response) => {
                 response.finish();
                 Ok(())
             }
             Err(Error::Fault(fault)) if fault.cause == Cause::Http(404) => {
-                Err(self.route.expired("its endpoint answered HTTP 404"))
+                Err(self.session.expired("its endpoint answered HTTP 404"))
             }
             Err(error) => Err(error),
         }
     }
 
     pub(super) async fn initialized(&self, revision: &'static str) -> Result<(), Error> {
-        self.route.initialized(revision).await
+        self.session.initialized(revision).await
     }
 
     pub(super) async fn close(&self) {
-        self.route.flush().await;
+        self.session.flush().await;
         lock(&self.reader).take();
     }
 }
 
 /// Where the stream's first event says to post. The credentials go there too.
-async fn endpoint(stream: &mut EventStream, configured: &Address) -> Result<Address, Fault> {
-    let first = within(ENDPOINT_TIME, stream.next())
+async fn read_endpoint(stream: &mut EventStream, configured: &Address) -> Result<Address, Fault> {
+    let first = within(ENDPOINT_TIMEOUT, stream.next())
         .await
         .unwrap_or(Ok(None))?;
     let Some(event) = first.filter(|event| event.kind == "endpoint") else {

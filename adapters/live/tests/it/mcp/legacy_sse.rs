@@ -9,7 +9,7 @@ use super::rig::*;
 use crate::loopback::Loopback;
 
 /// Its tool `quit` closes the stream instead of replying.
-fn old_server(endpoint: String) -> Loopback {
+fn legacy_server(endpoint: String) -> Loopback {
     let (replies, queue) = unbounded::<Option<Value>>();
     serve(move |x| {
         let result = match (x.method.as_str(), x.seen.target.as_str()) {
@@ -34,7 +34,7 @@ fn old_server(endpoint: String) -> Loopback {
     })
 }
 
-fn declared_old(server: &Loopback) -> Client {
+fn client_configured_for_sse(server: &Loopback) -> Client {
     let mut configured = Server::http(server.url("/mcp"));
     if let Endpoint::Http(endpoint) = &mut configured.endpoint {
         endpoint.sse = true;
@@ -44,7 +44,7 @@ fn declared_old(server: &Loopback) -> Client {
 
 #[test]
 fn it_is_detected_and_opened_again_after_its_stream_ends() {
-    let server = old_server("/message?session=1".into());
+    let server = legacy_server("/message?session=1".into());
     let client = Client::at(&server);
     assert_done(client.call("a"));
     assert_eq!(
@@ -57,9 +57,9 @@ fn it_is_detected_and_opened_again_after_its_stream_ends() {
 }
 
 #[test]
-fn a_configuration_that_names_it_is_believed_but_not_blindly() {
-    let old = old_server("message".into());
-    assert_done(declared_old(&old).call("a"));
+fn a_configuration_that_names_it_tries_it_first() {
+    let old = legacy_server("message".into());
+    assert_done(client_configured_for_sse(&old).call("a"));
     let expected = [
         "GET",
         "initialize",
@@ -68,14 +68,14 @@ fn a_configuration_that_names_it_is_believed_but_not_blindly() {
     ];
     assert_eq!(methods(&old), expected);
 
-    let moved_on = serve(|x| x.handshake());
-    assert_done(declared_old(&moved_on).call("a"));
+    let streamable = serve(|x| x.handshake());
+    assert_done(client_configured_for_sse(&streamable).call("a"));
 }
 
 #[test]
 fn an_endpoint_on_another_origin_is_refused() {
     let other = serve(|x| x.status(202));
-    let server = old_server(other.url("/message"));
+    let server = legacy_server(other.url("/message"));
     assert_fault(
         Client::at(&server).call("a"),
         Cause::Unusable,

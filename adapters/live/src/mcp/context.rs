@@ -1,4 +1,4 @@
-//! What is known of a server across its connections, and how its words reach the user.
+//! What all connections to one server share: its configuration, secrets and warnings.
 
 use std::sync::Mutex;
 
@@ -7,39 +7,39 @@ use smol::channel::{Receiver, Sender, bounded};
 use stepgraph_engine::{Cause, Fault, Reply};
 use stepgraph_schema::Server;
 
-use super::elicit::{Answer, Elicitation, Hook};
+use super::elicit::{Answer, ElicitHandler, Elicitation};
 use super::lock;
 use super::secrets::Secrets;
 
 /// The most characters in a message.
-const LONGEST_MESSAGE: usize = 2_000;
+const MAX_MESSAGE_CHARS: usize = 2_000;
 /// Warnings that no request has picked up yet; later ones are dropped.
-const WAITING_WARNINGS: usize = 64;
+const MAX_QUEUED_WARNINGS: usize = 64;
 
-pub(super) struct Peer {
+pub(super) struct ServerContext {
     pub(super) name: String,
     pub(super) server: Server,
     pub(super) warnings: Receiver<String>,
     warn: Sender<String>,
     secrets: Mutex<Secrets>,
-    hook: Option<Hook>,
+    elicit_handler: Option<ElicitHandler>,
 }
 
-impl Peer {
-    pub(super) fn new(name: &str, server: Server, hook: Option<Hook>) -> Self {
-        let (warn, warnings) = bounded(WAITING_WARNINGS);
+impl ServerContext {
+    pub(super) fn new(name: &str, server: Server, elicit_handler: Option<ElicitHandler>) -> Self {
+        let (warn, warnings) = bounded(MAX_QUEUED_WARNINGS);
         Self {
             name: name.to_owned(),
             secrets: Mutex::new(Secrets::of(&server.endpoint)),
             server,
             warnings,
             warn,
-            hook,
+            elicit_handler,
         }
     }
 
     /// Masks `value` from now on.
-    pub(super) fn keep_secret(&self, value: &str) {
+    pub(super) fn add_secret(&self, value: &str) {
         lock(&self.secrets).add(value);
     }
 
@@ -63,18 +63,18 @@ impl Peer {
         Ok(Reply::result(result))
     }
 
-    /// `text` without secrets, and no longer than `most` characters.
-    pub(super) fn excerpt(&self, text: &str, most: usize) -> String {
-        cut(&self.mask(text.trim()), most)
+    /// `text` without secrets, and no longer than `max_chars` characters.
+    pub(super) fn excerpt(&self, text: &str, max_chars: usize) -> String {
+        truncate(&self.mask(text.trim()), max_chars)
     }
 
-    /// `text`, fit to be shown and journalled.
+    /// `text`, masked and truncated for display and for the journal.
     pub(super) fn quote(&self, text: &str) -> String {
-        self.excerpt(text, LONGEST_MESSAGE)
+        self.excerpt(text, MAX_MESSAGE_CHARS)
     }
 
-    /// `text` as a message about this server.
-    pub(super) fn about(&self, text: &str) -> String {
+    /// Like [`quote`](Self::quote), with the server's name in front.
+    pub(super) fn label(&self, text: &str) -> String {
         // A server that was given as a URL is named after it.
         let message = if self.name.contains("://") && text.contains(&self.name) {
             text.to_owned()
@@ -82,12 +82,12 @@ impl Peer {
             format!("server `{}`: {text}", self.name)
         };
         let masked = lock(&self.secrets).mask_around_advice(message.trim());
-        cut(&masked, LONGEST_MESSAGE)
+        truncate(&masked, MAX_MESSAGE_CHARS)
     }
 
     /// Hands a warning to whichever request is waiting on this server, now or next.
     pub(super) fn warn(&self, text: &str) {
-        self.warn.try_send(self.about(text)).ok();
+        self.warn.try_send(self.label(text)).ok();
     }
 
     /// The result of a server's request, or nothing if we have no such method.
@@ -101,8 +101,8 @@ impl Peer {
 
     async fn elicit(&self, params: &Value) -> Value {
         let question = Elicitation::read(&self.name, params);
-        let answer = match &self.hook {
-            Some(ask) if params["mode"] != "url" => ask(question.clone()).await,
+        let answer = match &self.elicit_handler {
+            Some(handler) if params["mode"] != "url" => handler(question.clone()).await,
             _ => {
                 let answer = question.default_answer();
                 let verb = match answer {
@@ -117,9 +117,9 @@ impl Peer {
     }
 }
 
-fn cut(text: &str, most: usize) -> String {
+fn truncate(text: &str, max_chars: usize) -> String {
     let mut characters = text.chars();
-    let mut start: String = characters.by_ref().take(most).collect();
+    let mut start: String = characters.by_ref().take(max_chars).collect();
     start.extend(characters.next().map(|_| '…'));
     start
 }

@@ -1,0 +1,145 @@
+//! One interface to the three MCP transports: stdio, Streamable HTTP and HTTP+SSE.
+
+mod event_stream;
+mod legacy_sse;
+mod process;
+mod session;
+mod stdio;
+mod streamable;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use stepgraph_engine::{Cause, Fault, Progress};
+use stepgraph_schema::StdioEndpoint;
+
+use super::context::ServerContext;
+use super::dispatcher::Dispatcher;
+use super::error::{Error, Outcome};
+use super::headers::Headers;
+use super::rpc;
+use legacy_sse::LegacySse;
+pub(super) use session::HttpServer;
+use stdio::Stdio;
+use streamable::Streamable;
+
+/// One of our requests.
+#[derive(Default)]
+pub(super) struct RpcRequest<'a> {
+    pub(super) method: &'static str,
+    pub(super) params: Value,
+    /// For HTTP.
+    pub(super) headers: Headers,
+    /// Gets the server's progress notifications.
+    pub(super) progress: Option<&'a Progress>,
+    /// Gets `Connecting` and `Sending`. Not set for the later rounds of a call, which has
+    /// already reached the server.
+    pub(super) send_status: Option<&'a Progress>,
+    /// Whether dropping it sends `notifications/cancelled`.
+    pub(super) cancellable: bool,
+}
+
+impl RpcRequest<'_> {
+    pub(super) fn new(method: &'static str, params: Value) -> Self {
+        Self {
+            method,
+            params,
+            ..Self::default()
+        }
+    }
+}
+
+pub(super) struct McpTransport {
+    pub(super) dispatcher: Arc<Dispatcher>,
+    kind: Kind,
+}
+
+enum Kind {
+    Stdio(Stdio),
+    Streamable(Streamable),
+    LegacySse(LegacySse),
+}
+
+impl McpTransport {
+    pub(super) fn stdio(
+        context: &Arc<ServerContext>,
+        endpoint: &StdioEndpoint,
+    ) -> Result<Self, Fault> {
+        let (dispatcher, outgoing) = Dispatcher::new(context.clone());
+        let kind = Kind::Stdio(Stdio::start(endpoint, dispatcher.clone(), outgoing)?);
+        Ok(Self { dispatcher, kind })
+    }
+
+    pub(super) fn streamable(context: &Arc<ServerContext>, server: &Arc<HttpServer>) -> Self {
+        let (dispatcher, outgoing) = Dispatcher::new(context.clone());
+        let kind = Kind::Streamable(Streamable::new(server, dispatcher.clone(), outgoing));
+        Self { dispatcher, kind }
+    }
+
+    pub(super) async fn legacy_sse(
+        context: &Arc<ServerContext>,
+        server: &Arc<HttpServer>,
+    ) -> Result<Self, Error> {
+        let (dispatcher, outgoing) = Dispatcher::new(context.clone());
+        let kind = Kind::LegacySse(LegacySse::open(server, dispatcher.clone(), outgoing).await?);
+        Ok(Self { dispatcher, kind })
+    }
+
+    pub(super) fn is_http(&self) -> bool {
+        !matches!(self.kind, Kind::Stdio(_))
+    }
+
+    pub(super) async fn request(&self, mut request: RpcRequest<'_>) -> Outcome {
+        let pending = self
+            .dispatcher
+            .register(request.progress.cloned(), request.cancellable)?;
+        if request.progress.is_some() {
+            request.params["_meta"]["progressToken"] = pending.id.into();
+        }
+        let text = rpc::request(pending.id, request.method, &request.params);
+        match &self.kind {
+            Kind::Stdio(_) => {
+                self.dispatcher.queue(text, Some(pending.id));
+                pending.reply().await
+            }
+            Kind::Streamable(kind) => kind.request(&pending, &request, text).await,
+            Kind::LegacySse(kind) => {
+                pending
+                    .reply_while_sending(Box::pin(kind.post_request(&request, text)))
+                    .await
+            }
+        }
+    }
+
+    /// Ends the handshake, in which `revision` was agreed.
+    pub(super) async fn initialized(&self, revision: &'static str) -> Result<(), Error> {
+        match &self.kind {
+            Kind::Stdio(_) => {
+                self.dispatcher.queue(rpc::initialized(), None);
+                Ok(())
+            }
+            Kind::Streamable(kind) => kind.initialized(revision).await,
+            Kind::LegacySse(kind) => kind.initialized(revision).await,
+        }
+    }
+
+    /// What a child process has logged, as the end of a sentence.
+    pub(super) fn stderr(&self) -> String {
+        match &self.kind {
+            Kind::Stdio(kind) => kind.stderr(),
+            Kind::Streamable(_) | Kind::LegacySse(_) => String::new(),
+        }
+    }
+
+    /// Sends what is queued and ends the session or the process, within a second.
+    pub(super) async fn close(&self) {
+        self.dispatcher.close_outbox();
+        match &self.kind {
+            Kind::Stdio(kind) => kind.close().await,
+            Kind::Streamable(kind) => kind.close().await,
+            Kind::LegacySse(kind) => kind.close().await,
+        }
+        self.dispatcher
+            .fail_all(&Fault::new(Cause::Lost, "the connection was closed"));
+    }
+}
