@@ -67,7 +67,7 @@ async fn fetch(
     prefix: Option<&Prefix<'_>>,
 ) -> Result<(Response, Span), Fault> {
     let address = Address::parse(&download.url)?;
-    let mut request = Request::get(&address).header("accept-encoding", "identity");
+    let mut request = Request::get(&address).without_decompression();
     for (name, value) in &download.headers {
         request = request.credential(name, value);
     }

@@ -8,8 +8,8 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 use stepgraph_engine::{Cause, Fault};
 use url::{Host, Position, Url};
 
-/// What cannot stand in a request line.
-const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+/// The characters that a request line cannot hold.
+const TARGET_ESCAPES: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 /// An http or https URL.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ impl Address {
     pub(crate) fn parse(text: &str) -> Result<Self, Fault> {
         let text = text.trim();
         let url =
-            Url::parse(text).map_err(|error| unusable(format!("it is not a URL ({error})")))?;
+            Url::parse(text).map_err(|error| invalid_url(format!("it is not a URL ({error})")))?;
         let after_scheme = text.get(url.scheme().len()..);
         let written = after_scheme.and_then(|rest| rest.strip_prefix("://"));
         let written = written.filter(|rest| !rest.starts_with(['/', '\\']));
@@ -31,9 +31,19 @@ impl Address {
         Self::new(url, target)
     }
 
-    /// Resolves a reference, such as a `Location`, against this address.
+    /// Resolves a reference, such as a `Location`, against this address. Within the origin, the
+    /// `user:password@` carries over unless the reference has its own.
     pub(crate) fn join(&self, reference: &str) -> Result<Self, Fault> {
-        let reference = reference.trim();
+        let mut next = self.resolve(reference.trim())?;
+        if next.same_origin(self) && next.basic_auth().is_none() {
+            // These fail only for a URL without a host.
+            let _ = next.url.set_username(self.url.username());
+            let _ = next.url.set_password(self.url.password());
+        }
+        Ok(next)
+    }
+
+    fn resolve(&self, reference: &str) -> Result<Self, Fault> {
         if reference.starts_with("//") {
             return Self::parse(&format!("{}:{reference}", self.url.scheme()));
         }
@@ -41,18 +51,18 @@ impl Address {
             return Self::parse(reference);
         }
         let url = self.url.join(reference);
-        let url = url.map_err(|error| unusable(format!("it is not a URL ({error})")))?;
+        let url = url.map_err(|error| invalid_url(format!("it is not a URL ({error})")))?;
         Self::new(url, reference.starts_with('/').then_some(reference))
     }
 
     fn new(url: Url, written: Option<&str>) -> Result<Self, Fault> {
         if !matches!(url.scheme(), "http" | "https") {
-            return Err(unusable(format!("it starts with `{}:`", url.scheme())));
+            return Err(invalid_url(format!("it starts with `{}:`", url.scheme())));
         }
         let target = written.unwrap_or(&url[Position::BeforePath..]);
         let target = target.split('#').next().unwrap_or_default();
         let root = if target.starts_with('/') { "" } else { "/" };
-        let target = format!("{root}{}", utf8_percent_encode(target, UNSENDABLE));
+        let target = format!("{root}{}", utf8_percent_encode(target, TARGET_ESCAPES));
         Ok(Self { url, target })
     }
 
@@ -118,7 +128,7 @@ impl Address {
 }
 
 /// The text itself is left out: there is no telling which part of a broken URL is secret.
-fn unusable(reason: String) -> Fault {
+fn invalid_url(reason: String) -> Fault {
     let message = format!("the address must start with http:// or https://, but {reason}");
     Fault::new(Cause::Unusable, message)
 }
@@ -171,6 +181,22 @@ mod tests {
             assert_eq!(next.origin() + next.target(), whole);
         }
         assert!(base.join("file:///x").is_err());
+    }
+
+    #[test]
+    fn a_password_carries_over_within_the_origin_only() {
+        let base = Address::parse("http://me:p%40ss@h/a").unwrap();
+        for (reference, expected) in [
+            ("b", base.basic_auth()),
+            ("http://h:80/b", base.basic_auth()),
+            ("//h/b", base.basic_auth()),
+            ("http://you@h/b", Some("Basic eW91Og==".into())),
+            ("http://h:81/b", None),
+            ("https://h/b", None),
+        ] {
+            let next = base.join(reference).unwrap();
+            assert_eq!(next.basic_auth(), expected, "{reference}");
+        }
     }
 
     proptest! {

@@ -19,17 +19,21 @@ use stepgraph_engine::{Cause, Fault, Progress, Update};
 use surf::{StatusCode, http};
 
 use super::connect::Connector;
-use super::pool::{Connection, Outgoing, Pool};
+use super::connection::{Connection, HyperRequest};
+use super::pool::Pool;
 use super::{Address, root_cause};
+
+/// Whether a request does no harm if it runs twice.
+pub(super) struct Repeatable(pub(super) bool);
 
 /// The status as it was sent. surf knows only the registered ones.
 pub(super) struct ExactStatus(pub(super) u16);
 
 /// Whether a response's connection goes back to the pool when the response is dropped.
 #[derive(Clone, Default)]
-pub(super) struct Reuse(Arc<AtomicBool>);
+pub(super) struct ReuseFlag(Arc<AtomicBool>);
 
-impl Reuse {
+impl ReuseFlag {
     pub(super) fn allow(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -61,17 +65,20 @@ impl Backend {
             None => Address::parse(request.url().as_str())?,
         };
         let progress = request.ext_mut().remove::<Progress>();
-        let outgoing = self.translate(request, &address).await.map_err(|error| {
+        let is_repeatable = matches!(request.ext().get(), Some(Repeatable(true)));
+        let proxy = self.connector.proxy(&address)?;
+        let outgoing = hyper_request(request, &address, proxy).await;
+        let outgoing = outgoing.map_err(|error| {
             let message = format!("no request to {address} can be made: {error}");
             Fault::new(Cause::Unusable, message)
         })?;
         let origin = address.origin();
-        let mut connection = match self.pool.take(&origin) {
+        let mut connection = match self.pool.take(&origin, is_repeatable) {
             Some(connection) => connection,
             None => {
                 let report = |update| progress.as_ref().map(|progress| progress.report(update));
                 report(Update::Connecting);
-                let connection = self.connector.connect(&address).await?;
+                let connection = self.connector.connect(&address, proxy).await?;
                 report(Update::Sending);
                 connection
             }
@@ -87,37 +94,37 @@ impl Backend {
         })?;
         let (head, body) = response.into_parts();
         let reader = BodyReader {
-            live: Some((connection, body)),
+            open: Some((connection, body)),
             chunk: Bytes::new(),
             origin,
             pool: Arc::clone(&self.pool),
-            reuse: Reuse::default(),
+            reuse: ReuseFlag::default(),
         };
         Ok(surf_response(&head, reader))
     }
+}
 
-    async fn translate(
-        &self,
-        mut request: http::Request,
-        address: &Address,
-    ) -> surf::Result<Outgoing> {
-        let mut builder = hyper::Request::builder().method(request.method().as_ref());
-        // An https request goes through a tunnel, where it looks like a direct one.
-        match self.connector.proxy(address) {
-            Some(proxy) if !address.is_https() => {
-                builder = builder.uri(address.origin() + address.target());
-                if let Some(credentials) = proxy.basic_auth() {
-                    builder = builder.header(PROXY_AUTHORIZATION, credentials);
-                }
+async fn hyper_request(
+    mut request: http::Request,
+    address: &Address,
+    proxy: Option<&Address>,
+) -> surf::Result<HyperRequest> {
+    let mut builder = hyper::Request::builder().method(request.method().as_ref());
+    // An https request goes through a tunnel, where it looks like a direct one.
+    match proxy {
+        Some(proxy) if !address.is_https() => {
+            builder = builder.uri(address.origin() + address.target());
+            if let Some(credentials) = proxy.basic_auth() {
+                builder = builder.header(PROXY_AUTHORIZATION, credentials);
             }
-            _ => builder = builder.uri(address.target()),
         }
-        for (name, values) in &request {
-            builder = builder.header(name.as_str(), values.as_str());
-        }
-        let body = request.take_body().into_bytes().await?;
-        Ok(builder.body(Full::from(body))?)
+        _ => builder = builder.uri(address.target()),
     }
+    for (name, values) in &request {
+        builder = builder.header(name.as_str(), values.as_str());
+    }
+    let body = request.take_body().into_bytes().await?;
+    Ok(builder.body(Full::from(body))?)
 }
 
 fn surf_response(head: &hyper::http::response::Parts, reader: BodyReader) -> http::Response {
@@ -126,7 +133,7 @@ fn surf_response(head: &hyper::http::response::Parts, reader: BodyReader) -> htt
     let mut response = http::Response::new(known.unwrap_or(StatusCode::InternalServerError));
     response.ext_mut().insert(ExactStatus(status));
     response.ext_mut().insert(reader.reuse.clone());
-    // Without a length, hyper alone judges where the body ends.
+    // Without a length, hyper alone decides where the body ends.
     response.set_body(http::Body::from_reader(reader, None));
     response.remove_header("content-type");
     for (name, value) in &head.headers {
@@ -136,21 +143,21 @@ fn surf_response(head: &hyper::http::response::Parts, reader: BodyReader) -> htt
     response
 }
 
-/// Lends out hyper's buffers without copying them.
+/// Reads a body out of hyper's buffers, without copying them.
 struct BodyReader {
     /// `None` once the body has ended.
-    live: Option<(Connection, Incoming)>,
+    open: Option<(Connection, Incoming)>,
     chunk: Bytes,
     origin: String,
     pool: Arc<Pool>,
-    reuse: Reuse,
+    reuse: ReuseFlag,
 }
 
 impl BodyReader {
     fn release(&mut self) {
-        if let Some((connection, rest)) = self.live.take() {
+        if let Some((connection, unread)) = self.open.take() {
             let origin = std::mem::take(&mut self.origin);
-            self.pool.put(origin, connection, rest);
+            self.pool.put(origin, connection, unread);
         }
     }
 }
@@ -159,7 +166,7 @@ impl AsyncBufRead for BodyReader {
     fn poll_fill_buf(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
         while this.chunk.is_empty()
-            && let Some((connection, body)) = &mut this.live
+            && let Some((connection, body)) = &mut this.open
         {
             // hyper reuses its buffer only if nothing else points into it.
             this.chunk = Bytes::new();
@@ -193,7 +200,7 @@ impl AsyncRead for BodyReader {
 impl Drop for BodyReader {
     fn drop(&mut self) {
         let has_ended = |(_, body): &(_, Incoming)| body.is_end_stream();
-        if self.reuse.0.load(Ordering::Relaxed) || self.live.as_ref().is_some_and(has_ended) {
+        if self.reuse.0.load(Ordering::Relaxed) || self.open.as_ref().is_some_and(has_ended) {
             self.release();
         }
     }

@@ -11,80 +11,77 @@ use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper::client::conn::http1;
 use hyper::header::{HOST, PROXY_AUTHORIZATION};
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use smol::future::{FutureExt, try_zip};
 use smol::lock::Semaphore;
 use smol::{Async, Timer};
 use smol_hyper::rt::FuturesIo;
 use stepgraph_engine::{Cause, Fault};
 
-use super::pool::{Connection, Stream};
+use super::connection::{Connection, Stream};
+use super::proxy::Proxies;
 use super::tls::Tls;
 use super::{Address, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long one of a host's addresses is tried alone before the next one joins in (RFC 8305).
-const HEAD_START: Duration = Duration::from_millis(250);
+/// How long one of a host's addresses is tried before the next is tried as well (RFC 8305).
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-/// Each look-up takes a thread.
+/// Limits the DNS look-ups in flight, since each takes a thread.
 static LOOKUPS: Semaphore = Semaphore::new(8);
 
 #[derive(Default)]
 pub(super) struct Connector {
-    proxies: OnceLock<Matcher>,
+    proxies: OnceLock<Proxies>,
     tls: Tls,
 }
 
 impl Connector {
-    /// A proxy's loopback is not ours, so this machine is always reached directly.
-    pub(super) fn proxy(&self, address: &Address) -> Option<Intercept> {
-        if address.is_loopback() {
-            return None;
-        }
-        let proxies = self.proxies.get_or_init(Matcher::from_env);
-        proxies.intercept(&address.origin().parse().ok()?)
+    pub(super) fn proxy(&self, address: &Address) -> Result<Option<&Address>, Fault> {
+        let proxies = self.proxies.get_or_init(Proxies::from_env);
+        proxies.for_address(address).map_err(|fault| {
+            let message = format!("cannot connect to {}: {fault}", address.origin());
+            Fault::new(fault.cause, message)
+        })
     }
 
-    pub(super) async fn connect(&self, address: &Address) -> Result<Connection, Fault> {
-        let proxy = self.proxy(address);
+    pub(super) async fn connect(
+        &self,
+        address: &Address,
+        proxy: Option<&Address>,
+    ) -> Result<Connection, Fault> {
         let timeout = async {
             Timer::after(CONNECT_TIMEOUT).await;
             let message = format!("no answer in {} s", CONNECT_TIMEOUT.as_secs());
             Err(Fault::new(Cause::NotSent, message))
         };
-        let opened = Box::pin(self.open(address, proxy.as_ref())).or(timeout);
+        let opened = Box::pin(self.open(address, proxy)).or(timeout);
         opened.await.map_err(|fault| {
-            let authority = proxy.as_ref().and_then(|proxy| proxy.uri().authority());
-            let route = authority.map(|proxy| format!(" through the proxy {proxy}"));
+            let route = proxy.map(|proxy| format!(" through the proxy {}", proxy.authority()));
             let (origin, route) = (address.origin(), route.unwrap_or_default());
             let message = format!("cannot connect to {origin}{route}: {fault}");
             Fault::new(fault.cause, message)
         })
     }
 
-    async fn open(
-        &self,
-        address: &Address,
-        proxy: Option<&Intercept>,
-    ) -> Result<Connection, Fault> {
+    async fn open(&self, address: &Address, proxy: Option<&Address>) -> Result<Connection, Fault> {
         let stream = match proxy {
-            None => self.reach(address).await?,
+            None => self.open_stream(address).await?,
             Some(proxy) if address.is_https() => {
-                let stream = self.reach(&proxy_address(proxy)?).await?;
+                let stream = self.open_stream(proxy).await?;
                 let stream = tunnel(stream, address, proxy).await?;
-                self.tls.secure(stream, address).await?
+                self.tls.handshake(stream, address).await?
             }
-            Some(proxy) => self.reach(&proxy_address(proxy)?).await?,
+            Some(proxy) => self.open_stream(proxy).await?,
         };
-        Connection::over(stream).await.map_err(not_sent)
+        Connection::new(stream).await.map_err(not_sent)
     }
 
-    async fn reach(&self, address: &Address) -> Result<Box<dyn Stream>, Fault> {
+    async fn open_stream(&self, address: &Address) -> Result<Box<dyn Stream>, Fault> {
         let candidates = resolve(address).await.map_err(not_sent)?;
-        let socket = first_to_answer(candidates).await.map_err(not_sent)?;
+        let socket = connect_to_any(candidates).await.map_err(not_sent)?;
         socket.get_ref().set_nodelay(true).map_err(not_sent)?;
         if address.is_https() {
-            self.tls.secure(Box::new(socket), address).await
+            self.tls.handshake(Box::new(socket), address).await
         } else {
             Ok(Box::new(socket))
         }
@@ -93,14 +90,6 @@ impl Connector {
 
 fn not_sent(error: impl std::error::Error + 'static) -> Fault {
     Fault::new(Cause::NotSent, root_cause(&error))
-}
-
-fn proxy_address(proxy: &Intercept) -> Result<Address, Fault> {
-    Address::parse(&proxy.uri().to_string()).map_err(|_| {
-        let message = "only http and https proxies are supported; set HTTPS_PROXY and HTTP_PROXY \
-                       to one, or name the host in NO_PROXY";
-        Fault::new(Cause::Unusable, message)
-    })
 }
 
 async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
@@ -113,12 +102,12 @@ async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
         return Ok(vec![(v4, port).into(), (v6, port).into()]);
     }
     let host = address.host().to_owned();
-    let _turn = LOOKUPS.acquire().await;
+    let _permit = LOOKUPS.acquire().await;
     smol::unblock(move || Ok((host, port).to_socket_addrs()?.collect())).await
 }
 
 /// Fails with the first error, which is that of the address most likely to be meant.
-async fn first_to_answer(candidates: Vec<SocketAddr>) -> io::Result<Async<TcpStream>> {
+async fn connect_to_any(candidates: Vec<SocketAddr>) -> io::Result<Async<TcpStream>> {
     let mut waiting = candidates.into_iter();
     let mut trying = FuturesUnordered::new();
     let mut first_error = None;
@@ -127,14 +116,14 @@ async fn first_to_answer(candidates: Vec<SocketAddr>) -> io::Result<Async<TcpStr
         if trying.is_empty() {
             return Err(first_error.unwrap_or_else(|| io::Error::other("the host has no address")));
         }
-        let head_start = async {
+        let delay = async {
             match waiting.len() {
                 0 => Timer::never().await,
-                _ => Timer::after(HEAD_START).await,
+                _ => Timer::after(ATTEMPT_DELAY).await,
             };
             None
         };
-        match trying.next().or(head_start).await {
+        match trying.next().or(delay).await {
             Some(Ok(socket)) => return Ok(socket),
             Some(Err(error)) => first_error = first_error.or(Some(error)),
             None => {}
@@ -146,7 +135,7 @@ async fn first_to_answer(candidates: Vec<SocketAddr>) -> io::Result<Async<TcpStr
 async fn tunnel(
     stream: Box<dyn Stream>,
     address: &Address,
-    proxy: &Intercept,
+    proxy: &Address,
 ) -> Result<Box<dyn Stream>, Fault> {
     let authority = format!("{}:{}", address.host(), address.port());
     let mut request = hyper::Request::connect(&authority).header(HOST, &authority);
@@ -170,35 +159,7 @@ async fn tunnel(
         };
         Err(Fault::new(cause, format!("it answered {status}{advice}")))
     };
-    let handed_back = async { Ok(driver.without_shutdown().await) };
-    let ((), parts) = try_zip(accepted, handed_back).await?;
+    let upgraded = async { Ok(driver.without_shutdown().await) };
+    let ((), parts) = try_zip(accepted, upgraded).await?;
     Ok(parts.map_err(not_sent)?.io.into_inner())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn listed_hosts_and_this_machine_bypass_the_proxy() {
-        let proxies = Matcher::builder().all("proxy.test:3128");
-        let connector = Connector {
-            proxies: proxies
-                .no(".inside.test, 192.0.2.0/24, 2001:db8::1")
-                .build()
-                .into(),
-            tls: Tls::default(),
-        };
-        for (url, is_proxied) in [
-            ("https://me:secret@outside.test/x", true),
-            ("https://notinside.test", true),
-            ("https://files.INSIDE.test:8443", false),
-            ("http://192.0.2.7", false),
-            ("http://[2001:db8::1]:81", false),
-            ("http://[::1]", false),
-        ] {
-            let proxy = connector.proxy(&Address::parse(url).unwrap());
-            assert_eq!(proxy.is_some(), is_proxied, "{url}");
-        }
-    }
 }

@@ -6,7 +6,10 @@
 mod address;
 mod backend;
 mod connect;
+mod connection;
+mod cookies;
 mod pool;
+mod proxy;
 mod request;
 mod response;
 mod tls;
@@ -22,13 +25,14 @@ pub(crate) use response::Response;
 
 const MAX_REDIRECTS: usize = 10;
 
-/// Sends requests over a shared pool of connections.
+/// Sends requests. Its clones share one pool of connections and one cookie jar.
 #[derive(Clone, Debug)]
 pub(crate) struct Client(surf::Client);
 
 impl Default for Client {
     fn default() -> Self {
-        Self(surf::Client::with_http_client(backend::Backend::default()))
+        let client = surf::Client::with_http_client(backend::Backend::default());
+        Self(client.with(cookies::CookieJar::default()))
     }
 }
 
@@ -56,18 +60,21 @@ impl Client {
         Err(Fault::new(Cause::Unusable, message))
     }
 
-    /// Sends `request` to its own address and nowhere else.
+    /// Sends `request` without following redirects.
     pub(crate) async fn send_once(&self, request: &Request) -> Result<Response, Fault> {
-        match self.0.send(request.to_surf()?).await {
-            Ok(response) => Ok(Response::new(response, request.address().clone())),
-            Err(error) => Err(error
-                .downcast()
-                .unwrap_or_else(|other| Fault::new(Cause::Lost, other.to_string()))),
+        let response = self.0.send(request.to_surf()?).await.map_err(|error| {
+            let fault = error.downcast();
+            fault.unwrap_or_else(|other| Fault::new(Cause::Lost, other.to_string()))
+        })?;
+        let mut response = Response::new(response, request.address().clone());
+        if request.wants_decompression() {
+            response.decompress();
         }
+        Ok(response)
     }
 }
 
-/// The words of the innermost error, which are the most specific.
+/// The message of the innermost error, which is the most specific.
 fn root_cause(mut error: &(dyn Error + 'static)) -> String {
     while let Some(source) = error.source() {
         error = source;

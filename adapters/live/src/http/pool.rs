@@ -1,149 +1,156 @@
-//! Open connections, and the idle ones that wait for their next request.
+//! Idle connections, and which request may reuse one.
+//!
+//! A server may close an idle connection just as a request is on its way. The client cannot tell
+//! that from a lost reply, so a request that is not safe to repeat would end in doubt. No
+//! keep-alive time can be assumed, so the pool measures it: a connection that is still open after
+//! some idle time proves that its origin waits at least that long.
 
-use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use futures_util::{AsyncRead, AsyncWrite};
-use http_body_util::Full;
-use hyper::body::{Body, Bytes, Incoming};
-use hyper::client::conn::{TrySendError, http1};
-use smol_hyper::rt::FuturesIo;
+use hyper::body::Incoming;
+
+use super::connection::Connection;
 
 /// As many as a run has requests in flight.
 const MAX_IDLE: usize = 128;
-/// Node and uvicorn close after 5 s. A call that crosses the close would be left in doubt.
+/// Node, Apache and uvicorn close after 5 s.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(4);
-/// Large enough to make system calls rare, small enough to stay in the processor's cache.
-pub(super) const READ_BUFFER: usize = 256 << 10;
+/// The same for a request that is not repeatable. A gateway may drop a connection without closing
+/// it, which the pool cannot measure, and only calls in quick succession gain much from reuse.
+const MAX_IDLE_TIME_UNREPEATABLE: Duration = Duration::from_millis(200);
+/// Only this share of a keep-alive time is used, since servers' timers are coarse.
+const SAFETY_FACTOR: u32 = 2;
+const MAX_UNREAD_CHUNKS: usize = 8;
 
-pub(super) type Outgoing = hyper::Request<Full<Bytes>>;
+/// Connections expire when the pool is next used, so it needs no timer.
+#[derive(Default)]
+pub(super) struct Pool(Mutex<State>);
 
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
-
-type Driver = http1::Connection<FuturesIo<Box<dyn Stream>>, Full<Bytes>>;
-
-pub(super) struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
-    /// Does the reading and writing when polled. `None` once the connection has closed.
-    driver: Option<Box<Driver>>,
+#[derive(Default)]
+struct State {
+    /// Oldest first.
+    idle: VecDeque<IdleConnection>,
+    /// For each origin, the longest idle time after which a connection was still open.
+    proven_keep_alive: HashMap<String, Duration>,
 }
 
-impl Connection {
-    pub(super) async fn over(stream: Box<dyn Stream>) -> hyper::Result<Self> {
-        let (sender, driver) = http1::Builder::new()
-            .max_buf_size(READ_BUFFER)
-            .title_case_headers(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .handshake(FuturesIo::new(stream))
-            .await?;
-        let driver = Some(Box::new(driver));
-        Ok(Self { sender, driver })
-    }
-
-    /// The error holds the request if none of it was written.
-    pub(super) async fn send(
-        &mut self,
-        request: Outgoing,
-    ) -> Result<hyper::Response<Incoming>, Box<TrySendError<Outgoing>>> {
-        let mut response = pin!(self.sender.try_send_request(request));
-        poll_fn(|context| {
-            self.drive(context);
-            response.as_mut().poll(context).map_err(Box::new)
-        })
-        .await
-    }
-
-    pub(super) fn poll_chunk(
-        &mut self,
-        body: &mut Incoming,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Bytes>>> {
-        let mut frame = Pin::new(&mut *body).poll_frame(context);
-        if frame.is_pending() {
-            self.drive(context);
-            frame = Pin::new(body).poll_frame(context);
-        }
-        frame.map_ok(|frame| frame.into_data().unwrap_or_default())
-    }
-
-    /// Errors reach the response or its body, so the driver's own result adds nothing.
-    fn drive(&mut self, context: &mut Context<'_>) {
-        if let Some(driver) = &mut self.driver
-            && Pin::new(driver).poll(context).is_ready()
-        {
-            self.driver = None;
-        }
-    }
-}
-
-struct Idle {
+struct IdleConnection {
     origin: String,
-    since: Instant,
     connection: Connection,
+    returned_at: Instant,
     /// What is unread of the last response, usually just its end.
-    rest: Incoming,
+    unread: Incoming,
+    /// When that end was seen. The server's idle timer started no later.
+    drained_at: Option<Instant>,
 }
 
-impl Idle {
-    /// Reads what has arrived meanwhile, which also shows whether the server has hung up.
-    fn revive(mut self) -> Option<Connection> {
-        const MAX_UNREAD_CHUNKS: usize = 8;
+impl Pool {
+    pub(super) fn take(&self, origin: &str, is_repeatable: bool) -> Option<Connection> {
+        let mut state = self.lock();
+        let (keep_alive, max_idle_time) = if is_repeatable {
+            (Duration::MAX, MAX_IDLE_TIME)
+        } else {
+            (state.measure_keep_alive(origin), MAX_IDLE_TIME_UNREPEATABLE)
+        };
+        let fits = |idle: &IdleConnection| {
+            idle.origin == origin
+                && idle.returned_at.elapsed() <= max_idle_time
+                && idle.is_well_within(keep_alive)
+        };
+        loop {
+            let position = state.idle.iter().rposition(fits)?;
+            let mut idle = state.idle.remove(position)?;
+            if state.probe(&mut idle) {
+                return Some(idle.connection);
+            }
+        }
+    }
+
+    pub(super) fn put(&self, origin: String, connection: Connection, unread: Incoming) {
+        let mut idle = IdleConnection {
+            origin,
+            connection,
+            returned_at: Instant::now(),
+            unread,
+            drained_at: None,
+        };
+        idle.poll_ready();
+        if idle.connection.is_closed() {
+            return;
+        }
+        let mut state = self.lock();
+        if state.idle.len() == MAX_IDLE {
+            // The oldest stays, since it proves the longest keep-alive time.
+            state.idle.remove(1);
+        }
+        state.idle.push_back(idle);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_expired = |idle: &mut IdleConnection| idle.returned_at.elapsed() > MAX_IDLE_TIME;
+        while state.idle.pop_front_if(is_expired).is_some() {}
+        state
+    }
+}
+
+impl State {
+    /// Probes the origin's oldest open connection, and gives the keep-alive time proven so far.
+    fn measure_keep_alive(&mut self, origin: &str) -> Duration {
+        while let Some(position) = self.idle.iter().position(|idle| idle.origin == origin)
+            && let Some(mut oldest) = self.idle.remove(position)
+        {
+            if self.probe(&mut oldest) {
+                self.idle.insert(position, oldest);
+                break;
+            }
+        }
+        let proven = self.proven_keep_alive.get(origin);
+        proven.copied().unwrap_or_default()
+    }
+
+    /// Whether `idle` can take a request. Notes what that shows of its origin's keep-alive time.
+    fn probe(&mut self, idle: &mut IdleConnection) -> bool {
+        let idle_time = idle.drained_at.map(|time| time.elapsed());
+        let is_ready = idle.poll_ready();
+        if let Some(idle_time) = idle_time {
+            let proven = self.proven_keep_alive.entry(idle.origin.clone());
+            let proven = proven.or_default();
+            if is_ready {
+                *proven = idle_time.max(*proven);
+            } else if idle_time < *proven {
+                // The server now closes sooner than it did.
+                *proven = Duration::ZERO;
+            }
+        }
+        is_ready
+    }
+}
+
+impl IdleConnection {
+    /// The time counts from the last request, not from its response. The server's idle timer cannot
+    /// have run longer than that when the next request arrives, however far away the server is.
+    fn is_well_within(&self, keep_alive: Duration) -> bool {
+        let announced = self.connection.announced_timeout.unwrap_or(Duration::MAX);
+        self.connection.last_request.elapsed() < keep_alive.min(announced) / SAFETY_FACTOR
+    }
+
+    /// Reads what has arrived meanwhile, without waiting.
+    fn poll_ready(&mut self) -> bool {
         let context = &mut Context::from_waker(Waker::noop());
         for _ in 0..MAX_UNREAD_CHUNKS {
-            match self.connection.poll_chunk(&mut self.rest, context) {
+            match self.connection.poll_chunk(&mut self.unread, context) {
                 Poll::Ready(Some(Ok(_))) => {}
                 Poll::Ready(None) => {
-                    self.connection.drive(context);
-                    return self.connection.sender.is_ready().then_some(self.connection);
+                    self.drained_at.get_or_insert_with(Instant::now);
+                    return self.connection.is_ready(context);
                 }
                 Poll::Ready(Some(Err(_))) | Poll::Pending => break,
             }
         }
-        None
-    }
-}
-
-/// Idle connections, oldest first. They expire when the pool is next used, so it needs no timer.
-#[derive(Default)]
-pub(super) struct Pool(Mutex<VecDeque<Idle>>);
-
-impl Pool {
-    pub(super) fn take(&self, origin: &str) -> Option<Connection> {
-        std::iter::from_fn(|| self.newest(origin)).find_map(Idle::revive)
-    }
-
-    pub(super) fn put(&self, origin: String, connection: Connection, rest: Incoming) {
-        if connection.driver.is_none() {
-            return;
-        }
-        let mut idle = self.fresh();
-        if idle.len() == MAX_IDLE {
-            idle.pop_front();
-        }
-        idle.push_back(Idle {
-            origin,
-            since: Instant::now(),
-            connection,
-            rest,
-        });
-    }
-
-    fn newest(&self, origin: &str) -> Option<Idle> {
-        let mut idle = self.fresh();
-        let position = idle.iter().rposition(|idle| idle.origin == origin)?;
-        idle.remove(position)
-    }
-
-    fn fresh(&self) -> MutexGuard<'_, VecDeque<Idle>> {
-        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_stale = |idle: &mut Idle| idle.since.elapsed() > MAX_IDLE_TIME;
-        while idle.pop_front_if(is_stale).is_some() {}
-        idle
+        false
     }
 }

@@ -1,10 +1,11 @@
-//! A request that can be sent again to where a redirect points.
+//! An HTTP request, and how it changes when it follows a redirect.
 
 use hyper::header::HeaderName;
 use stepgraph_engine::{Cause, Fault, Progress, Update};
 use surf::http::Method;
 
 use super::Address;
+use super::backend::Repeatable;
 
 const USER_AGENT: &str = concat!("stepgraph/", env!("CARGO_PKG_VERSION"));
 
@@ -15,22 +16,24 @@ pub(crate) struct Request {
     headers: Vec<Header>,
     body: Vec<u8>,
     progress: Option<Progress>,
+    is_repeatable: bool,
+    decompress: bool,
 }
 
 #[derive(Clone)]
 struct Header {
     name: String,
     value: String,
-    own_origin_only: bool,
+    is_credential: bool,
 }
 
 impl Request {
     pub(crate) fn get(address: &Address) -> Self {
-        Self::new(Method::Get, address, Vec::new())
+        Self::new(Method::Get, address, Vec::new()).repeatable(true)
     }
 
     pub(crate) fn delete(address: &Address) -> Self {
-        Self::new(Method::Delete, address, Vec::new())
+        Self::new(Method::Delete, address, Vec::new()).repeatable(true)
     }
 
     pub(crate) fn post(address: &Address, body: Vec<u8>) -> Self {
@@ -44,21 +47,40 @@ impl Request {
             headers: Vec::new(),
             body,
             progress: None,
+            is_repeatable: false,
+            decompress: true,
         }
+    }
+
+    /// Says whether the request does no harm if it runs twice. One that is not repeatable, as
+    /// a POST is by default, takes no connection that the server may be closing.
+    pub(crate) fn repeatable(mut self, is_repeatable: bool) -> Self {
+        self.is_repeatable = is_repeatable;
+        self
+    }
+
+    /// Leaves the response's body as it is sent, whatever its `Content-Encoding`.
+    pub(crate) fn without_decompression(mut self) -> Self {
+        self.decompress = false;
+        self
+    }
+
+    pub(super) fn wants_decompression(&self) -> bool {
+        self.decompress
     }
 
     /// Sets a header, replacing an earlier one of that name.
     pub(crate) fn header(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        self.with(name.as_ref(), value.as_ref(), false)
+        self.with_header(name.as_ref(), value.as_ref(), false)
     }
 
     /// Sets a header that is dropped when a redirect leads to another origin.
     pub(crate) fn credential(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        self.with(name.as_ref(), value.as_ref(), true)
+        self.with_header(name.as_ref(), value.as_ref(), true)
     }
 
-    fn with(mut self, name: &str, value: &str, own_origin_only: bool) -> Self {
-        self.headers.push(Header::new(name, value, own_origin_only));
+    fn with_header(mut self, name: &str, value: &str, is_credential: bool) -> Self {
+        self.headers.push(Header::new(name, value, is_credential));
         self
     }
 
@@ -95,7 +117,7 @@ impl Request {
                 );
                 return Err(Fault::new(Cause::Unusable, message));
             }
-            self.headers.retain(|header| !header.own_origin_only);
+            self.headers.retain(|header| !header.is_credential);
         }
         self.address = next;
         Ok(())
@@ -109,6 +131,8 @@ impl Request {
         request.set_header("host", self.address.authority());
         request.set_header("user-agent", USER_AGENT);
         request.set_header("accept", "*/*");
+        // A gateway that compresses an event stream tends to hold its events back.
+        request.set_header("accept-encoding", "identity");
         if let Some(basic) = self.address.basic_auth() {
             request.set_header("authorization", basic);
         }
@@ -117,6 +141,7 @@ impl Request {
             request.set_header(header.name.as_str(), header.value.as_str());
         }
         request.set_ext(self.address.clone());
+        request.set_ext(Repeatable(self.is_repeatable));
         if let Some(progress) = &self.progress {
             request.set_ext(progress.clone());
         }
@@ -131,11 +156,11 @@ pub fn check_header(name: &str, value: &str) -> Result<(), Fault> {
 }
 
 impl Header {
-    fn new(name: &str, value: &str, own_origin_only: bool) -> Self {
+    fn new(name: &str, value: &str, is_credential: bool) -> Self {
         Self {
             name: name.trim().to_owned(),
             value: value.trim().to_owned(),
-            own_origin_only,
+            is_credential,
         }
     }
 

@@ -1,24 +1,29 @@
-//! A response whose body is still on the wire.
+//! An HTTP response, whose body is read on demand.
 
+use std::io::{self, ErrorKind};
 use std::time::{Duration, SystemTime};
 
-use futures_util::AsyncBufReadExt;
+use async_compression::futures::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder};
+use futures_util::io::BufReader;
+use futures_util::{AsyncBufReadExt, AsyncRead, TryStreamExt, stream};
 use hyper::StatusCode;
 use stepgraph_engine::{Cause, Fault};
 
-use super::backend::{ExactStatus, Reuse};
+use super::backend::{ExactStatus, ReuseFlag};
 use super::{Address, root_cause};
 
 /// A fast server always has more to read, and must not keep timers and signals waiting.
-const BYTES_PER_TURN: usize = 1 << 20;
+const BYTES_PER_YIELD: usize = 1 << 20;
+
+/// Each layer of compression takes a decoder and its memory.
+const MAX_ENCODINGS: usize = 3;
 
 pub(crate) struct Response {
     inner: surf::Response,
     body: surf::Body,
-    /// The length of the chunk that was last lent out.
-    lent: usize,
-    /// Bytes read since other futures last had a turn.
-    streak: usize,
+    /// The length of the last chunk, which is consumed when the next is asked for.
+    unconsumed: usize,
+    bytes_since_yield: usize,
     address: Address,
 }
 
@@ -33,9 +38,22 @@ impl Response {
         Self {
             inner,
             body,
-            lent: 0,
-            streak: 0,
+            unconsumed: 0,
+            bytes_since_yield: 0,
             address,
+        }
+    }
+
+    /// Undoes the body's `Content-Encoding`. Limits then apply to the decompressed bytes.
+    pub(crate) fn decompress(&mut self) {
+        if self.content_length() == Some(0) || matches!(self.status(), 204 | 304) {
+            return;
+        }
+        let encodings: Vec<_> = self.headers("content-encoding").collect();
+        let encodings = encodings.join(",").to_ascii_lowercase();
+        for encoding in encodings.rsplit(',').take(MAX_ENCODINGS) {
+            let body = std::mem::replace(&mut self.body, surf::Body::empty());
+            self.body = decoder(encoding.trim(), body);
         }
     }
 
@@ -99,18 +117,16 @@ impl Response {
 
     /// The next piece of the body, or `None` at its end. Dropping the future loses nothing.
     pub(crate) async fn chunk(&mut self) -> Result<Option<&[u8]>, Fault> {
-        self.body.consume_unpin(std::mem::take(&mut self.lent));
-        if self.streak >= BYTES_PER_TURN {
-            self.streak = 0;
+        self.body
+            .consume_unpin(std::mem::take(&mut self.unconsumed));
+        if self.bytes_since_yield >= BYTES_PER_YIELD {
+            self.bytes_since_yield = 0;
             smol::future::yield_now().await;
         }
-        let chunk = self.body.fill_buf().await.map_err(|error| {
-            let cause = root_cause(&error);
-            let message = format!("the reply from {} broke off: {cause}", self.address);
-            Fault::new(Cause::Lost, message)
-        })?;
-        self.lent = chunk.len();
-        self.streak += chunk.len();
+        let chunk = self.body.fill_buf().await;
+        let chunk = chunk.map_err(|error| body_fault(&self.address, &error))?;
+        self.unconsumed = chunk.len();
+        self.bytes_since_yield += chunk.len();
         Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
     }
 
@@ -137,10 +153,47 @@ impl Response {
         Err(Fault::new(Cause::Failed, message))
     }
 
-    /// Gives up on the rest of the body but, unlike dropping, keeps the connection for reuse.
+    /// Discards the rest of the body. Unlike dropping, this keeps the connection for reuse.
     pub(crate) fn finish(self) {
-        if let Some(reuse) = self.inner.ext::<Reuse>() {
+        if let Some(reuse) = self.inner.ext::<ReuseFlag>() {
             reuse.allow();
         }
     }
+}
+
+/// Misconfigured servers name the likes of `utf-8` as an encoding, so an unknown one is ignored.
+fn decoder(encoding: &str, body: surf::Body) -> surf::Body {
+    fn buffered(decoder: impl AsyncRead + Send + Sync + Unpin + 'static) -> surf::Body {
+        surf::Body::from_reader(BufReader::new(decoder), None)
+    }
+    match encoding {
+        "gzip" | "x-gzip" => {
+            let mut decoder = GzipDecoder::new(body);
+            decoder.multiple_members(true);
+            buffered(decoder)
+        }
+        "deflate" => buffered(ZlibDecoder::new(body)),
+        "br" => buffered(BrotliDecoder::new(body)),
+        "zstd" => {
+            let error = io::Error::other("zstd is not supported, and was not asked for");
+            buffered(stream::iter([Err::<Vec<u8>, _>(error)]).into_async_read())
+        }
+        _ => body,
+    }
+}
+
+fn body_fault(address: &Address, error: &io::Error) -> Fault {
+    let is_from_connection = error
+        .get_ref()
+        .is_some_and(|inner| inner.is::<hyper::Error>());
+    let (cause, problem) = if is_from_connection || error.kind() == ErrorKind::UnexpectedEof {
+        (Cause::Lost, "broke off")
+    } else {
+        (Cause::Protocol, "cannot be decompressed")
+    };
+    let detail = root_cause(error);
+    Fault::new(
+        cause,
+        format!("the reply from {address} {problem}: {detail}"),
+    )
 }

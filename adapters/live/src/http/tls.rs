@@ -14,19 +14,19 @@ use futures_util::{AsyncRead, AsyncWrite};
 use stepgraph_engine::{Cause, Fault};
 
 use super::Address;
-use super::pool::{READ_BUFFER, Stream};
+use super::connection::{READ_BUFFER, Stream};
 
 /// Reading the roots takes longer than a whole plain run, so it waits until they are needed.
 #[derive(Default)]
 pub(super) struct Tls(OnceLock<Result<Arc<ClientConfig>, Fault>>);
 
 impl Tls {
-    pub(super) async fn secure(
+    pub(super) async fn handshake(
         &self,
         stream: Box<dyn Stream>,
         address: &Address,
     ) -> Result<Box<dyn Stream>, Fault> {
-        let config = self.0.get_or_init(configure).clone()?;
+        let config = self.0.get_or_init(load_config).clone()?;
         let name = match address.ip() {
             Some(ip) => ServerName::from(ip),
             None => ServerName::try_from(address.host().to_owned()).map_err(unusable)?,
@@ -34,15 +34,15 @@ impl Tls {
         // rustls reads 4 KiB at a time, which would be a system call each.
         let stream = BufReader::with_capacity(READ_BUFFER, stream);
         let handshake = TlsConnector::from(config).connect(name, stream);
-        let stream = handshake.await.map_err(|error| explain(&error))?;
-        Ok(Box::new(Gathering {
+        let stream = handshake.await.map_err(|error| handshake_fault(&error))?;
+        Ok(Box::new(BatchingReader {
             stream,
             error: None,
         }))
     }
 }
 
-fn configure() -> Result<Arc<ClientConfig>, Fault> {
+fn load_config() -> Result<Arc<ClientConfig>, Fault> {
     let found = rustls_native_certs::load_native_certs();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
@@ -68,7 +68,7 @@ fn unusable(reason: impl ToString) -> Fault {
     Fault::new(Cause::Unusable, reason.to_string())
 }
 
-fn explain(error: &io::Error) -> Fault {
+fn handshake_fault(error: &io::Error) -> Fault {
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(InvalidCertificate(CertificateError::UnknownIssuer)) => unusable(
@@ -91,13 +91,13 @@ fn explain(error: &io::Error) -> Fault {
 }
 
 /// Fills a read with all the records that have arrived, where rustls would hand over just one.
-struct Gathering {
+struct BatchingReader {
     stream: TlsStream<BufReader<Box<dyn Stream>>>,
     /// An error that came after some bytes, kept for the next read.
     error: Option<io::Error>,
 }
 
-impl AsyncRead for Gathering {
+impl AsyncRead for BatchingReader {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -122,7 +122,7 @@ impl AsyncRead for Gathering {
     }
 }
 
-impl AsyncWrite for Gathering {
+impl AsyncWrite for BatchingReader {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -66,6 +66,11 @@ impl Wire {
         ));
     }
 
+    /// Tells one connection from another.
+    pub(crate) fn client_port(&self) -> u16 {
+        self.socket.peer_addr().unwrap().port()
+    }
+
     pub(crate) fn hang_up(&mut self) {
         self.socket.shutdown(Shutdown::Both).ok();
     }

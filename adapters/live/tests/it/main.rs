@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod files;
+mod http;
 mod journal_file;
 mod loopback;
 mod mcp;

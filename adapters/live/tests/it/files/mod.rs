@@ -14,16 +14,16 @@ use tempfile::TempDir;
 use crate::loopback::{Loopback, Wire};
 use crate::mcp::rig::Client;
 
-const BODY: &str = "0123456789";
+pub(crate) const BODY: &str = "0123456789";
 
 /// A transport whose outputs are relative to an empty folder.
-struct Folder {
+pub(crate) struct Folder {
     client: Client,
     root: TempDir,
 }
 
 impl Folder {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::over(TempDir::new().unwrap(), false)
     }
 
@@ -33,7 +33,7 @@ impl Folder {
         Self { client, root }
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.root.path().join(name)
     }
 
@@ -50,7 +50,7 @@ impl Folder {
         names
     }
 
-    fn get(&self, url: &str, output: &str) -> Result<Reply, Fault> {
+    pub(crate) fn get(&self, url: &str, output: &str) -> Result<Reply, Fault> {
         self.client.send(download(url, output, None))
     }
 
@@ -68,12 +68,12 @@ fn named(output: &str, name: FileName) -> Target {
     Target::new(output.into(), name, None, "key".into())
 }
 
-fn download(url: &str, output: &str, validator: Option<&str>) -> Request {
+pub(crate) fn download(url: &str, output: &str, validator: Option<&str>) -> Request {
     let validator = validator.map(str::to_owned);
     Request::download(url.into(), Vec::new(), target(output), validator)
 }
 
-fn whole(path: &str) -> Result<Reply, Fault> {
+pub(crate) fn whole(path: &str) -> Result<Reply, Fault> {
     Ok(Reply::file(path, BODY.len() as u64))
 }
 

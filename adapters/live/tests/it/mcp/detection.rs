@@ -12,9 +12,13 @@ fn a_stateless_server_is_probed_and_listed_once() {
     let server = serve(|x| x.stateless());
     let client = Client::at(&server);
     assert_done(client.call("a"));
-    assert_eq!(client.updates(), [Update::Connecting, Update::Sending]);
+    let connect = [Update::Connecting, Update::Sending];
+    // A call may also wait for a connection of its own.
+    let updates = client.updates();
+    assert!(updates == connect || updates.chunks(2).eq([&connect; 2]));
     assert_done(client.call("é"));
-    assert_eq!(client.updates(), []);
+    let updates = client.updates();
+    assert!(updates.is_empty() || updates == connect);
     client.close();
 
     let expected = ["server/discover", "tools/list", "tools/call", "tools/call"];
