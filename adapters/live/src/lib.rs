@@ -7,6 +7,8 @@ mod clock;
 mod files;
 mod http;
 mod journal_file;
+#[doc(hidden)]
+pub mod jsonrpc;
 mod mcp;
 mod oauth;
 mod state;

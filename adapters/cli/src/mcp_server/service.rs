@@ -1,12 +1,12 @@
-//! What a server offers, apart from how the protocol carries it.
+//! What a server offers, independent of the protocol's revision and transport.
 
 use serde_json::{Map, Value, json};
 use smol::channel::{Receiver, Sender};
-
-use super::rpc;
+use stepgraph_live::jsonrpc;
 
 /// Progress is dropped rather than queued for a client that is this many messages behind.
 const PROGRESS_BACKLOG: usize = 256;
+const MAX_TOOL_NAME_LENGTH: usize = 128;
 
 /// The tools and resources of one server.
 pub(crate) trait Service {
@@ -29,6 +29,18 @@ pub(crate) trait Service {
     async fn read(&self, uri: &str) -> Result<Value, String> {
         Err(format!("there is no resource {uri}"))
     }
+}
+
+/// `text` as a name that MCP allows. One that is cut ends in a hash of the whole, to stay unique.
+pub(crate) fn tool_name(text: &str) -> String {
+    let mut name = text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    if name.len() > MAX_TOOL_NAME_LENGTH {
+        // FNV-1a. std's hasher may change with the compiler, and a tool's name must not.
+        let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        let suffix = format!("_{:08x}", name.bytes().fold(0x811c_9dc5, step));
+        name.replace_range(MAX_TOOL_NAME_LENGTH - suffix.len().., &suffix);
+    }
+    name
 }
 
 /// One `tools/call`.
@@ -58,9 +70,10 @@ impl Progress {
         }
         self.count += 1;
         let params = json!({"progressToken": token, "progress": self.count, "message": message});
-        let _ = self
-            .outbox
-            .try_send(rpc::notification("notifications/progress", &params));
+        let _ = self.outbox.try_send(jsonrpc::notification(
+            "notifications/progress",
+            Some(params),
+        ));
     }
 }
 
@@ -68,6 +81,8 @@ impl Progress {
 #[derive(Debug)]
 pub(crate) struct ToolResult {
     pub(crate) text: String,
+    /// Further text blocks, after the first.
+    pub(crate) notes: Vec<String>,
     pub(crate) structured: Option<Value>,
     /// Resources in the form of `resources/list`.
     pub(crate) links: Vec<Value>,
@@ -83,6 +98,7 @@ impl ToolResult {
             },
             // The handshake revisions allow nothing but an object here.
             structured: value.is_object().then_some(value),
+            notes: Vec::new(),
             links: Vec::new(),
             is_error: false,
         }
@@ -92,6 +108,7 @@ impl ToolResult {
         Self {
             text: text.into(),
             structured: None,
+            notes: Vec::new(),
             links: Vec::new(),
             is_error: true,
         }
@@ -99,7 +116,10 @@ impl ToolResult {
 
     /// The result on the wire. Clients that predate `resource_link` get each URI as text.
     pub(crate) fn into_json(self, has_links: bool) -> Value {
-        let mut content = vec![json!({"type": "text", "text": self.text})];
+        let texts = [self.text].into_iter().chain(self.notes);
+        let mut content: Vec<_> = texts
+            .map(|text| json!({"type": "text", "text": text}))
+            .collect();
         content.extend(self.links.into_iter().map(|mut link| {
             if has_links {
                 link["type"] = "resource_link".into();

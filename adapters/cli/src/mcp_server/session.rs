@@ -4,23 +4,29 @@ use std::cell::Cell;
 
 use serde_json::{Map, Value, json};
 use smol::channel::{Receiver, Sender};
+use stepgraph_live::jsonrpc::{
+    self, INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError, UNSUPPORTED_VERSION,
+};
 
-use super::rpc::RpcError;
+use super::incoming::Rejected;
 use super::service::{Call, Progress, Service};
 
 const STATELESS: &str = "2026-07-28";
 const HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+// Revisions are ISO dates, so text order is time order.
 const FIRST_WITH_LINKS: &str = "2025-06-18";
+const FIRST_WITHOUT_NULL_IDS: &str = "2025-11-25";
+const ONLY_WITH_BATCHES: &str = "2025-03-26";
 
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
 
-/// One client's conversation with a [`Service`].
+/// The protocol state of one client of a [`Service`].
 pub(super) struct Session<'a, S> {
     service: &'a S,
     outbox: Sender<Value>,
-    /// The revision that `initialize` settled on.
+    /// The revision that `initialize` agreed on.
     agreed: Cell<Option<&'static str>>,
 }
 
@@ -31,6 +37,18 @@ impl<'a, S: Service> Session<'a, S> {
             outbox,
             agreed: Cell::new(None),
         }
+    }
+
+    /// Whether the responses to a batch go back as one array, not each on a line of its own.
+    pub(super) fn has_batches(&self) -> bool {
+        self.agreed.get() == Some(ONLY_WITH_BATCHES)
+    }
+
+    /// The response to an invalid message. Older revisions write an unknown id as null.
+    pub(super) fn reject(&self, Rejected { id, error }: Rejected) -> Value {
+        let needs_id = (self.agreed.get()).is_some_and(|agreed| agreed < FIRST_WITHOUT_NULL_IDS);
+        let id = id.or(needs_id.then_some(Value::Null));
+        jsonrpc::response(id.as_ref(), Err(error))
     }
 
     /// The `result` of one request.
@@ -46,6 +64,7 @@ impl<'a, S: Service> Session<'a, S> {
             _ => {}
         }
         let revision = self.revision(&params["_meta"])?;
+        let has_cursor = !params["cursor"].is_null();
         let mut result = match method {
             "server/discover" if revision == STATELESS => json!({
                 "supportedVersions": supported_versions(),
@@ -56,8 +75,16 @@ impl<'a, S: Service> Session<'a, S> {
             "resources/list" if S::HAS_RESOURCES => json!({"resources": self.service.resources()}),
             "resources/templates/list" if S::HAS_RESOURCES => json!({"resourceTemplates": []}),
             "resources/read" if S::HAS_RESOURCES => self.read(&params, revision).await?,
-            _ => return Err(RpcError::no_such_method(method)),
+            _ => {
+                let message = format!("this server has no method `{method}`");
+                return Err(RpcError::new(METHOD_NOT_FOUND, message));
+            }
         };
+        if method.ends_with("/list") && has_cursor {
+            return Err(invalid_params(
+                "unknown `cursor`; this server's lists have one page",
+            ));
+        }
         if revision == STATELESS {
             result["resultType"] = "complete".into();
             result["_meta"] = json!({SERVER_INFO_KEY: server_info::<S>()});
@@ -85,16 +112,16 @@ impl<'a, S: Service> Session<'a, S> {
     fn revision(&self, meta: &Value) -> Result<&'static str, RpcError> {
         match meta.get(VERSION_KEY) {
             None => self.agreed.get().ok_or_else(|| {
-                RpcError::invalid_params(format!(
+                invalid_params(format!(
                     "send `initialize` first, or put `{VERSION_KEY}` in `_meta`"
                 ))
             }),
-            Some(requested) if requested != STATELESS => {
-                Err(RpcError::new(-32022, "unsupported protocol version")
-                    .with_data(json!({"supported": supported_versions(), "requested": requested})))
-            }
+            Some(requested) if requested != STATELESS => Err(RpcError {
+                data: json!({"supported": supported_versions(), "requested": requested}),
+                ..RpcError::new(UNSUPPORTED_VERSION, "unsupported protocol version")
+            }),
             Some(_) if meta[CAPABILITIES_KEY].is_object() => Ok(STATELESS),
-            Some(_) => Err(RpcError::invalid_params(format!(
+            Some(_) => Err(invalid_params(format!(
                 "`_meta` lacks `{CAPABILITIES_KEY}`"
             ))),
         }
@@ -109,7 +136,7 @@ impl<'a, S: Service> Session<'a, S> {
         let arguments = match params.get_mut("arguments").map(Value::take) {
             None | Some(Value::Null) => Map::new(),
             Some(Value::Object(arguments)) => arguments,
-            Some(_) => return Err(RpcError::invalid_params("`arguments` must be an object")),
+            Some(_) => return Err(invalid_params("`arguments` must be an object")),
         };
         let tool = text_param(&params, "name")?;
         let token = Some(&params["_meta"]["progressToken"]).filter(|token| !token.is_null());
@@ -125,25 +152,28 @@ impl<'a, S: Service> Session<'a, S> {
             cancelled,
         };
         let result = self.service.call(call).await.ok_or_else(|| {
-            RpcError::invalid_params(format!("there is no tool `{tool}`; see `tools/list`"))
+            invalid_params(format!("there is no tool `{tool}`; see `tools/list`"))
         })?;
-        // Revisions are ISO dates, so text order is time order.
         Ok(result.into_json(revision >= FIRST_WITH_LINKS))
     }
 
     async fn read(&self, params: &Value, revision: &str) -> Result<Value, RpcError> {
         match self.service.read(text_param(params, "uri")?).await {
             Ok(contents) => Ok(json!({"contents": [contents]})),
-            Err(reason) if revision == STATELESS => Err(RpcError::invalid_params(reason)),
-            Err(reason) => Err(RpcError::new(-32002, reason)),
+            Err(reason) if revision == STATELESS => Err(invalid_params(reason)),
+            Err(reason) => Err(RpcError::new(RESOURCE_NOT_FOUND, reason)),
         }
     }
+}
+
+fn invalid_params(message: impl Into<String>) -> RpcError {
+    RpcError::new(INVALID_PARAMS, message)
 }
 
 fn text_param<'a>(params: &'a Value, name: &str) -> Result<&'a str, RpcError> {
     params[name]
         .as_str()
-        .ok_or_else(|| RpcError::invalid_params(format!("`{name}` must be a string")))
+        .ok_or_else(|| invalid_params(format!("`{name}` must be a string")))
 }
 
 fn supported_versions() -> Vec<&'static str> {

@@ -9,15 +9,13 @@ use stepgraph_engine::{Cause, Fault, Progress, Reply, ToolCall};
 
 use super::SendStatus;
 use super::context::ServerContext;
-use super::error::{
-    HEADER_MISMATCH, INVALID_REQUEST, Outcome, SERVER_ERROR, UNSUPPORTED_VERSION,
-    classify_after_call,
-};
+use super::error::{Outcome, classify_after_call};
 use super::handshake::Negotiated;
 use super::headers::Headers;
 use super::protocol::Protocol;
 use super::tools::{CallOptions, ToolIndex};
 use super::transport::{McpTransport, RpcRequest};
+use crate::jsonrpc::{HEADER_MISMATCH, INVALID_REQUEST, SERVER_ERROR, UNSUPPORTED_VERSION};
 
 const MAX_INPUT_ROUNDS: u32 = 10;
 /// Times the round's number: the pause for a server that asks nothing but to be called again.

@@ -10,11 +10,12 @@ use stepgraph_schema::StdioEndpoint;
 
 use super::connection::Connection;
 use super::context::ServerContext;
-use super::error::{Error, METHOD_NOT_FOUND, UNSUPPORTED_VERSION, classify_before_call};
+use super::error::{Error, classify_before_call};
 use super::handshake::{Negotiated, discover, initialize};
 use super::protocol::{NEWEST_HANDSHAKE, Protocol};
 use super::transport::{HttpServer, McpTransport};
 use crate::clock::within;
+use crate::jsonrpc::{METHOD_NOT_FOUND, UNSUPPORTED_VERSION};
 
 /// After this much silence a process is sent `initialize` too. A late answer still counts.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);

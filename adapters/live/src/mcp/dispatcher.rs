@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use smol::Task;
 use smol::channel::{self, Receiver, Sender};
 use smol::future::FutureExt;
@@ -11,8 +11,9 @@ use stepgraph_engine::{Cause, Fault, Progress, Update};
 
 use super::context::ServerContext;
 use super::error::{Error, Outcome};
+use super::incoming;
 use super::lock;
-use super::rpc::{self, Message};
+use crate::jsonrpc::{self, METHOD_NOT_FOUND, Message, RpcError};
 
 /// Further requests from the server are ignored while this many are unanswered, to bound memory.
 const MAX_PENDING_ANSWERS: usize = 1_024;
@@ -147,10 +148,10 @@ impl Dispatcher {
     /// Handles a message. `owner` is the request whose response stream carried it, if any.
     pub(super) fn dispatch(&self, message: Message, owner: Option<u64>) {
         match message {
-            Message::Response { id, outcome } => match (rpc::own_id(&id).or(owner), outcome) {
-                (Some(id), outcome) => self.complete(id, outcome),
+            Message::Response { id, outcome } => match (incoming::own_id(&id).or(owner), outcome) {
+                (Some(id), outcome) => self.complete(id, outcome.map_err(Error::from)),
                 (None, Err(error)) => {
-                    let error = Fault::from(error);
+                    let error = Fault::from(Error::from(error));
                     self.context
                         .warn(&format!("an error for no request: {error}"));
                 }
@@ -178,7 +179,9 @@ impl Dispatcher {
         let (context, outbox) = (self.context.clone(), self.outbox.clone());
         let key = id.clone();
         let task = smol::spawn(async move {
-            let text = rpc::response(&id, context.answer(&method, &params).await);
+            let result = context.answer(&method, &params).await;
+            let outcome = result.ok_or_else(|| RpcError::new(METHOD_NOT_FOUND, "Method not found"));
+            let text = jsonrpc::response(Some(&id), outcome).to_string();
             let request = None;
             outbox.try_send(Outgoing { text, request }).ok();
         });
@@ -186,7 +189,7 @@ impl Dispatcher {
     }
 
     fn report_progress(&self, params: &Value) {
-        let progress = rpc::own_id(&params["progressToken"])
+        let progress = incoming::own_id(&params["progressToken"])
             .and_then(|id| lock(&self.state).waiting.get(&id)?.progress.clone());
         if let (Some(progress), Some(text)) = (progress, progress_text(params)) {
             progress.report(Update::Message(self.context.quote(&text)));
@@ -238,7 +241,9 @@ impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
         let waiter = lock(&self.dispatcher.state).waiting.remove(&self.id);
         if self.cancellable && waiter.is_some_and(|waiter| waiter.sent) {
-            self.dispatcher.queue(rpc::cancellation(self.id), None);
+            let params = json!({"requestId": self.id});
+            let message = jsonrpc::notification("notifications/cancelled", Some(params));
+            self.dispatcher.queue(message.to_string(), None);
         }
     }
 }

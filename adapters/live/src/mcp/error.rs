@@ -3,15 +3,10 @@
 use serde_json::Value;
 use stepgraph_engine::{Cause, Fault};
 
-pub(super) const SERVER_ERROR: i64 = -32000;
-pub(super) const INVALID_REQUEST: i64 = -32600;
-pub(super) const METHOD_NOT_FOUND: i64 = -32601;
-pub(super) const INVALID_PARAMS: i64 = -32602;
-pub(super) const INTERNAL_ERROR: i64 = -32603;
-pub(super) const HEADER_MISMATCH: i64 = -32020;
-pub(super) const MISSING_CAPABILITY: i64 = -32021;
-pub(super) const UNSUPPORTED_VERSION: i64 = -32022;
-const URL_ELICITATION_REQUIRED: i64 = -32042;
+use super::incoming::unreadable_reply;
+use crate::jsonrpc::{
+    INTERNAL_ERROR, MISSING_CAPABILITY, ResponseError, RpcError, URL_ELICITATION_REQUIRED,
+};
 
 /// The most bytes that one message from a server may have.
 pub(super) const REPLY_LIMIT: usize = 128 << 20;
@@ -24,25 +19,7 @@ pub(super) enum Error {
     Fault(Fault),
 }
 
-/// The `error` of a JSON-RPC response.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct RpcError {
-    pub(super) code: i64,
-    pub(super) message: String,
-    pub(super) data: Value,
-}
-
 impl RpcError {
-    /// Takes whatever stands there: some servers send a bare string, or no code.
-    pub(super) fn read(error: &Value) -> Self {
-        let text = error["message"].as_str().or(error.as_str());
-        Self {
-            code: error["code"].as_i64().unwrap_or(INTERNAL_ERROR),
-            message: text.map_or_else(|| error.to_string(), str::to_owned),
-            data: error["data"].clone(),
-        }
-    }
-
     pub(super) fn describe(&self) -> String {
         let Self {
             code,
@@ -93,6 +70,19 @@ impl From<Fault> for Error {
 impl From<RpcError> for Error {
     fn from(error: RpcError) -> Self {
         Self::Rpc(Box::new(error))
+    }
+}
+
+impl From<ResponseError> for Error {
+    fn from(error: ResponseError) -> Self {
+        match error {
+            ResponseError::Rpc(error) => error.into(),
+            ResponseError::Unreadable(reason) => unreadable_reply(&reason).into(),
+            ResponseError::Missing => Self::new(
+                Cause::Protocol,
+                "a reply has neither a result nor an error; report this to the server's authors",
+            ),
+        }
     }
 }
 

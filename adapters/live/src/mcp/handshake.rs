@@ -3,12 +3,12 @@
 use serde_json::Value;
 use stepgraph_engine::{Cause, Fault};
 
-use super::error::{
-    Error, HEADER_MISMATCH, INVALID_PARAMS, MISSING_CAPABILITY, Outcome, RpcError,
-    UNSUPPORTED_VERSION,
-};
+use super::error::{Error, Outcome};
 use super::protocol::{self, NEWEST_HANDSHAKE, Protocol};
 use super::transport::McpTransport;
+use crate::jsonrpc::{
+    HEADER_MISMATCH, INVALID_PARAMS, MISSING_CAPABILITY, RpcError, UNSUPPORTED_VERSION,
+};
 
 /// The result of the negotiation.
 #[derive(Clone, Copy, Debug)]

@@ -196,7 +196,7 @@ mod tests {
         fn no_bytes_cause_a_panic(bytes in prop::collection::vec(any::<u8>(), 0..512)) {
             for event in read([&b"data:"[..], &bytes]).0 {
                 prop_assert!(!event.data.contains(&b'\r'));
-                drop(crate::mcp::rpc::parse(&event.data));
+                drop(crate::mcp::incoming::parse(&event.data));
             }
         }
     }

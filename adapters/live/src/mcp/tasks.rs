@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use stepgraph_engine::{Cause, Fault, Reply};
 
 use super::connection::Connection;
-use super::error::{Error, INVALID_PARAMS, RpcError};
+use super::error::Error;
 use super::lock;
+use crate::jsonrpc::{INVALID_PARAMS, RpcError};
 
 impl Connection {
     /// The reply for a call that became `task`.
@@ -51,7 +52,7 @@ impl Connection {
             },
             (Some("failed"), true) => Err(match &task["error"] {
                 Value::Null => task_fault(id, "failed", status_text(&task)),
-                error => task_fault(id, "failed", &RpcError::read(error).describe()),
+                error => task_fault(id, "failed", &RpcError::from_json(error).describe()),
             }),
             (Some("input_required"), true) => {
                 self.send_task_input(id, &task).await?;

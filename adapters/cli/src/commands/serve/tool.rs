@@ -8,6 +8,7 @@ use stepgraph_schema::{Command, Flag, FlagKind, Host, Inputs, Rule};
 use super::folder::OutputDir;
 use crate::error::Error;
 use crate::input::SystemHost;
+use crate::mcp_server::service::tool_name;
 
 /// What whoever started the server allows.
 #[derive(Clone, Copy)]
@@ -45,15 +46,8 @@ impl Tool {
                 "callers may not set --{name}, which it requires; supply it through its envDefault"
             ));
         }
-        let plain = |c: char| {
-            if c.is_ascii_alphanumeric() || c == '-' {
-                c
-            } else {
-                '_'
-            }
-        };
         Ok(Self {
-            name: command.words().join("_").chars().map(plain).collect(),
+            name: tool_name(&command.words().join("_")),
             plan: Plan::compile(&command),
             command,
             allowed,

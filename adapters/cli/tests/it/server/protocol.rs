@@ -90,3 +90,80 @@ fn requests_sent_just_before_the_input_ends_are_answered() {
     assert_eq!(answers.len(), 2);
     assert!(answers[1]["result"]["tools"].is_array(), "{answers:?}");
 }
+
+#[test]
+fn a_batch_is_answered_with_one_array_in_the_revision_that_has_batches() {
+    let sandbox = Sandbox::new();
+    let mut client = Client::start(&sandbox, &["demo-server"]);
+    client.initialize("2025-03-26");
+    client.write(r#"[{"method": "notifications/initialized"}]"#);
+    client.write(
+        r#"[{"id": "a", "method": "ping"}, {"method": "x"}, 7, {"id": "b", "method": "x"}]"#,
+    );
+    let (_, answers) = client.close();
+    let [Value::Array(batch)] = &answers[..] else {
+        panic!("{answers:?}");
+    };
+    let summary = |answer: &Value| json!([answer["id"], answer["error"]["code"]]);
+    assert_eq!(
+        batch.iter().map(summary).collect::<Value>(),
+        json!([["a", null], [null, -32600], ["b", -32601]])
+    );
+}
+
+#[test]
+fn an_unknown_id_is_null_only_in_the_older_revisions() {
+    let sandbox = Sandbox::new();
+    for (revision, id) in [
+        (Some("2025-06-18"), Some(&Value::Null)),
+        (Some("2025-11-25"), None),
+        (None, None),
+    ] {
+        let mut client = Client::start(&sandbox, &["demo-server"]);
+        revision.map(|revision| client.initialize(revision));
+        let not_a_number = r#"{"id": 1, "method": "ping", "params": {"a": NaN}}"#;
+        for line in ["{", "7", "[]", not_a_number] {
+            client.write(line);
+            let answer = client.receive();
+            assert!(answer["error"].is_object(), "{answer}");
+            assert_eq!(answer.get("id"), id, "{revision:?} {line}");
+        }
+    }
+}
+
+fn serving(commands: &Value) -> Sandbox {
+    let servers = json!({"s": {"command": "${STEPGRAPH}", "args": ["demo-server"]}});
+    Sandbox::with(&json!({"mcpServers": servers, "toolOverrides": commands}))
+}
+
+#[test]
+fn every_list_refuses_an_unknown_cursor() {
+    let sandbox = serving(&json!({"work": {}}));
+    let mut client = Client::serving(&sandbox);
+    for method in ["tools/list", "resources/list", "resources/templates/list"] {
+        for cursor in ["page-2", ""] {
+            let answer = client.request(method, json!({"cursor": cursor}));
+            assert_eq!(answer["error"]["code"], -32602, "{answer}");
+        }
+        assert!(client.request(method, json!({"cursor": null}))["result"].is_object());
+    }
+}
+
+#[test]
+fn long_tool_names_are_cut_to_128_characters_and_stay_apart() {
+    let stem = "a".repeat(128);
+    let command = |end: &str| {
+        let step = json!({"tool": "submit_export_job", "args": {"nodeId": "n"}});
+        json!({"cliName": format!("{stem}{end}"), "pipeline": [step]})
+    };
+    let sandbox = serving(&json!({"x": command(""), "y": command("b"), "z": command("c")}));
+    let mut client = Client::serving(&sandbox);
+    let tools = client.tools();
+    assert_eq!(tools.len(), 3);
+    assert!(tools.iter().any(|tool| tool["name"] == stem));
+    for tool in tools {
+        let name = tool["name"].as_str().unwrap();
+        assert_eq!(name.len(), 128);
+        client.call(name, json!({}));
+    }
+}

@@ -10,7 +10,7 @@ use crate::clock::within;
 use crate::http::{Request, Response};
 use crate::mcp::dispatcher::{Dispatcher, PendingRequest};
 use crate::mcp::error::Error;
-use crate::mcp::rpc;
+use crate::mcp::incoming;
 use crate::mcp::sse::{Event, Parser, ResumePoint};
 
 const MEDIA_TYPE: &str = "text/event-stream";
@@ -82,11 +82,11 @@ impl EventStream {
             let Some(event) = self.next().await? else {
                 // A reply that lacks only the blank line after it is still used: it may hold a job id.
                 let last = self.parser.unfinished().unwrap_or_default();
-                let messages = rpc::parse(&last.data).unwrap_or_default();
+                let messages = incoming::parse(&last.data).unwrap_or_default();
                 messages.into_iter().for_each(dispatch);
                 break;
             };
-            rpc::parse(&event.data)?.into_iter().for_each(dispatch);
+            incoming::parse(&event.data)?.into_iter().for_each(dispatch);
         }
         Ok(())
     }

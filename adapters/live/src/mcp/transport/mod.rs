@@ -17,7 +17,7 @@ use super::context::ServerContext;
 use super::dispatcher::Dispatcher;
 use super::error::{Error, Outcome};
 use super::headers::Headers;
-use super::rpc;
+use crate::jsonrpc;
 use legacy_sse::LegacySse;
 pub(super) use session::HttpServer;
 use stdio::Stdio;
@@ -96,7 +96,7 @@ impl McpTransport {
         if request.progress.is_some() {
             request.params["_meta"]["progressToken"] = pending.id.into();
         }
-        let text = rpc::request(pending.id, request.method, &request.params);
+        let text = jsonrpc::request(pending.id, request.method, &request.params);
         match &self.kind {
             Kind::Stdio(_) => {
                 self.dispatcher.queue(text, Some(pending.id));
@@ -115,7 +115,7 @@ impl McpTransport {
     pub(super) async fn initialized(&self, revision: &'static str) -> Result<(), Error> {
         match &self.kind {
             Kind::Stdio(_) => {
-                self.dispatcher.queue(rpc::initialized(), None);
+                self.dispatcher.queue(initialized_notification(), None);
                 Ok(())
             }
             Kind::Streamable(kind) => kind.initialized(revision).await,
@@ -142,4 +142,8 @@ impl McpTransport {
         self.dispatcher
             .fail_all(&Fault::new(Cause::Lost, "the connection was closed"));
     }
+}
+
+fn initialized_notification() -> String {
+    jsonrpc::notification("notifications/initialized", None).to_string()
 }

@@ -12,12 +12,14 @@ use stepgraph_schema::HttpEndpoint;
 use super::RpcRequest;
 use crate::clock::within;
 use crate::http::{self, Address, Request, Response};
-use crate::mcp::dispatcher::{Dispatcher, Outgoing};
-use crate::mcp::error::{
-    Error, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError, SERVER_ERROR,
+use crate::jsonrpc::{
+    INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, Message, ResponseError, RpcError,
+    SERVER_ERROR,
 };
+use crate::mcp::dispatcher::{Dispatcher, Outgoing};
+use crate::mcp::error::Error;
+use crate::mcp::incoming;
 use crate::mcp::lock;
-use crate::mcp::rpc::{self, Message};
 use crate::oauth::{Authorizer, Logins};
 
 /// How long each step of closing may take.
@@ -155,7 +157,7 @@ impl HttpSession {
         let outbox_task =
             smol::spawn(outgoing.for_each_concurrent(MAX_CONCURRENT_ONE_WAY, deliver));
         *lock(&self.outbox_task) = Some(outbox_task);
-        match self.post_one_way(rpc::initialized()).await {
+        match self.post_one_way(super::initialized_notification()).await {
             // A server that has no use for the notification may say so, and still take calls.
             Err(error) if matches!(error.cause(), Cause::Rpc(_) | Cause::Http(400..=405)) => Ok(()),
             other => other,
@@ -224,15 +226,15 @@ impl HttpSession {
 /// The JSON-RPC error in a body, whatever its id, and whether the body answers our request by its
 /// id. What turns a request away unread sends a null, a zero or a word there.
 fn rpc_reply(body: &[u8]) -> (Option<RpcError>, bool) {
-    let last = rpc::parse(body).ok().and_then(|mut all| all.pop());
+    let last = incoming::parse(body).ok().and_then(|mut all| all.pop());
     let Some(Message::Response { id, outcome }) = last else {
         return (None, false);
     };
     let error = match outcome {
-        Err(Error::Rpc(error)) => Some(*error),
+        Err(ResponseError::Rpc(error)) => Some(error),
         _ => None,
     };
-    (error, rpc::own_id(&id).is_some_and(|id| id > 0))
+    (error, incoming::own_id(&id).is_some_and(|id| id > 0))
 }
 
 /// The words of the TypeScript SDK's examples for an unknown session. Servers written after

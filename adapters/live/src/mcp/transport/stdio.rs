@@ -8,16 +8,17 @@ use futures_util::future::maybe_done;
 use smol::Task;
 use smol::channel::Receiver;
 use smol::future::FutureExt;
-use smol::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use smol::io::{AsyncWriteExt, BufReader};
 use smol::process::{Child, ChildStdin, ChildStdout};
 use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::StdioEndpoint;
 
 use super::process::{Process, ProcessGroup, StderrTail};
 use crate::clock::within;
+use crate::jsonrpc::{self, Line};
 use crate::mcp::dispatcher::{Dispatcher, Outgoing};
 use crate::mcp::error::{REPLY_LIMIT, reply_too_large};
-use crate::mcp::{lock, rpc};
+use crate::mcp::{incoming, lock};
 
 /// How long a server gets to exit after the end of its input, and again after SIGTERM.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(300);
@@ -139,19 +140,16 @@ async fn read(dispatcher: &Dispatcher, stdout: ChildStdout) {
     let mut stdout = BufReader::with_capacity(64 << 10, stdout);
     let mut skipped_lines = 0;
     loop {
-        let mut line = Vec::new();
-        let mut bounded = (&mut stdout).take(REPLY_LIMIT as u64 + 1);
-        let Ok(1..) = bounded.read_until(b'\n', &mut line).await else {
-            return;
+        let (line, is_complete) = match jsonrpc::read_line(&mut stdout, REPLY_LIMIT).await {
+            Ok(Some(Line::Complete(line))) => (line, true),
+            Ok(Some(Line::Unterminated(line))) => (line, false),
+            Ok(Some(Line::TooLong)) => return dispatcher.fail_all(&reply_too_large()),
+            Ok(None) | Err(_) => return,
         };
-        let whole = line.ends_with(b"\n");
-        if !whole && line.len() > REPLY_LIMIT {
-            return dispatcher.fail_all(&reply_too_large());
-        }
         let line = String::from_utf8_lossy(&line);
-        let (messages, skipped) = match rpc::parse_line(&line) {
+        let (messages, skipped) = match incoming::parse_line(&line) {
             Ok(parts) => parts,
-            Err(fault) if whole => return dispatcher.fail_all(&fault),
+            Err(fault) if is_complete => return dispatcher.fail_all(&fault),
             Err(_) => return,
         };
         if !skipped.trim().is_empty() && skipped_lines < MAX_SKIPPED_LINE_WARNINGS {

@@ -13,10 +13,11 @@ use super::event_stream::EventStream;
 use super::session::{CLOSE_TIMEOUT, HttpServer, HttpSession};
 use crate::clock::within;
 use crate::http::{Request, Response};
+use crate::jsonrpc::Message;
 use crate::mcp::dispatcher::{Dispatcher, Outgoing, PendingRequest};
 use crate::mcp::error::{Error, Outcome, REPLY_LIMIT, classify_before_call, reply_too_large};
+use crate::mcp::incoming;
 use crate::mcp::lock;
-use crate::mcp::rpc::{self, Message};
 use crate::mcp::sse::ResumePoint;
 
 /// The pause before resuming a stream, if the server named none.
@@ -105,11 +106,13 @@ impl Streamable {
                 f
             }
         })?;
-        for message in rpc::parse(&body)? {
+        for message in incoming::parse(&body)? {
             match message {
                 // Whatever its id, it can answer no other request.
                 Message::Response { outcome, .. } => {
-                    self.session.dispatcher.complete(pending.id, outcome)
+                    self.session
+                        .dispatcher
+                        .complete(pending.id, outcome.map_err(Error::from));
                 }
                 other => self.session.dispatcher.dispatch(other, None),
             }
