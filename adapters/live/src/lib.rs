@@ -19,6 +19,12 @@ pub use clock::SmolClock;
 pub use http::check_header;
 pub use journal_file::{JournalFile, JournalFileError};
 pub use mcp::{Answer, Elicitation, ToolList};
-pub use oauth::{BrowserLogin, Login, LoginOptions, Logins, Logout, Redirect};
+pub use oauth::Logins;
 pub use state::state_directory;
 pub use transport::LiveTransport;
+
+/// Logging in and out, for the command line alone.
+#[doc(hidden)]
+pub mod login {
+    pub use crate::oauth::{BrowserLogin, Login, LoginOptions, Logout, Redirect, logout};
+}

@@ -10,7 +10,8 @@ use smol::future::FutureExt;
 use smol::io::BufReader;
 use smol::{Timer, Unblock};
 use stepgraph_engine::{Cause, Fault};
-use stepgraph_live::{BrowserLogin, LoginOptions, Logins, Logout, Redirect};
+use stepgraph_live::Logins;
+use stepgraph_live::login::{self, BrowserLogin, Login, LoginOptions, Logout, Redirect};
 use stepgraph_schema::{Endpoint, HttpEndpoint};
 
 use crate::error::{self, Error, Outcome};
@@ -81,7 +82,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
         console::warn("the login is not used while the server has an Authorization header");
     }
     let logged_in = smol::block_on(async {
-        let login = logins.begin(&endpoint, options).await?;
+        let login = Login::begin(&logins, &endpoint, options).await?;
         let server = login.server();
         if login.needs_browser() {
             let login = login.with_browser().await?;
@@ -98,7 +99,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
 
 pub(crate) fn logout(server: &OneServer) -> Outcome {
     let (endpoint, logins) = (endpoint(server)?, logins()?);
-    match smol::block_on(logins.logout(&endpoint)).map_err(failure)? {
+    match smol::block_on(login::logout(&logins, &endpoint)).map_err(failure)? {
         Logout::NoLogin => console::say("There is no login for that server"),
         Logout::Done => console::say("Logged out"),
         Logout::NotRevoked(fault) => {
@@ -127,14 +128,14 @@ async fn await_user(login: &BrowserLogin, open_browser: bool) -> Result<Redirect
         Err(Fault::new(Cause::Auth, message))
     };
     let pasted = async { Ok(pasted(login).await) };
-    login.redirected().or(pasted).or(timeout).await
+    login.wait_for_redirect().or(pasted).or(timeout).await
 }
 
 /// At the end of input it waits for ever, since the browser may still come.
 async fn pasted(login: &BrowserLogin) -> Redirect {
     let mut lines = BufReader::new(Unblock::new(io::stdin())).lines();
     while let Some(Ok(line)) = lines.next().await {
-        match login.recognize(&line) {
+        match login.parse_redirect(&line) {
             Some(redirect) => return redirect,
             None if line.trim().is_empty() => {}
             None => console::say(

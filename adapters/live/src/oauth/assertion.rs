@@ -13,31 +13,35 @@ use ring::signature::{self, EcdsaKeyPair, Ed25519KeyPair, RsaKeyPair};
 use serde_json::json;
 use stepgraph_engine::Fault;
 
-use super::record::{Terms, unix_time};
-use super::refused;
+use super::auth_fault;
+use super::stored_login::{TokenConfig, unix_time};
 
 pub(super) const TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 const LIFETIME_SECONDS: u64 = 300;
 
-pub(super) fn sign(terms: &Terms, key_file: &Path, key_id: Option<&str>) -> Result<String, Fault> {
-    let unfit = |reason: &dyn Display| {
-        refused(format!(
+pub(super) fn sign(
+    config: &TokenConfig,
+    key_file: &Path,
+    key_id: Option<&str>,
+) -> Result<String, Fault> {
+    let bad_key = |reason: &dyn Display| {
+        auth_fault(format!(
             "cannot sign with the key in {}: {reason}; it must be an unencrypted RSA, P-256, \
              P-384 or Ed25519 key as `openssl pkcs8 -topk8 -nocrypt` writes it",
             key_file.display()
         ))
     };
-    let der = PrivateKeyDer::from_pem_file(key_file).map_err(|error| unfit(&error))?;
-    let key = Key::parse(der.secret_der()).ok_or_else(|| unfit(&"it is of another kind"))?;
+    let der = PrivateKeyDer::from_pem_file(key_file).map_err(|error| bad_key(&error))?;
+    let key = Key::parse(der.secret_der()).ok_or_else(|| bad_key(&"it is of another kind"))?;
     let mut header = json!({"alg": key.algorithm(), "typ": "JWT"});
     if let Some(id) = key_id {
         header["kid"] = id.into();
     }
     let now = unix_time();
     let claims = json!({
-        "iss": terms.client.id,
-        "sub": terms.client.id,
-        "aud": terms.issuer,
+        "iss": config.client.id,
+        "sub": config.client.id,
+        "aud": config.issuer,
         "iat": now,
         "exp": now + LIFETIME_SECONDS,
         "jti": CsrfToken::new_random().secret(),
@@ -46,7 +50,7 @@ pub(super) fn sign(terms: &Terms, key_file: &Path, key_id: Option<&str>) -> Resu
     let message = parts.join(".");
     let signature = key
         .sign(message.as_bytes())
-        .map_err(|error| unfit(&error))?;
+        .map_err(|error| bad_key(&error))?;
     Ok(format!(
         "{message}.{}",
         BASE64_URL_SAFE_NO_PAD.encode(signature)

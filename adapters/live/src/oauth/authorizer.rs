@@ -8,31 +8,31 @@ use smol::lock::Mutex;
 use stepgraph_engine::{Cause, Fault, Update};
 
 use super::challenge::Challenge;
-use super::record::Tokens;
-use super::store::{Logins, Slot};
-use super::{login_command, refused};
+use super::store::{LoginFile, Logins};
+use super::stored_login::Tokens;
+use super::{auth_fault, login_command};
 use crate::http::{Address, Client, Request, Response};
 
 /// Sends the requests of one MCP server. It never starts a login.
 pub(crate) struct Authorizer {
     client: Client,
     /// `None` if there are no logins, or the user gave an `Authorization` of their own.
-    keeper: Option<Arc<Keeper>>,
+    source: Option<Arc<TokenSource>>,
     has_own_headers: bool,
 }
 
-struct Keeper {
+struct TokenSource {
     client: Client,
-    slot: Slot,
+    login_file: LoginFile,
     /// Locked throughout a renewal, so that many requests share one.
-    held: Mutex<Held>,
+    cache: Mutex<TokenCache>,
 }
 
 #[derive(Default)]
-struct Held {
+struct TokenCache {
     is_loaded: bool,
     tokens: Option<Tokens>,
-    /// The last renewal's, for the requests that were waiting for it.
+    /// The last renewal's failure, for the requests that were waiting for it.
     failure: Option<(Instant, Fault)>,
 }
 
@@ -44,60 +44,66 @@ impl Authorizer {
         headers: &[(String, String)],
     ) -> Self {
         let mut names = headers.iter().map(|(name, _)| name);
-        let is_overruled = names.any(|name| name.eq_ignore_ascii_case("authorization"))
+        let has_own_auth = names.any(|name| name.eq_ignore_ascii_case("authorization"))
             || !server.url().username().is_empty();
-        let keeper = logins.filter(|_| !is_overruled).map(|logins| Keeper {
+        let source = logins.filter(|_| !has_own_auth).map(|logins| TokenSource {
             client: client.clone(),
-            slot: logins.slot(server),
-            held: Mutex::default(),
+            login_file: logins.login_file(server),
+            cache: Mutex::default(),
         });
         Self {
             client: client.clone(),
-            keeper: keeper.map(Arc::new),
+            source: source.map(Arc::new),
             has_own_headers: !headers.is_empty(),
         }
     }
 
-    /// Like [`Client::send`]. A request that was turned away for its token did not run, so it is
-    /// sent once more with a new one. `hide` is told each token, in case a server echoes it.
+    /// Like [`Client::send`]. A request that was rejected for its token did not run, so it is
+    /// sent once more with a new one. `add_secret` is told each token, in case a server echoes it.
     pub(crate) async fn send(
         &self,
         request: Request,
-        hide: impl Fn(&str),
+        add_secret: impl Fn(&str),
     ) -> Result<Response, Fault> {
-        let is_for_server = |keeper: &&Arc<Keeper>| keeper.serves(request.address());
-        let Some(keeper) = self.keeper.as_ref().filter(is_for_server) else {
+        let applies = |source: &&Arc<TokenSource>| source.is_for_server(request.address());
+        let Some(source) = self.source.as_ref().filter(applies) else {
             return self.client.send(request).await;
         };
-        let mut tokens = keeper.tokens(&request).await;
+        let mut tokens = source.tokens(&request).await;
         tokens
             .iter()
             .flat_map(|tokens| &tokens.refresh)
-            .for_each(|token| hide(token));
+            .for_each(|token| add_secret(token));
         let mut renewal = None;
-        if tokens.as_ref().is_some_and(Tokens::are_due) {
+        if tokens.as_ref().is_some_and(Tokens::need_renewal) {
             // If this fails, the old token may still have a moment to live.
-            let renewed = keeper.replace(tokens.as_ref(), &request).await;
+            let renewed = source.renew_shared(tokens.as_ref(), &request).await;
             tokens = renewed.clone().unwrap_or(tokens);
             renewal = renewed.err();
         }
-        let mut response = self.send_with(tokens.as_ref(), &request, &hide).await?;
-        let better = match (keeper.demand(&response), renewal) {
+        let mut response = self
+            .send_with(tokens.as_ref(), &request, &add_secret)
+            .await?;
+        let newer = match (source.rejection(&response), renewal) {
             (None, _) => return Ok(response),
-            (Some(Demand::Token), Some(failure)) => return Err(failure),
-            (Some(Demand::Token), None) => keeper.replace(tokens.as_ref(), &request).await?,
-            (Some(Demand::Scope), _) => keeper.reload(tokens.as_ref()).await?,
+            (Some(Rejection::Token), Some(failure)) => return Err(failure),
+            (Some(Rejection::Token), None) => {
+                source.renew_shared(tokens.as_ref(), &request).await?
+            }
+            (Some(Rejection::Scope), _) => source.reload(tokens.as_ref()).await?,
         };
-        if better.is_some() {
-            tokens = better;
+        if newer.is_some() {
+            tokens = newer;
             response.finish();
-            response = self.send_with(tokens.as_ref(), &request, &hide).await?;
+            response = self
+                .send_with(tokens.as_ref(), &request, &add_secret)
+                .await?;
         }
-        // Without a word of OAuth, it is more likely the user's own API key that was refused.
+        // Without an OAuth challenge, it is more likely the user's own API key that was refused.
         let is_about_key = tokens.is_none() && self.has_own_headers;
-        match keeper.demand(&response) {
+        match source.rejection(&response) {
             Some(_) if is_about_key && Challenge::of(&response).is_none() => Ok(response),
-            Some(demand) => Err(keeper.advice(demand, &response, tokens.is_some())),
+            Some(rejection) => Err(source.rejection_fault(rejection, &response, tokens.is_some())),
             None => Ok(response),
         }
     }
@@ -106,11 +112,11 @@ impl Authorizer {
         &self,
         tokens: Option<&Tokens>,
         request: &Request,
-        hide: impl Fn(&str),
+        add_secret: impl Fn(&str),
     ) -> Result<Response, Fault> {
         let mut request = request.clone();
         if let Some(tokens) = tokens {
-            hide(&tokens.access);
+            add_secret(&tokens.access);
             request = request.credential("authorization", format!("Bearer {}", tokens.access));
         }
         self.client.send(request).await
@@ -118,58 +124,66 @@ impl Authorizer {
 }
 
 #[derive(Clone, Copy)]
-enum Demand {
+enum Rejection {
     Token,
     Scope,
 }
 
-impl Keeper {
-    fn serves(&self, address: &Address) -> bool {
-        address.same_origin(&self.slot.server)
+impl TokenSource {
+    fn is_for_server(&self, address: &Address) -> bool {
+        address.same_origin(&self.login_file.server)
     }
 
-    fn demand(&self, response: &Response) -> Option<Demand> {
+    fn rejection(&self, response: &Response) -> Option<Rejection> {
         match response.status() {
-            _ if !self.serves(response.address()) => None,
-            401 => Some(Demand::Token),
-            403 if Challenge::of(response)?.lacks_scope => Some(Demand::Scope),
+            _ if !self.is_for_server(response.address()) => None,
+            401 => Some(Rejection::Token),
+            403 if Challenge::of(response)?.lacks_scope => Some(Rejection::Scope),
             _ => None,
         }
     }
 
     /// A login that cannot be read is reported only once the server turns out to need it.
     async fn tokens(&self, request: &Request) -> Option<Tokens> {
-        let mut held = match self.held.try_lock() {
-            Some(held) => held,
-            None => held_back(request, self.held.lock()).await,
+        let mut cache = match self.cache.try_lock() {
+            Some(cache) => cache,
+            None => while_unsent(request, self.cache.lock()).await,
         };
-        if !std::mem::replace(&mut held.is_loaded, true) {
-            held.tokens = self.slot.read().ok().flatten().map(|record| record.tokens);
+        if !std::mem::replace(&mut cache.is_loaded, true) {
+            cache.tokens = self
+                .login_file
+                .read()
+                .ok()
+                .flatten()
+                .map(|stored| stored.tokens);
         }
-        held.tokens.clone()
+        cache.tokens.clone()
     }
 
     /// The stored tokens, if the user has logged in again since `used` were read.
     async fn reload(&self, used: Option<&Tokens>) -> Result<Option<Tokens>, Fault> {
-        let mut held = self.held.lock().await;
-        held.tokens = self.slot.read()?.map(|record| record.tokens);
-        Ok(held.tokens.clone().filter(|tokens| differ(tokens, used)))
+        let mut cache = self.cache.lock().await;
+        cache.tokens = self.login_file.read()?.map(|stored| stored.tokens);
+        Ok(cache
+            .tokens
+            .clone()
+            .filter(|tokens| is_other_token(tokens, used)))
     }
 
     /// Tokens to use instead of `stale`, or `None` if there is no login.
-    async fn replace(
+    async fn renew_shared(
         self: &Arc<Self>,
         stale: Option<&Tokens>,
         request: &Request,
     ) -> Result<Option<Tokens>, Fault> {
-        let (keeper, stale, asked) = (Arc::clone(self), stale.cloned(), Instant::now());
+        let (source, stale, asked) = (Arc::clone(self), stale.cloned(), Instant::now());
         let (sender, receiver) = channel::bounded(1);
         // A task of its own: if a cancelled request dropped a renewal half-way, the provider would
         // have rotated the refresh token and we would never learn the new one.
         let renewal =
-            async move { sender.try_send(keeper.renew_once(stale.as_ref(), asked).await) };
+            async move { sender.try_send(source.renew_once(stale.as_ref(), asked).await) };
         smol::spawn(renewal).detach();
-        let outcome = held_back(request, receiver.recv()).await;
+        let outcome = while_unsent(request, receiver.recv()).await;
         outcome.unwrap_or_else(|_| Err(Fault::new(Cause::NotSent, "the token was not renewed")))
     }
 
@@ -178,40 +192,40 @@ impl Keeper {
         stale: Option<&Tokens>,
         asked: Instant,
     ) -> Result<Option<Tokens>, Fault> {
-        let mut held = self.held.lock().await;
-        match (&held.tokens, &held.failure) {
-            (Some(tokens), _) if differ(tokens, stale) => return Ok(Some(tokens.clone())),
+        let mut cache = self.cache.lock().await;
+        match (&cache.tokens, &cache.failure) {
+            (Some(tokens), _) if is_other_token(tokens, stale) => return Ok(Some(tokens.clone())),
             (_, Some((at, fault))) if *at >= asked => return Err(fault.clone()),
             _ => {}
         }
         let outcome = self.renew(stale).await;
         match &outcome {
-            Ok(tokens) => held.tokens.clone_from(tokens),
-            Err(fault) => held.failure = Some((Instant::now(), fault.clone())),
+            Ok(tokens) => cache.tokens.clone_from(tokens),
+            Err(fault) => cache.failure = Some((Instant::now(), fault.clone())),
         }
         outcome
     }
 
     async fn renew(&self, stale: Option<&Tokens>) -> Result<Option<Tokens>, Fault> {
-        if !self.slot.exists() {
+        if !self.login_file.exists() {
             return Ok(None);
         }
-        let lock = self.slot.lock().await?;
-        let Some(mut record) = self.slot.read()? else {
+        let lock = self.login_file.lock().await?;
+        let Some(mut stored) = self.login_file.read()? else {
             return Ok(None);
         };
         // Another process may have been first, and a refresh token is often good only once.
-        if !differ(&record.tokens, stale) || record.tokens.are_due() {
-            let refresh = record.tokens.refresh.as_deref();
-            let renewed = record.terms.renew(&self.client, refresh).await;
-            record.tokens = renewed.map_err(|fault| self.unrenewed(fault))?;
-            lock.write(&record)?;
+        if !is_other_token(&stored.tokens, stale) || stored.tokens.need_renewal() {
+            let refresh = stored.tokens.refresh.as_deref();
+            let renewed = stored.config.renew(&self.client, refresh).await;
+            stored.tokens = renewed.map_err(|fault| self.renewal_fault(fault))?;
+            lock.write(&stored)?;
         }
-        Ok(Some(record.tokens))
+        Ok(Some(stored.tokens))
     }
 
-    fn unrenewed(&self, mut fault: Fault) -> Fault {
-        let server = &self.slot.server;
+    fn renewal_fault(&self, mut fault: Fault) -> Fault {
+        let server = &self.login_file.server;
         fault.message = format!("cannot renew the login to {server}: {fault}");
         if fault.cause == Cause::Auth {
             fault.message += &format!("; run {}", login_command(server, &[]));
@@ -219,30 +233,30 @@ impl Keeper {
         fault
     }
 
-    fn advice(&self, demand: Demand, response: &Response, had_token: bool) -> Fault {
+    fn rejection_fault(&self, rejection: Rejection, response: &Response, had_token: bool) -> Fault {
         let challenge = Challenge::of(response).unwrap_or_default();
-        let (problem, otherwise) = match demand {
-            Demand::Scope => ("needs more permissions than the login has", ""),
-            Demand::Token if had_token => ("refused the login", ""),
-            Demand::Token => ("needs a login", ", or give it an Authorization header"),
+        let (problem, otherwise) = match rejection {
+            Rejection::Scope => ("needs more permissions than the login has", ""),
+            Rejection::Token if had_token => ("refused the login", ""),
+            Rejection::Token => ("needs a login", ", or give it an Authorization header"),
         };
         let description = challenge.description.map(|text| format!(": {text}"));
-        refused(format!(
+        auth_fault(format!(
             "{} {problem} (HTTP {}{}); run {}{otherwise}",
-            self.slot.server,
+            self.login_file.server,
             response.status(),
             description.unwrap_or_default(),
-            login_command(&self.slot.server, &challenge.scopes),
+            login_command(&self.login_file.server, &challenge.scopes),
         ))
     }
 }
 
-fn differ(tokens: &Tokens, other: Option<&Tokens>) -> bool {
+fn is_other_token(tokens: &Tokens, other: Option<&Tokens>) -> bool {
     other.is_none_or(|other| other.access != tokens.access)
 }
 
 /// Tells the machine that `request` cannot have run while it waits for `work`.
-async fn held_back<T>(request: &Request, work: impl Future<Output = T>) -> T {
+async fn while_unsent<T>(request: &Request, work: impl Future<Output = T>) -> T {
     request.report(Update::Connecting);
     let outcome = work.await;
     request.report(Update::Sending);

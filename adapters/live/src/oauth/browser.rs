@@ -14,23 +14,22 @@ use smol::Async;
 use stepgraph_engine::{Cause, Fault};
 use url::form_urlencoded;
 
-use super::discovery::lists;
-use super::login::Login;
-use super::record::{Grant, Terms};
-use super::{refused, registration};
+use super::discovery::is_listed;
+use super::login::{Login, OFFLINE_ACCESS};
+use super::stored_login::{Grant, TokenConfig};
+use super::{auth_fault, registration};
 use crate::clock::within;
 use crate::http::Address;
 
 /// Browsers open connections that they never use, which must not hold up the real one.
-const VISITS_AT_ONCE: usize = 32;
-const VISIT_TIME: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 32;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD: u64 = 64 << 10;
 
 /// A login that waits for its user to agree in a browser.
-#[doc(hidden)]
 pub struct BrowserLogin {
     login: Login,
-    terms: Terms,
+    config: TokenConfig,
     listener: Async<TcpListener>,
     redirect_uri: String,
     url: String,
@@ -39,19 +38,19 @@ pub struct BrowserLogin {
 }
 
 /// The query of a redirect that answers this very login.
-#[doc(hidden)]
 pub struct Redirect(HashMap<String, String>);
 
 impl Login {
+    /// Registers a client if none was given, and starts to listen for the redirect.
     pub async fn with_browser(self) -> Result<BrowserLogin, Fault> {
-        let provider = &self.found.provider;
-        let has_pkce = lists(provider.code_challenge_methods_supported.as_ref(), "S256");
+        let provider = &self.discovered.provider;
+        let has_pkce = is_listed(provider.code_challenge_methods_supported.as_ref(), "S256");
         let Some(endpoint) = provider
             .authorization_endpoint
             .as_ref()
             .filter(|_| has_pkce)
         else {
-            return Err(refused(format!(
+            return Err(auth_fault(format!(
                 "{} offers no browser login with PKCE (S256), which MCP requires; try \
                  --client-credentials, or put a token in the server's headers",
                 provider.issuer
@@ -62,22 +61,28 @@ impl Login {
             Fault::new(Cause::Unusable, message)
         })?;
         // Registering anew costs one request, and an old registration may have lapsed unseen.
-        let terms = self.terms(match self.identity.clone() {
+        let config = self.config(match self.identity.clone() {
             Some(identity) => identity,
-            None => registration::register(&self.client, provider, &redirect_uri).await?,
+            None => {
+                registration::register(&self.client, provider, &redirect_uri, &self.scopes).await?
+            }
         });
         let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
-        let (url, state) = BasicClient::new(ClientId::new(terms.client.id.clone()))
+        let (mut url, state) = BasicClient::new(ClientId::new(config.client.id.clone()))
             .set_auth_uri(AuthUrl::from_url(Address::parse(endpoint)?.url().clone()))
             .authorize_url(CsrfToken::new_random)
             .set_pkce_challenge(challenge)
-            .add_scopes(terms.scopes.iter().cloned().map(Scope::new))
+            .add_scopes(config.scopes.iter().cloned().map(Scope::new))
             .add_extra_param("redirect_uri", &redirect_uri)
-            .add_extra_param("resource", &terms.resource)
+            .add_extra_param("resource", &config.resource)
             .url();
+        // Without this, an OpenID provider ignores the scope (OpenID Connect Core, section 11).
+        if config.scopes.iter().any(|scope| scope == OFFLINE_ACCESS) {
+            url.query_pairs_mut().append_pair("prompt", "consent");
+        }
         Ok(BrowserLogin {
             login: self,
-            terms,
+            config,
             listener,
             redirect_uri,
             url: url.into(),
@@ -104,7 +109,7 @@ impl BrowserLogin {
     }
 
     /// Reads the address that a browser was sent to. `None` if it is not this login's.
-    pub fn recognize(&self, address: &str) -> Option<Redirect> {
+    pub fn parse_redirect(&self, address: &str) -> Option<Redirect> {
         let (_, query) = address.trim().trim_matches(['"', '\'']).split_once('?')?;
         let query = query.split('#').next()?;
         let pairs: HashMap<_, _> = form_urlencoded::parse(query.as_bytes())
@@ -114,13 +119,17 @@ impl BrowserLogin {
         (is_answer && pairs.get("state") == Some(self.state.secret())).then_some(Redirect(pairs))
     }
 
-    /// Waits for a browser on this machine. Anything else that knocks is turned away.
-    pub async fn redirected(&self) -> Result<Redirect, Fault> {
-        let visit = |socket| async { Ok(within(VISIT_TIME, self.receive(socket)).await.flatten()) };
-        let visits = self.listener.incoming().map_ok(visit);
-        let mut visits = Box::pin(visits.try_buffer_unordered(VISITS_AT_ONCE));
+    /// Waits for a browser on this machine. Any other request gets a 404.
+    pub async fn wait_for_redirect(&self) -> Result<Redirect, Fault> {
+        let serve = |socket| async {
+            Ok(within(REQUEST_TIMEOUT, self.handle_request(socket))
+                .await
+                .flatten())
+        };
+        let requests = self.listener.incoming().map_ok(serve);
+        let mut requests = Box::pin(requests.try_buffer_unordered(MAX_CONNECTIONS));
         loop {
-            match visits.next().await {
+            match requests.next().await {
                 Some(Ok(Some(redirect))) => return Ok(redirect),
                 Some(Err(error)) if error.kind() != io::ErrorKind::ConnectionAborted => {
                     let message = format!("cannot listen for the browser: {error}");
@@ -131,12 +140,12 @@ impl BrowserLogin {
         }
     }
 
-    async fn receive(&self, socket: Async<TcpStream>) -> Option<Redirect> {
+    async fn handle_request(&self, socket: Async<TcpStream>) -> Option<Redirect> {
         let mut head = BufReader::new((&socket).take(MAX_HEAD)).lines();
         let request_line = head.next().await?.ok()?;
         // Closing with unread bytes would reset the connection and lose the page.
         while !head.next().await?.ok()?.is_empty() {}
-        let redirect = self.recognize(request_line.split(' ').nth(1)?);
+        let redirect = self.parse_redirect(request_line.split(' ').nth(1)?);
         let (status, page) = match redirect {
             Some(_) => (
                 "200 OK",
@@ -161,29 +170,30 @@ impl BrowserLogin {
     pub async fn finish(self, Redirect(mut answer): Redirect) -> Result<(), Fault> {
         self.check_issuer(answer.get("iss"))?;
         let (None, Some(code)) = (answer.get("error").cloned(), answer.remove("code")) else {
-            let words = answer.get("error_description").or(answer.get("error"));
-            return Err(refused(format!(
+            let detail = answer.get("error_description").or(answer.get("error"));
+            return Err(auth_fault(format!(
                 "{} did not grant the login: {:.300}",
-                self.terms.issuer,
-                words.map_or("", String::as_str)
+                self.config.issuer,
+                detail.map_or("", String::as_str)
             )));
         };
-        let Self { login, terms, .. } = self;
-        let redeemed = terms.redeem(&login.client, code, self.verifier, &self.redirect_uri);
-        let tokens = redeemed.await?;
-        login.keep(terms, tokens).await
+        let Self { login, config, .. } = self;
+        let exchanged =
+            config.exchange_code(&login.client, code, self.verifier, &self.redirect_uri);
+        let tokens = exchanged.await?;
+        login.store(config, tokens).await
     }
 
     /// A code from another provider must not go to this one's token endpoint (RFC 9207).
     fn check_issuer(&self, named: Option<&String>) -> Result<(), Fault> {
-        let provider = &self.login.found.provider;
-        let is_promised = provider.authorization_response_iss_parameter_supported == Some(true);
+        let provider = &self.login.discovered.provider;
+        let is_promised = provider.authorization_response_iss_parameter_supported;
         let problem = match named {
             Some(named) if *named != provider.issuer => format!("came from {named:?}"),
             None if is_promised => "does not say who sent it".to_owned(),
             _ => return Ok(()),
         };
-        Err(refused(format!(
+        Err(auth_fault(format!(
             "the login went to {:?} but the answer {problem}, so it is not trusted; tell the \
              server's operator",
             provider.issuer

@@ -5,7 +5,7 @@ use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::HttpEndpoint;
 
 use super::challenge::Challenge;
-use super::{refused, server_key, web};
+use super::{auth_fault, fetch, lenient, server_key};
 use crate::http::{Address, Client, Request};
 
 /// Harmless, and unlike `initialize` not commonly let through without a token.
@@ -16,34 +16,47 @@ pub(super) struct Discovered {
     pub(super) resource: String,
     /// What the server wants asked for.
     pub(super) scopes: Vec<String>,
-    pub(super) provider: Provider,
+    pub(super) provider: ProviderMetadata,
 }
 
 #[derive(Deserialize)]
-struct Resource {
-    resource: String,
-    authorization_servers: Vec<String>,
+struct ResourceMetadata {
+    /// Should be one URL, but some servers list all of theirs.
+    #[serde(deserialize_with = "lenient::list")]
+    resource: Option<Vec<String>>,
+    #[serde(deserialize_with = "lenient::list")]
+    authorization_servers: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "lenient::list")]
     scopes_supported: Option<Vec<String>>,
 }
 
 /// An authorization server's metadata.
 #[derive(Default, Deserialize)]
-pub(super) struct Provider {
+pub(super) struct ProviderMetadata {
     pub(super) issuer: String,
     pub(super) token_endpoint: String,
+    #[serde(default, deserialize_with = "lenient::text")]
     pub(super) authorization_endpoint: Option<String>,
+    #[serde(default, deserialize_with = "lenient::text")]
     pub(super) registration_endpoint: Option<String>,
+    #[serde(default, deserialize_with = "lenient::text")]
     pub(super) revocation_endpoint: Option<String>,
+    #[serde(default, deserialize_with = "lenient::list")]
     pub(super) scopes_supported: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "lenient::list")]
     pub(super) grant_types_supported: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "lenient::list")]
     pub(super) code_challenge_methods_supported: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "lenient::list")]
     pub(super) token_endpoint_auth_methods_supported: Option<Vec<String>>,
-    pub(super) client_id_metadata_document_supported: Option<bool>,
-    pub(super) authorization_response_iss_parameter_supported: Option<bool>,
+    #[serde(default, deserialize_with = "lenient::flag")]
+    pub(super) client_id_metadata_document_supported: bool,
+    #[serde(default, deserialize_with = "lenient::flag")]
+    pub(super) authorization_response_iss_parameter_supported: bool,
 }
 
 /// Whether a list in the metadata is there and has `item`.
-pub(super) fn lists(list: Option<&Vec<String>>, item: &str) -> bool {
+pub(super) fn is_listed(list: Option<&Vec<String>>, item: &str) -> bool {
     list.is_some_and(|list| list.iter().any(|listed| listed == item))
 }
 
@@ -54,17 +67,23 @@ pub(super) struct Discovery<'a> {
 
 impl Discovery<'_> {
     pub(super) async fn run(&self, endpoint: &HttpEndpoint) -> Result<Discovered, Fault> {
-        self.trusted(self.server.url().as_str())?;
+        self.check_endpoint(self.server.url().as_str())?;
         let challenge = self.probe(endpoint).await?;
         let is_demanded = challenge.is_some();
         let challenge = challenge.unwrap_or_default();
         let (resource, offered, provider) = match self.resource(&challenge).await? {
             Some(found) => {
-                let provider = self.provider_of(&found).await?;
-                (found.resource, found.scopes_supported, provider)
+                let resource = self.matching_resource(found.resource.unwrap_or_default())?;
+                let issuer = found.authorization_servers.iter().flatten().next();
+                let issuer = issuer.ok_or_else(|| self.no_oauth_fault())?;
+                (
+                    resource,
+                    found.scopes_supported,
+                    self.provider(issuer).await?,
+                )
             }
             None => {
-                let provider = self.own_provider(is_demanded).await?;
+                let provider = self.legacy_provider(is_demanded).await?;
                 (server_key(self.server), None, provider)
             }
         };
@@ -78,7 +97,7 @@ impl Discovery<'_> {
             .flatten()
             .chain([&provider.token_endpoint])
         {
-            self.trusted(url)?;
+            self.check_endpoint(url)?;
         }
         let demanded = Some(challenge.scopes).filter(|scopes| !scopes.is_empty());
         Ok(Discovered {
@@ -88,7 +107,7 @@ impl Discovery<'_> {
         })
     }
 
-    /// `None` if the server does not turn away a request without a token.
+    /// `None` if the server does not reject a request without a token.
     async fn probe(&self, endpoint: &HttpEndpoint) -> Result<Option<Challenge>, Fault> {
         let mut request = if endpoint.sse {
             Request::get(self.server)
@@ -101,71 +120,80 @@ impl Discovery<'_> {
                 request = request.credential(name, value);
             }
         }
-        let response = web::in_time(self.server, self.client.send(request)).await?;
+        let response =
+            fetch::with_timeout(self.server, self.client.send(request.repeatable(true))).await?;
         let bare = (response.status() == 401).then(Challenge::default);
         Ok(Challenge::of(&response).or(bare))
     }
 
-    async fn resource(&self, challenge: &Challenge) -> Result<Option<Resource>, Fault> {
+    async fn resource(&self, challenge: &Challenge) -> Result<Option<ResourceMetadata>, Fault> {
         let root = format!(
             "{}/.well-known/oauth-protected-resource",
             self.server.origin()
         );
-        let mut urls = Vec::from_iter(challenge.resource_metadata.clone());
+        let named = challenge
+            .resource_metadata
+            .as_deref()
+            .map(|url| match url.starts_with('/') {
+                true => self.server.origin() + url,
+                false => url.to_owned(),
+            });
+        let mut urls = Vec::from_iter(named);
         urls.extend([format!("{root}{}", path(self.server)), root]);
         self.first_document(urls).await
     }
 
-    async fn provider_of(&self, found: &Resource) -> Result<Provider, Fault> {
-        // Otherwise a server could have us fetch, and hand it, a token meant for another.
+    /// Without this check a server could have us fetch, and hand it, a token meant for another.
+    fn matching_resource(&self, names: Vec<String>) -> Result<String, Fault> {
         let covers_server = |resource: Address| {
             let rest = path(self.server).strip_prefix(path(&resource));
             resource.same_origin(self.server)
                 && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        if !Address::parse(&found.resource).is_ok_and(covers_server) {
-            return Err(refused(format!(
-                "{} says that it is {:?}; if that is right, use that URL for the server",
-                self.server, found.resource
-            )));
-        }
-        match found.authorization_servers.first() {
-            Some(issuer) => self.provider(issuer).await,
-            None => Err(self.offers_no_login()),
-        }
+        let matching = (names.iter()).filter(|name| Address::parse(name).is_ok_and(covers_server));
+        matching
+            .max_by_key(|name| name.len())
+            .cloned()
+            .ok_or_else(|| {
+                auth_fault(format!(
+                    "{} says that it is {:?}; if that is right, use that URL for the server",
+                    self.server,
+                    names.join(" ")
+                ))
+            })
     }
 
-    async fn provider(&self, issuer: &str) -> Result<Provider, Fault> {
+    async fn provider(&self, issuer: &str) -> Result<ProviderMetadata, Fault> {
         let message = match self.metadata(issuer).await? {
             Some(provider) if is_same_issuer(&provider.issuer, issuer) => return Ok(provider),
             Some(other) => format!("calls itself {:?}, so it is not trusted", other.issuer),
             None => "publishes no OAuth metadata".to_owned(),
         };
         let message = format!("the authorization server {issuer:?} {message}; tell its operator");
-        Err(refused(message))
+        Err(auth_fault(message))
     }
 
     /// Before the revision of 2025-06-18, the MCP server's origin stood for the provider.
-    async fn own_provider(&self, is_demanded: bool) -> Result<Provider, Fault> {
+    async fn legacy_provider(&self, is_demanded: bool) -> Result<ProviderMetadata, Fault> {
         let origin = self.server.origin();
         match self.metadata(&origin).await? {
             Some(provider) if is_same_issuer(&provider.issuer, &origin) => Ok(provider),
             // A copy of another provider's metadata, which only that provider can vouch for.
             Some(copy) => self.provider(&copy.issuer).await,
-            None if is_demanded => Ok(Provider {
+            None if is_demanded => Ok(ProviderMetadata {
                 token_endpoint: format!("{origin}/token"),
                 authorization_endpoint: Some(format!("{origin}/authorize")),
                 registration_endpoint: Some(format!("{origin}/register")),
                 code_challenge_methods_supported: Some(vec!["S256".to_owned()]),
                 issuer: origin,
-                ..Provider::default()
+                ..ProviderMetadata::default()
             }),
-            None => Err(self.offers_no_login()),
+            None => Err(self.no_oauth_fault()),
         }
     }
 
-    async fn metadata(&self, issuer: &str) -> Result<Option<Provider>, Fault> {
-        let issuer = self.trusted(issuer)?;
+    async fn metadata(&self, issuer: &str) -> Result<Option<ProviderMetadata>, Fault> {
+        let issuer = self.check_endpoint(issuer)?;
         let (origin, path) = (issuer.origin(), path(&issuer));
         let urls = vec![
             format!("{origin}/.well-known/oauth-authorization-server{path}"),
@@ -181,7 +209,7 @@ impl Discovery<'_> {
     {
         urls.dedup();
         for url in urls {
-            if let Some(found) = web::document(self.client, &self.trusted(&url)?).await? {
+            if let Some(found) = fetch::document(self.client, &self.check_endpoint(&url)?).await? {
                 return Ok(Some(found));
             }
         }
@@ -190,7 +218,7 @@ impl Discovery<'_> {
 
     /// Secrets travel only over TLS or within this machine, and no remote server may direct us
     /// at this machine.
-    fn trusted(&self, url: &str) -> Result<Address, Fault> {
+    fn check_endpoint(&self, url: &str) -> Result<Address, Fault> {
         let message = match Address::parse(url) {
             Err(fault) => format!("{} names a bad OAuth endpoint: {fault}", self.server),
             Ok(address) if address.is_loopback() && !self.server.is_loopback() => {
@@ -202,8 +230,8 @@ impl Discovery<'_> {
         Err(Fault::new(Cause::Unusable, message))
     }
 
-    fn offers_no_login(&self) -> Fault {
-        refused(format!(
+    fn no_oauth_fault(&self) -> Fault {
+        auth_fault(format!(
             "{} offers no OAuth login; check the URL, and if the server takes an API key, put \
              that in its headers",
             self.server

@@ -5,27 +5,28 @@ mod authorizer;
 mod browser;
 mod challenge;
 mod discovery;
-mod grants;
+mod fetch;
+mod lenient;
 mod login;
-mod record;
 mod registration;
 mod store;
-mod web;
+mod stored_login;
+mod token;
 
 use stepgraph_engine::{Cause, Fault};
 
 pub(crate) use authorizer::Authorizer;
 pub use browser::{BrowserLogin, Redirect};
-pub use login::{Login, LoginOptions, Logout};
+pub use login::{Login, LoginOptions, Logout, logout};
 pub use store::Logins;
 
 use crate::http::Address;
 
-fn refused(message: impl Into<String>) -> Fault {
+fn auth_fault(message: impl Into<String>) -> Fault {
     Fault::new(Cause::Auth, message)
 }
 
-/// What a login is kept under. The query may hold a secret, and does not make another server.
+/// The key that a login is stored under. The query may hold a secret, and does not make another server.
 fn server_key(server: &Address) -> String {
     server.to_string().trim_end_matches('/').to_owned()
 }

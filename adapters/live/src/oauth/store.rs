@@ -13,14 +13,14 @@ use smol::Timer;
 use stepgraph_engine::{Cause, Fault};
 use tempfile::NamedTempFile;
 
-use super::record::{Record, VERSION};
-use super::{login_command, refused, server_key};
+use super::stored_login::{StoredLogin, VERSION};
+use super::{auth_fault, login_command, server_key};
 use crate::http::Address;
 use crate::state;
 
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 /// Longer than the one request that a holder makes.
-const LOCK_TIME: Duration = Duration::from_secs(45);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// The folder in which `stepgraph login` keeps OAuth tokens.
 #[derive(Clone, Debug)]
@@ -40,28 +40,28 @@ impl Logins {
         Some(Self::in_directory(state::state_directory()?.join("logins")))
     }
 
-    pub(super) fn slot(&self, server: &Address) -> Slot {
+    pub(super) fn login_file(&self, server: &Address) -> LoginFile {
         let hash = digest(&SHA256, server_key(server).as_bytes());
         let hash = BASE64_URL_SAFE_NO_PAD.encode(hash);
         let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '-';
         let host = server.authority().replace(is_odd, "_");
-        Slot {
+        LoginFile {
             path: self.directory.join(format!("{host:.100}-{hash:.22}.json")),
             server: server.clone(),
         }
     }
 }
 
-/// The place of one server's login.
-pub(super) struct Slot {
+/// The file of one server's login.
+pub(super) struct LoginFile {
     pub(super) server: Address,
     path: PathBuf,
 }
 
-/// The right to change a login. Readers need none, since a login is replaced in one step.
+/// Held while a login is changed. Readers need none, since a login is replaced in one step.
 pub(super) struct Lock<'a> {
-    slot: &'a Slot,
-    _held: File,
+    login_file: &'a LoginFile,
+    _lock_file: File,
 }
 
 #[derive(Deserialize)]
@@ -69,13 +69,13 @@ struct Versioned {
     version: u32,
 }
 
-impl Slot {
+impl LoginFile {
     pub(super) fn exists(&self) -> bool {
         self.path.exists()
     }
 
-    /// A damaged login is [`Cause::Auth`], as a new one mends it. Other faults must stop that.
-    pub(super) fn read(&self) -> Result<Option<Record>, Fault> {
+    /// A damaged login is [`Cause::Auth`], since a new login fixes it. Other faults block one.
+    pub(super) fn read(&self) -> Result<Option<StoredLogin>, Fault> {
         let bytes = match fs::read(&self.path) {
             Ok(bytes) => bytes,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -87,12 +87,12 @@ impl Slot {
                 format!("the login in {path} is from a newer stepgraph; upgrade this one");
             return Err(Fault::new(Cause::File, message));
         }
-        match serde_json::from_slice::<Record>(&bytes) {
-            Ok(record) if record.server == server_key(&self.server) => Ok(Some(record)),
+        match serde_json::from_slice::<StoredLogin>(&bytes) {
+            Ok(stored) if stored.server == server_key(&self.server) => Ok(Some(stored)),
             // The parser's words could quote a token.
             _ => {
                 let command = login_command(&self.server, &[]);
-                Err(refused(format!(
+                Err(auth_fault(format!(
                     "the login in {path} is damaged; run {command}"
                 )))
             }
@@ -108,12 +108,12 @@ impl Slot {
         let file = options.open(self.path.with_extension("lock"));
         let file = file.map_err(failed)?;
         let start = Instant::now();
-        while start.elapsed() < LOCK_TIME {
+        while start.elapsed() < LOCK_TIMEOUT {
             match file.try_lock() {
                 Ok(()) => {
                     return Ok(Lock {
-                        slot: self,
-                        _held: file,
+                        login_file: self,
+                        _lock_file: file,
                     });
                 }
                 Err(TryLockError::WouldBlock) => Timer::after(LOCK_RETRY).await,
@@ -138,21 +138,22 @@ impl Slot {
 
 impl Lock<'_> {
     /// Synced, because the refresh token that it replaces may already be void.
-    pub(super) fn write(&self, record: &Record) -> Result<(), Fault> {
-        let path = &self.slot.path;
+    pub(super) fn write(&self, stored: &StoredLogin) -> Result<(), Fault> {
+        let path = &self.login_file.path;
         let write = || {
             let mut file = NamedTempFile::new_in(state::parent(path))?;
-            file.write_all(&serde_json::to_vec_pretty(record)?)?;
+            file.write_all(&serde_json::to_vec_pretty(stored)?)?;
             file.as_file().sync_data()?;
             file.persist(path)?;
             state::sync_directory(state::parent(path));
             Ok(())
         };
-        write().map_err(|error| self.slot.fault("write", &error))
+        write().map_err(|error| self.login_file.fault("write", &error))
     }
 
     pub(super) fn remove(&self) -> Result<(), Fault> {
-        fs::remove_file(&self.slot.path).map_err(|error| self.slot.fault("remove", &error))
+        fs::remove_file(&self.login_file.path)
+            .map_err(|error| self.login_file.fault("remove", &error))
     }
 }
 
@@ -169,12 +170,12 @@ mod tests {
             ("https://mcp.example.com:8443/secret", "access-by-secret"),
             ("https://mcp.example.com:8443/key", "access-by-key"),
         ] {
-            let slot = Logins::in_directory(logins).slot(&Address::parse(url).unwrap());
-            let record = slot.read().unwrap().unwrap();
-            assert_eq!(record.tokens.access, access);
-            let stored = fs::read(&slot.path).unwrap();
+            let login_file = Logins::in_directory(logins).login_file(&Address::parse(url).unwrap());
+            let stored = login_file.read().unwrap().unwrap();
+            assert_eq!(stored.tokens.access, access);
+            let stored = fs::read(&login_file.path).unwrap();
             let stored: serde_json::Value = serde_json::from_slice(&stored).unwrap();
-            assert_eq!(serde_json::to_value(record).unwrap(), stored);
+            assert_eq!(serde_json::to_value(stored).unwrap(), stored);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::provider::{CLIENT_SECRET, Guarded};
 use super::{call, done, log_in, login_files};
 use crate::rig::{Ran, Sandbox};
 
-fn as_client(sandbox: &Sandbox, server: &Guarded, secret: &str, more: &[&str]) -> Ran {
+pub(super) fn as_client(sandbox: &Sandbox, server: &Guarded, secret: &str, more: &[&str]) -> Ran {
     let args = [
         "login",
         &server.mcp.url,

@@ -2,6 +2,7 @@
 
 mod clients;
 mod provider;
+mod quirks;
 mod renewal;
 
 use std::fs;

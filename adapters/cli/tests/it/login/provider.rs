@@ -30,6 +30,13 @@ pub(super) struct State {
     /// The last authorization request.
     pub(super) asked: BTreeMap<String, String>,
     pub(super) token_requests: Vec<Seen>,
+    pub(super) registrations: Vec<Value>,
+    /// Fields that replace those of a token response.
+    pub(super) token_fields: Vec<(&'static str, Value)>,
+    /// A field that makes a registration or a token request invalid.
+    pub(super) forbidden_field: Option<&'static str>,
+    /// Stands around the URL in the server's challenge. By default, a double quote.
+    pub(super) quote: Option<&'static str>,
 }
 
 pub(super) struct Guarded {
@@ -89,9 +96,9 @@ fn reply(status: u16, body: &Value) -> Answer {
 impl State {
     fn guard(&self, request: &Seen, issuer: &str) -> Option<Answer> {
         let challenge = |status, rest: &str| {
-            let metadata = request.link("/about");
+            let (metadata, quote) = (request.link("/about"), self.quote.unwrap_or("\""));
             let header = format!(
-                r#"WWW-Authenticate: Basic realm="a, b", Bearer resource_metadata="{metadata}"{rest}"#
+                r#"WWW-Authenticate: Basic realm="a, b", Bearer resource_metadata={quote}{metadata}{quote}{rest}"#
             );
             Some(Answer::http(status, &[&header], ""))
         };
@@ -123,6 +130,10 @@ impl State {
     }
 
     fn provide(&mut self, request: &Seen) -> Answer {
+        let has_field = |name| request.form.contains_key(name) || !request.body[name].is_null();
+        if request.name == "POST" && self.forbidden_field.is_some_and(has_field) {
+            return reply(400, &json!({"error": "invalid_request"}));
+        }
         match request.path.split('?').next().unwrap() {
             "/.well-known/oauth-authorization-server" => {
                 let mut metadata = json!({
@@ -138,7 +149,10 @@ impl State {
                 }
                 reply(200, &metadata)
             }
-            "/register" => reply(201, &json!({"client_id": "registered"})),
+            "/register" => {
+                self.registrations.push(request.body.clone());
+                reply(201, &json!({"client_id": "registered"}))
+            }
             "/authorize" => self.authorize(request),
             "/token" => self.token(request),
             "/revoke" => {
@@ -188,10 +202,13 @@ impl State {
         self.issued += 1;
         self.access = Some(format!("access-token-{}", self.issued));
         self.refresh = Some(format!("refresh-token-{}", self.issued));
-        let tokens = json!({
+        let mut tokens = json!({
             "access_token": self.access, "refresh_token": self.refresh,
             "token_type": "Bearer", "expires_in": self.expires_in,
         });
+        for (name, value) in &self.token_fields {
+            tokens[name] = value.clone();
+        }
         reply(200, &tokens)
     }
 }

@@ -1,23 +1,24 @@
-//! Small, bounded exchanges with an authorization server.
+//! Requests to an authorization server, limited in time and size.
 
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use stepgraph_engine::{Cause, Fault};
 
+use super::lenient;
 use crate::clock::within;
 use crate::http::{Address, Client, Request, Response};
 
-const TIME_LIMIT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const SIZE_LIMIT: usize = 1 << 20;
 
 /// Gives up on `work` after the time limit.
-pub(super) async fn in_time<T>(
+pub(super) async fn with_timeout<T>(
     address: &Address,
     work: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
-    within(TIME_LIMIT, work).await.unwrap_or_else(|| {
-        let message = format!("{address} did not answer in {} s", TIME_LIMIT.as_secs());
+    within(TIMEOUT, work).await.unwrap_or_else(|| {
+        let message = format!("{address} did not answer in {} s", TIMEOUT.as_secs());
         Err(Fault::new(Cause::NotSent, message))
     })
 }
@@ -28,15 +29,18 @@ pub(super) async fn document<T: DeserializeOwned>(
     address: &Address,
 ) -> Result<Option<T>, Fault> {
     let request = Request::get(address).header("accept", "application/json");
-    in_time(address, async {
-        let mut response = available(client.send(request).await?)?;
+    with_timeout(address, async {
+        let mut response = check_outage(client.send(request).await?)?;
         let is_downgraded = address.is_https() && !response.address().is_https();
-        // Sites answer unknown paths with anything, their front page included.
-        let is_page = response.media_type().as_deref() == Some("text/html");
-        if !response.is_success() || is_downgraded || is_page {
+        if !response.is_success() || is_downgraded {
             return Ok(None);
         }
-        Ok(serde_json::from_slice(&response.bytes(SIZE_LIMIT).await?).ok())
+        match response.bytes(SIZE_LIMIT).await {
+            Ok(body) => Ok(lenient::parse(&body)),
+            // Sites answer unknown paths with anything, their front page included.
+            Err(_) if response.media_type().as_deref() == Some("text/html") => Ok(None),
+            Err(fault) => Err(fault),
+        }
     })
     .await
 }
@@ -44,8 +48,8 @@ pub(super) async fn document<T: DeserializeOwned>(
 /// Follows no redirect, since the body holds secrets that are for this address alone.
 pub(super) async fn post(client: &Client, request: Request) -> Result<(u16, Vec<u8>), Fault> {
     let request = request.header("accept", "application/json");
-    in_time(request.address(), async {
-        let mut response = available(client.send_once(&request).await?)?;
+    with_timeout(request.address(), async {
+        let mut response = check_outage(client.send_once(&request).await?)?;
         if (300..400).contains(&response.status()) {
             let location = response.header("location");
             let next = location.and_then(|location| request.address().join(location).ok());
@@ -63,7 +67,7 @@ pub(super) async fn post(client: &Client, request: Request) -> Result<(u16, Vec<
 }
 
 /// An outage says nothing about the credentials, and must not be taken for a refusal.
-fn available(response: Response) -> Result<Response, Fault> {
+fn check_outage(response: Response) -> Result<Response, Fault> {
     if !matches!(response.status(), 408 | 429 | 500..) {
         return Ok(response);
     }

@@ -9,18 +9,19 @@ pub(super) const VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Record {
+pub(super) struct StoredLogin {
     pub(super) version: u32,
     /// The only server that gets the access token.
     pub(super) server: String,
-    pub(super) terms: Terms,
+    #[serde(rename = "terms")]
+    pub(super) config: TokenConfig,
     pub(super) tokens: Tokens,
 }
 
-/// All that it takes to get a token again without asking the MCP server where to go.
+/// Everything needed to get a new token without repeating discovery.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Terms {
+pub(super) struct TokenConfig {
     pub(super) issuer: String,
     pub(super) token_endpoint: String,
     pub(super) revocation_endpoint: Option<String>,
@@ -28,7 +29,7 @@ pub(super) struct Terms {
     pub(super) resource: String,
     pub(super) scopes: Vec<String>,
     pub(super) grant: Grant,
-    pub(super) client: Identity,
+    pub(super) client: ClientIdentity,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -41,19 +42,20 @@ pub(super) enum Grant {
     ClientCredentials,
 }
 
-/// Who we are to the authorization server.
+/// The OAuth client's id and credentials.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Identity {
+pub(super) struct ClientIdentity {
     pub(super) id: String,
-    pub(super) proof: Proof,
+    #[serde(rename = "proof")]
+    pub(super) auth: ClientAuth,
     /// The id came from dynamic registration, not from the user.
     pub(super) registered: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Proof {
+pub(super) enum ClientAuth {
     None,
     SecretBasic(String),
     SecretPost(String),
@@ -76,7 +78,7 @@ impl Tokens {
         unix_time().saturating_add(lifetime - (lifetime / 2).min(60))
     }
 
-    pub(super) fn are_due(&self) -> bool {
+    pub(super) fn need_renewal(&self) -> bool {
         self.renew_at.is_some_and(|time| time <= unix_time())
     }
 }

@@ -1,27 +1,31 @@
 //! The requests that get and revoke tokens.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use oauth2::basic::{BasicClient, BasicTokenResponse};
+use oauth2::http::StatusCode;
 use oauth2::{
     AccessToken, AsyncHttpClient, AuthType, AuthorizationCode, ClientId, ClientSecret,
     EndpointNotSet, EndpointSet, ErrorResponse, HttpRequest, HttpResponse, PkceCodeVerifier,
     RefreshToken, RequestTokenError, RevocationUrl, Scope, StandardRevocableToken, TokenResponse,
     TokenUrl,
 };
+use serde_json::{Value, json};
 use stepgraph_engine::{Cause, Fault};
 use url::form_urlencoded;
 
-use super::record::{Grant, Proof, Terms, Tokens};
-use super::{assertion, refused, web};
+use super::stored_login::{ClientAuth, Grant, TokenConfig, Tokens};
+use super::{assertion, auth_fault, fetch, lenient};
 use crate::http::{Address, Client, Request};
 
 type TokenClient =
     BasicClient<EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointSet>;
 
-impl Terms {
+impl TokenConfig {
     /// Trades the code from a browser's redirect.
-    pub(super) async fn redeem(
+    pub(super) async fn exchange_code(
         &self,
         client: &Client,
         code: String,
@@ -38,7 +42,7 @@ impl Terms {
         endpoint.tokens(request.request_async(&endpoint).await, None)
     }
 
-    /// Gets tokens with nobody at hand: as the client itself, or with the refresh token.
+    /// Gets tokens without a user: as the client itself, or with the refresh token.
     pub(super) async fn renew(
         &self,
         client: &Client,
@@ -62,18 +66,26 @@ impl Terms {
                 request.request_async(&endpoint).await
             }
             (Grant::AuthorizationCode { .. }, None) => {
-                return Err(refused("its token is spent, and there is no refresh token"));
+                return Err(auth_fault(
+                    "its token is spent, and there is no refresh token",
+                ));
             }
         };
         endpoint.tokens(response, refresh)
     }
 
-    /// Tells the provider that the tokens are done with, if it wants to know (RFC 7009).
+    /// Tells the provider that the tokens are no longer needed (RFC 7009).
     pub(super) async fn revoke(&self, client: &Client, tokens: Tokens) -> Result<(), Fault> {
         let Some(url) = &self.revocation_endpoint else {
             return Ok(());
         };
-        let endpoint = self.endpoint(client, url)?;
+        let mut endpoint = self.endpoint(client, url)?;
+        if !matches!(self.client.auth, ClientAuth::SecretPost(_)) {
+            // The Python SDK demands the field. An empty one counts as absent (RFC 6749, 3.2).
+            endpoint
+                .optional_fields
+                .push(("client_secret", String::new()));
+        }
         // The library insists on https even on loopback. The request goes to `endpoint` regardless.
         let mut url = endpoint.address.url().clone();
         let _ = url.set_scheme("https");
@@ -84,41 +96,49 @@ impl Terms {
             None => AccessToken::new(tokens.access).into(),
         };
         let request = oauth.revoke_token(token);
-        let request = request.map_err(|error| refused(error.to_string()))?;
+        let request = request.map_err(|error| auth_fault(error.to_string()))?;
         let response = request.request_async(&endpoint).await;
-        response.map_err(|error| endpoint.explain(error))
+        response.map_err(|error| endpoint.to_fault(error))
     }
 
     fn oauth(&self, endpoint: &Endpoint) -> TokenClient {
         let oauth = BasicClient::new(ClientId::new(self.client.id.clone()))
             .set_token_uri(TokenUrl::from_url(endpoint.address.url().clone()));
-        let (secret, place) = match &self.client.proof {
-            Proof::SecretBasic(secret) => (secret, AuthType::BasicAuth),
-            Proof::SecretPost(secret) => (secret, AuthType::RequestBody),
-            Proof::None | Proof::PrivateKey { .. } => return oauth,
+        let (secret, place) = match &self.client.auth {
+            ClientAuth::SecretBasic(secret) => (secret, AuthType::BasicAuth),
+            ClientAuth::SecretPost(secret) => (secret, AuthType::RequestBody),
+            ClientAuth::None | ClientAuth::PrivateKey { .. } => return oauth,
         };
         let secret = ClientSecret::new(secret.clone());
         oauth.set_client_secret(secret).set_auth_type(place)
     }
 
     fn endpoint(&self, client: &Client, url: &str) -> Result<Endpoint, Fault> {
-        let assertion = match &self.client.proof {
-            Proof::PrivateKey { file, id } => Some(assertion::sign(self, file, id.as_deref())?),
+        let assertion = match &self.client.auth {
+            ClientAuth::PrivateKey { file, id } => {
+                Some(assertion::sign(self, file, id.as_deref())?)
+            }
             _ => None,
         };
+        // The Python SDK looks for the id in the form, even if Basic has it.
+        let is_basic = matches!(self.client.auth, ClientAuth::SecretBasic(_));
+        let client_id = is_basic.then(|| ("client_id", self.client.id.clone()));
         Ok(Endpoint {
             client: client.clone(),
             address: Address::parse(url)?,
             assertion,
+            optional_fields: Vec::from_iter(client_id),
         })
     }
 }
 
-/// Carries one request of the oauth2 crate.
+/// Sends one request of the oauth2 crate.
 struct Endpoint {
     client: Client,
     address: Address,
     assertion: Option<String>,
+    /// Form fields that some providers demand and others refuse.
+    optional_fields: Vec<(&'static str, String)>,
 }
 
 impl<'c> AsyncHttpClient<'c> for Endpoint {
@@ -133,18 +153,60 @@ impl<'c> AsyncHttpClient<'c> for Endpoint {
                 .append_pair("client_assertion_type", assertion::TYPE)
                 .append_pair("client_assertion", assertion);
         }
-        let mut request = Request::post(&self.address, form.into_bytes());
-        for (name, value) in &head.headers {
-            request = request.header(name, value.to_str().unwrap_or_default());
-        }
-        async {
-            let (status, body) = web::post(&self.client, request).await?;
-            let mut response = HttpResponse::new(body);
-            *response.status_mut() = status.try_into().unwrap_or_default();
-            Ok(response)
+        let post = move |form: String| {
+            let mut request = Request::post(&self.address, form.into_bytes());
+            for (name, value) in &head.headers {
+                request = request.header(name, value.to_str().unwrap_or_default());
+            }
+            fetch::post(&self.client, request)
+        };
+        let mut full_form = form.clone();
+        form_urlencoded::Serializer::for_suffix(&mut full_form, 0)
+            .extend_pairs(&self.optional_fields);
+        async move {
+            let mut response = post(full_form).await?;
+            if !self.optional_fields.is_empty() && is_client_refusal(&response) {
+                let second = post(form).await?;
+                if !is_client_refusal(&second) {
+                    response = second;
+                }
+            }
+            Ok(normalize(response.0, &response.1))
         }
         .boxed()
     }
+}
+
+/// Whether the client's authentication was refused, which leaves a code or refresh token unspent.
+fn is_client_refusal((status, body): &(u16, Vec<u8>)) -> bool {
+    let body: Value = lenient::parse(body).unwrap_or_default();
+    let error = body["error"].as_str();
+    *status == 401 || matches!(error, Some("invalid_request" | "invalid_client"))
+}
+
+/// Rewrites a loose response as the oauth2 crate wants it, with only the fields that we use.
+fn normalize(status: u16, body: &[u8]) -> HttpResponse {
+    let as_form = || form_urlencoded::parse(body).into_owned().collect();
+    let fields: Value = lenient::parse(body).unwrap_or_else(as_form);
+    let text = |name| lenient::text_of(&fields[name]);
+    let lifetime = text("expires_in").and_then(|seconds| seconds.trim().parse().ok());
+    let lifetime = lifetime.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let error = json!({"error": text("error"), "error_description": text("error_description")});
+    let (status, body) = match status {
+        200..300 if text("access_token").is_some() || text("error").is_none() => {
+            let tokens = json!({
+                "access_token": text("access_token"),
+                "token_type": "bearer",
+                "refresh_token": text("refresh_token"),
+                "expires_in": lifetime.map(|lifetime| lifetime.as_secs()),
+            });
+            (StatusCode::OK, tokens)
+        }
+        _ => (StatusCode::BAD_REQUEST, error),
+    };
+    let mut response = HttpResponse::new(body.to_string().into_bytes());
+    *response.status_mut() = status;
+    response
 }
 
 impl Endpoint {
@@ -154,7 +216,7 @@ impl Endpoint {
         response: Result<BasicTokenResponse, RequestTokenError<Fault, impl ErrorResponse>>,
         old_refresh: Option<&str>,
     ) -> Result<Tokens, Fault> {
-        let response = response.map_err(|error| self.explain(error))?;
+        let response = response.map_err(|error| self.to_fault(error))?;
         let refresh = response
             .refresh_token()
             .map(|token| token.secret().as_str());
@@ -165,7 +227,7 @@ impl Endpoint {
         })
     }
 
-    fn explain(&self, error: RequestTokenError<Fault, impl ErrorResponse>) -> Fault {
+    fn to_fault(&self, error: RequestTokenError<Fault, impl ErrorResponse>) -> Fault {
         let problem = match error {
             // However this exchange broke, the MCP request behind it has not left.
             RequestTokenError::Request(fault) if fault.cause == Cause::Lost => {
@@ -181,6 +243,6 @@ impl Endpoint {
                 "gave an answer that is not OAuth's".to_owned()
             }
         };
-        refused(format!("{} {problem}", self.address))
+        auth_fault(format!("{} {problem}", self.address))
     }
 }
