@@ -1,6 +1,7 @@
 //! What a file in a directory is called. Real and simulated transports share these rules.
 
 use percent_encoding::percent_decode_str;
+use stepgraph_schema::text::is_unsafe;
 
 use crate::{FileName, Target};
 
@@ -66,7 +67,7 @@ fn last_segment(url: &str) -> Option<String> {
 /// The last part of a path, short enough to be stored and safe to print.
 fn one_name(path: &str) -> Option<String> {
     let name = path.rsplit(['/', '\\']).next()?.trim();
-    let name = name.replace(|c: char| c.is_control() || reorders_text(c), "_");
+    let name = name.replace(is_unsafe, "_");
     if name.chars().all(|c| c == '.') {
         return None;
     }
@@ -83,11 +84,6 @@ fn harmless_name(path: &str) -> Option<String> {
         name if is_device(name) => Some(format!("_{name}")),
         name => Some(name.to_owned()),
     }
-}
-
-/// These can make `fdp.exe` look like `exe.pdf`.
-fn reorders_text(c: char) -> bool {
-    matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn is_device(name: &str) -> bool {

@@ -11,7 +11,7 @@ use serde_json::Value;
 pub enum Request {
     /// `tools/call`. Answered with [`Reply::Result`] or [`Reply::Task`].
     Call(ToolCall),
-    /// One look at an MCP task. Answered with [`Reply::Task`] while it works, then with the
+    /// One poll of an MCP task. Answered with [`Reply::Task`] while it works, then with the
     /// [`Reply::Result`] of the call that started it.
     #[non_exhaustive]
     Task {
@@ -19,6 +19,8 @@ pub enum Request {
         server: Arc<str>,
         /// The task's id.
         id: String,
+        /// The last [`Task::session`] of this task.
+        session: Option<String>,
     },
     /// `resources/read`. Answered with [`Reply::Result`].
     #[non_exhaustive]
@@ -44,6 +46,9 @@ pub struct ToolCall {
     pub tool: Arc<str>,
     /// A JSON object.
     pub arguments: Arc<Value>,
+    /// Running it twice does no harm. Any other call must not take a connection that may be
+    /// closing, since a lost reply leaves it in doubt.
+    pub repeatable: bool,
 }
 
 /// A GET whose body goes to a file.
@@ -125,8 +130,11 @@ pub struct Task {
     pub id: String,
     /// Its `statusMessage`, else its `status`.
     pub status: String,
-    /// How long the server wants between looks.
+    /// How long the server wants between polls.
     pub interval: Option<Duration>,
+    /// The session that the task is bound to, in a form of the transport's choosing. It is kept
+    /// in the journal and given back with each [`Request::Task`].
+    pub session: Option<String>,
 }
 
 impl Reply {
@@ -145,6 +153,7 @@ impl Reply {
             id: id.into(),
             status: status.into(),
             interval,
+            session: None,
         })
     }
 
@@ -177,6 +186,7 @@ impl Request {
             server: server.into(),
             tool: tool.into(),
             arguments: Arc::new(arguments),
+            repeatable: false,
         })
     }
 
@@ -184,6 +194,7 @@ impl Request {
         Self::Task {
             server: server.into(),
             id: id.into(),
+            session: None,
         }
     }
 

@@ -7,68 +7,51 @@
 
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 use stepgraph_schema::Inputs;
+use stepgraph_schema::mask::{
+    DISTINCTIVE_LENGTH, Encoding, MIN_LENGTH, Matcher, URL_RESERVED, encodings,
+};
 
 use crate::eval::{parse_server_json, text_of};
 use crate::{Failure, FailureKind, Fault, Reply, Request, Update, random};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_')
-    .remove(b'~');
-/// A shorter secret is masked only where it is a whole value, or it would garble every reply.
-const SHORTEST_IN_TEXT: usize = 4;
-/// A shorter secret is not looked for in keys, which paths have to find.
-const SHORTEST_IN_KEYS: usize = 8;
 /// Base64 of this length is a file, which a chance match would corrupt.
-const SHORTEST_BLOB: usize = 512;
+const MIN_BLOB_LENGTH: usize = 512;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
-    Plain,
-    Number,
-    Url,
-    Query,
-    Escaped,
-    Base64,
+/// The end of an encoding's placeholders. Like the rest, percent-encoding leaves it alone.
+fn suffix(encoding: Encoding, seed: u64) -> String {
+    format!(".{}{:08x}~", encoding as u8, random::draw(seed, &[]) >> 32)
 }
 
-impl Form {
-    /// The end of this form's placeholders. Like the rest, percent-encoding leaves it alone.
-    fn suffix(self, seed: u64) -> String {
-        format!(".{}{:08x}~", self as u8, random::draw(seed, &[]) >> 32)
-    }
-}
-
-struct Spelling {
-    form: Form,
+/// One secret in one encoding.
+struct EncodedSecret {
+    encoding: Encoding,
     value: Value,
     text: String,
     placeholder: String,
 }
 
 pub(crate) struct Secrets {
-    spellings: Vec<Spelling>,
-    texts: AhoCorasick,
-    placeholders: AhoCorasick,
+    encoded: Vec<EncodedSecret>,
+    texts: Matcher,
+    placeholders: Matcher,
 }
 
 /// Percent-encodes text, and with it the secrets that its placeholders stand for.
 pub(crate) fn percent_encode(text: &str, seed: u64) -> String {
-    let encoded = utf8_percent_encode(text, RESERVED).to_string();
-    encoded.replace(&Form::Plain.suffix(seed), &Form::Url.suffix(seed))
+    let encoded = utf8_percent_encode(text, URL_RESERVED).to_string();
+    encoded.replace(
+        &suffix(Encoding::Plain, seed),
+        &suffix(Encoding::Percent, seed),
+    )
 }
 
 impl Secrets {
     /// Takes the secrets out of `inputs`, if there are any.
     pub(crate) fn extract(inputs: &mut Inputs, seed: u64) -> Result<Option<Self>, Failure> {
-        let mut spellings = Vec::new();
+        let mut encoded = Vec::new();
         for (position, name) in inputs.secrets.iter().enumerate() {
             let Some(value) = inputs.flags.get_mut(name) else {
                 continue;
@@ -78,18 +61,14 @@ impl Secrets {
             for_each_scalar(value, &mut |scalar| {
                 let stem = format!("~secret.{name}.{position}-{part}");
                 part += 1;
-                spellings.extend(hide(scalar, &stem, seed));
+                encoded.extend(replace_with_placeholder(scalar, &stem, seed));
             });
         }
-        if spellings.is_empty() {
+        if encoded.is_empty() {
             return Ok(None);
         }
-        let finder = |pattern: fn(&Spelling) -> &String| {
-            let mut builder = AhoCorasick::builder();
-            let built = builder
-                .match_kind(MatchKind::LeftmostLongest)
-                .build(spellings.iter().map(pattern));
-            built.map_err(|_| {
+        let finder = |pattern: fn(&EncodedSecret) -> &String| {
+            Matcher::new(encoded.iter().map(pattern)).ok_or_else(|| {
                 Failure::new(
                     FailureKind::Invalid,
                     "a secret flag is too long to be masked",
@@ -97,9 +76,9 @@ impl Secrets {
             })
         };
         let secrets = Self {
-            texts: finder(|spelling| &spelling.text)?,
-            placeholders: finder(|spelling| &spelling.placeholder)?,
-            spellings,
+            texts: finder(|secret| &secret.text)?,
+            placeholders: finder(|secret| &secret.placeholder)?,
+            encoded,
         };
         inputs
             .arguments
@@ -112,11 +91,11 @@ impl Secrets {
         match outcome {
             Ok(Reply::Result(result)) => self.mask(Arc::make_mut(result)),
             Ok(Reply::Task(task)) => {
-                self.mask_text(&mut task.id, SHORTEST_IN_TEXT);
-                self.mask_text(&mut task.status, SHORTEST_IN_TEXT);
+                self.mask_text(&mut task.id, MIN_LENGTH);
+                self.mask_text(&mut task.status, MIN_LENGTH);
             }
             Ok(Reply::File { path: text, .. }) | Err(Fault { message: text, .. }) => {
-                self.mask_text(text, SHORTEST_IN_TEXT);
+                self.mask_text(text, MIN_LENGTH);
             }
         }
     }
@@ -125,7 +104,7 @@ impl Secrets {
         if let Update::Message(text) | Update::Warning(text) | Update::Validator(Some(text)) =
             update
         {
-            self.mask_text(text, SHORTEST_IN_TEXT);
+            self.mask_text(text, MIN_LENGTH);
         }
     }
 
@@ -149,37 +128,28 @@ impl Secrets {
     }
 
     pub(crate) fn reveal_text(&self, text: &mut String) {
-        if self.placeholders.is_match(text.as_str()) {
-            let originals: Vec<_> = self
-                .spellings
-                .iter()
-                .map(|spelling| &spelling.text)
-                .collect();
-            *text = self.placeholders.replace_all(text, &originals);
-        }
+        self.placeholders.replace(text, |found| {
+            Some(self.encoded.get(found.index)?.text.as_str())
+        });
     }
 
     fn reveal(&self, value: &mut Value) {
         for_each_scalar(value, &mut |scalar| {
             let Value::String(text) = scalar else { return };
             match self
-                .spellings
+                .encoded
                 .iter()
-                .find(|spelling| spelling.placeholder == *text)
+                .find(|secret| secret.placeholder == *text)
             {
-                Some(spelling) => *scalar = spelling.value.clone(),
+                Some(secret) => *scalar = secret.value.clone(),
                 None => self.reveal_text(text),
             }
         });
     }
 
     fn mask(&self, value: &mut Value) {
-        if let Some(spelling) = self
-            .spellings
-            .iter()
-            .find(|spelling| spelling.value == *value)
-        {
-            *value = Value::String(spelling.placeholder.clone());
+        if let Some(secret) = self.encoded.iter().find(|secret| secret.value == *value) {
+            *value = Value::String(secret.placeholder.clone());
             return;
         }
         match value {
@@ -189,7 +159,7 @@ impl Secrets {
                 let masked = std::mem::take(fields)
                     .into_iter()
                     .map(|(mut key, mut field)| {
-                        self.mask_text(&mut key, SHORTEST_IN_KEYS);
+                        self.mask_text(&mut key, DISTINCTIVE_LENGTH);
                         self.mask(&mut field);
                         (key, field)
                     });
@@ -209,70 +179,41 @@ impl Secrets {
             if masked != original {
                 *text = masked.to_string();
             }
-        } else if text.len() < SHORTEST_BLOB || !text.bytes().all(is_base64) {
-            self.mask_text(text, SHORTEST_IN_TEXT);
+        } else if text.len() < MIN_BLOB_LENGTH || !text.bytes().all(is_base64) {
+            self.mask_text(text, MIN_LENGTH);
         }
     }
 
-    fn mask_text(&self, text: &mut String, shortest: usize) {
-        if !self.texts.is_match(text.as_str()) {
-            return;
-        }
-        let mut masked = String::with_capacity(text.len());
-        self.texts
-            .replace_all_with(text, &mut masked, |found, original, masked| {
-                let neighbours = [found.start().checked_sub(1), Some(found.end())];
-                let mut neighbours = neighbours
-                    .into_iter()
-                    .filter_map(|at| text.as_bytes().get(at?));
-                let inside_base64 = neighbours.any(u8::is_ascii_alphanumeric);
-                let spelling = self
-                    .spellings
-                    .get(found.pattern().as_usize())
-                    .filter(|spelling| {
-                        original.len() >= shortest
-                            && !(spelling.form == Form::Base64 && inside_base64)
-                    });
-                masked.push_str(spelling.map_or(original, |spelling| &spelling.placeholder));
-                true
-            });
-        *text = masked;
+    fn mask_text(&self, text: &mut String, min_length: usize) {
+        self.texts.replace(text, |found| {
+            let secret = self.encoded.get(found.index)?;
+            let inside_base64 = secret.encoding == Encoding::Base64 && found.touches_word;
+            (found.text.len() >= min_length && !inside_base64).then_some(&*secret.placeholder)
+        });
     }
 }
 
 /// Replaces `scalar` with its placeholder, and lists the ways in which it may come back.
-fn hide(scalar: &mut Value, stem: &str, seed: u64) -> Vec<Spelling> {
+fn replace_with_placeholder(scalar: &mut Value, stem: &str, seed: u64) -> Vec<EncodedSecret> {
     let text = text_of(scalar).into_owned();
-    let url = utf8_percent_encode(&text, RESERVED).to_string();
-    let quoted = Value::from(text.as_str()).to_string();
-    let escaped = quoted
-        .get(1..quoted.len() - 1)
-        .unwrap_or_default()
-        .to_owned();
-    let mut forms = vec![
-        (Form::Plain, text.as_str().into()),
-        (Form::Url, url.as_str().into()),
-        (Form::Query, url.replace("%20", "+").into()),
-        (Form::Escaped, escaped.into()),
-        (Form::Base64, STANDARD.encode(&text).into()),
-    ];
-    let own_form = match scalar {
-        Value::String(_) if !text.is_empty() => Form::Plain,
+    let mut forms = Vec::from(encodings(&text).map(|(encoding, text)| (encoding, text.into())));
+    let own_encoding = match scalar {
+        Value::String(_) if !text.is_empty() => Encoding::Plain,
         Value::Number(_) => {
-            forms.push((Form::Number, scalar.clone()));
-            Form::Number
+            forms.push((Encoding::Number, scalar.clone()));
+            Encoding::Number
         }
         _ => return Vec::new(),
     };
-    let placeholder = |form: Form| format!("{stem}{}", form.suffix(seed));
-    *scalar = Value::String(placeholder(own_form));
-    let spell = |(form, value): (Form, Value)| Spelling {
-        form,
+    let placeholder = |encoding| format!("{stem}{}", suffix(encoding, seed));
+    *scalar = Value::String(placeholder(own_encoding));
+    let encode = |(encoding, value): (Encoding, Value)| EncodedSecret {
+        encoding,
         text: text_of(&value).into_owned(),
         value,
-        placeholder: placeholder(form),
+        placeholder: placeholder(encoding),
     };
-    forms.into_iter().map(spell).collect()
+    forms.into_iter().map(encode).collect()
 }
 
 fn for_each_scalar(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {

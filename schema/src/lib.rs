@@ -23,11 +23,14 @@ mod inputs;
 #[doc(hidden)]
 pub mod json;
 #[doc(hidden)]
+pub mod mask;
+#[doc(hidden)]
 pub mod model;
 mod parse;
 mod server;
 mod servers;
-mod text;
+#[doc(hidden)]
+pub mod text;
 mod usage;
 
 pub use argv::Invocation;

@@ -5,19 +5,20 @@ use std::borrow::Cow;
 /// The most characters of a user's word that a message repeats.
 const QUOTED_CHARS: usize = 80;
 
-/// Whether `letter` could steer a terminal or reorder what it shows.
-pub(crate) fn is_unprintable(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Whether `letter` could control a terminal, break a line, or reorder the text around it, as the
+/// marks do that make `fdp.exe` look like `exe.pdf`.
+pub fn is_unsafe(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// `text` with its control characters escaped.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unprintable) {
+    if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len());
     for letter in text.chars() {
-        if is_unprintable(letter) {
+        if is_unsafe(letter) {
             escaped.extend(letter.escape_default());
         } else {
             escaped.push(letter);

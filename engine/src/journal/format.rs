@@ -102,6 +102,8 @@ pub(super) enum EventRecord {
         id: String,
         status: String,
         interval_ms: Option<Millis>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        session: Option<String>,
     },
     File {
         attempt: AttemptId,

@@ -11,7 +11,7 @@ use super::format::{EffectRecord, EventRecord, Header, Record, VERSION, to_json}
 use crate::scheduler::{Happening, Scheduler};
 use crate::time::Millis;
 use crate::{
-    AttemptId, Effect, Fault, Notice, Plan, Reply, Report, Request, Signal, StepId, ToolCall,
+    AttemptId, Effect, Fault, Notice, Plan, Reply, Report, Request, Signal, StepId, Task, ToolCall,
     Update,
 };
 
@@ -141,6 +141,7 @@ impl Recorder {
                 id: task.id.clone(),
                 status: task.status.clone(),
                 interval_ms: task.interval.map(Millis::from),
+                session: task.session.clone(),
             },
             Ok(Reply::File { path, size }) => EventRecord::File {
                 attempt,
@@ -179,10 +180,19 @@ impl Recorder {
                 id,
                 status,
                 interval_ms,
-            } => settled(
-                attempt,
-                Reply::task(id, status, interval_ms.map(Into::into)),
-            ),
+                session,
+            } => {
+                let interval = interval_ms.map(Into::into);
+                settled(
+                    attempt,
+                    Reply::Task(Task {
+                        id,
+                        status,
+                        interval,
+                        session,
+                    }),
+                )
+            }
             EventRecord::File {
                 attempt,
                 path,
@@ -262,7 +272,7 @@ impl Recorder {
                     arguments: &call.arguments,
                 }
             }
-            Request::Task { server, id } => EffectRecord::Task {
+            Request::Task { server, id, .. } => EffectRecord::Task {
                 attempt,
                 server,
                 id,

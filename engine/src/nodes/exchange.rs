@@ -51,6 +51,7 @@ enum Stage {
 
 struct Watch {
     id: String,
+    session: Option<String>,
     status: Arc<str>,
     interval: Millis,
     /// `None` after a resume, until the first look sets a fresh one.
@@ -95,6 +96,7 @@ impl Exchange {
             server: call.server.clone(),
             tool: call.tool.clone(),
             arguments,
+            repeatable: self.purpose != Purpose::Submit,
         });
         Next::Send(Attempt {
             request,
@@ -121,6 +123,7 @@ impl Exchange {
             (Input::Settled(Ok(Reply::Task(task))), _) => {
                 self.stage = Stage::Task(Box::new(Watch {
                     id: task.id.clone(),
+                    session: None,
                     status: "".into(),
                     interval: TASK_INTERVAL,
                     deadline: Some(Deadline::at(self.expires)),
@@ -190,6 +193,7 @@ impl Watch {
                         let request = Request::Task {
                             server: call.server.clone(),
                             id: self.id.clone(),
+                            session: self.session.clone(),
                         };
                         Next::Send(Attempt {
                             request,
@@ -199,6 +203,7 @@ impl Watch {
                     }),
                 Input::Settled(Ok(Reply::Task(task))) => {
                     self.ended = false;
+                    self.session = task.session.or(self.session.take());
                     self.status = excerpt(&task.status, 200).into();
                     if let Some(interval) = task.interval {
                         self.interval = Millis::from(interval).max(SHORTEST_TASK_INTERVAL);

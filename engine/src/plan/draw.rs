@@ -205,7 +205,7 @@ impl Syntax {
     /// entities through and has no clusters.
     fn label(self, lines: &[String]) -> String {
         let escape = |letter: char| match (self, letter) {
-            (_, control) if control.is_control() => " ".to_owned(),
+            (_, control) if stepgraph_schema::text::is_unsafe(control) => " ".to_owned(),
             (Self::Dot, '"' | '\\') => format!("\\{letter}"),
             (Self::Dot, '&') => "&amp;".to_owned(),
             (Self::Mermaid, '"' | '#' | '&' | '<' | '>' | '`' | '|' | '\\' | '$' | '%' | '*') => {

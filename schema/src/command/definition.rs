@@ -7,12 +7,12 @@ use serde_json::{Map, Value, json};
 use super::Command;
 use crate::flags::{Flag, RESERVED, Rule};
 use crate::json::{Document, Entry, Kind, Node};
+use crate::mask::MASK;
 use crate::model::{Action, Download, Step};
 use crate::parse::{Piece, is_reference, pieces};
 use crate::{Diagnostics, Envelope, Inputs, UsageError};
 
 const FILE_NAME: &str = "the journal's command";
-const MASK: &str = "***";
 
 /// What a value is, which decides what is left out of it.
 #[derive(Clone, Copy)]

@@ -1,6 +1,5 @@
 //! What is wrong with a file, and where.
 
-mod redact;
 mod render;
 
 use std::fmt;

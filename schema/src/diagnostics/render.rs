@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use super::{Diagnostic, Diagnostics, Origin, redact};
+use super::{Diagnostic, Diagnostics, Origin};
 use crate::json::Document;
-use crate::text::{is_unprintable, printable};
+use crate::mask::{MASK, secret_spans};
+use crate::text::{is_unsafe, printable};
 
 /// The most bytes of a line that are shown before a span, and from its start.
 const BEFORE: usize = 80;
@@ -92,7 +93,7 @@ impl<'a> Cursor<'a> {
     fn new(document: &'a Arc<Document>) -> Self {
         Self {
             document,
-            secrets: redact::secret_spans(document),
+            secrets: secret_spans(document),
             offset: 0,
             line: 1,
             line_start: 0,
@@ -130,9 +131,9 @@ impl<'a> Cursor<'a> {
         for (index, letter) in line.char_indices() {
             let at = from + index;
             match secrets.iter().find(|secret| secret.contains(&at)) {
-                Some(secret) if at == secret.start.max(from) => shown.push_str("***"),
+                Some(secret) if at == secret.start.max(from) => shown.push_str(MASK),
                 Some(_) => {}
-                None if letter != '\t' && is_unprintable(letter) => {
+                None if letter != '\t' && is_unsafe(letter) => {
                     shown.extend(letter.escape_default());
                 }
                 None => shown.push(letter),

@@ -7,7 +7,7 @@ use crate::Diagnostics;
 use crate::command::UNNAMED_SERVER;
 use crate::json::{Entry, Fields, Node, Unknown};
 use crate::servers::{Servers, Style};
-use crate::text::{is_unprintable, kebab_case, quoted};
+use crate::text::{is_unsafe, kebab_case, quoted};
 
 #[rustfmt::skip]
 pub(super) const OVERLAY_FIELDS: &[&str] = &[
@@ -156,7 +156,7 @@ impl Skim<'_> {
         if name.is_empty()
             || words
                 .clone()
-                .any(|word| word.starts_with('-') || word.contains(is_unprintable))
+                .any(|word| word.starts_with('-') || word.contains(is_unsafe))
         {
             return self
                 .report

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Flag, FlagKind, Flags, RESERVED, RuntimeDefault, Transform};
 use crate::Diagnostics;
 use crate::json::{Entry, Fields, Kind, Node, Unknown};
-use crate::text::{is_unprintable, kebab_case, quoted};
+use crate::text::{is_unsafe, kebab_case, quoted};
 
 #[rustfmt::skip]
 pub(crate) const FLAG_FIELDS: &[&str] = &[
@@ -210,6 +210,6 @@ pub(super) fn undashed(name: String) -> String {
 }
 
 fn is_typeable(name: &str) -> bool {
-    let unfit = |letter: char| letter == '=' || letter.is_whitespace() || is_unprintable(letter);
+    let unfit = |letter: char| letter == '=' || letter.is_whitespace() || is_unsafe(letter);
     !name.is_empty() && !name.contains(unfit)
 }

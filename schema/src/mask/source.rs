@@ -1,4 +1,4 @@
-//! Which parts of a file a report must not show.
+//! The parts of an envelope or configuration that a diagnostic must not quote.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::json::{Document, Kind, Node};
 const CREDENTIAL_MAPS: [&str; 4] = ["headers", "env", "auth", "oauth"];
 
 /// The spans of servers' headers, variables and arguments, URL queries and secret flags' defaults.
-pub(super) fn secret_spans(document: &Arc<Document>) -> Vec<Range<usize>> {
+pub(crate) fn secret_spans(document: &Arc<Document>) -> Vec<Range<usize>> {
     let mut spans = Vec::new();
     for object in document.nodes().filter(|node| node.kind() == Kind::Object) {
         let secret = object.get("secret").is_some_and(|node| !node.is_blank());
