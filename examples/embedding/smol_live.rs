@@ -1,4 +1,4 @@
-//! Runs the sheet export on smol with the live adapters: a real server, real time, a real file.
+//! Runs the sheet export with a `Runner` on smol: a real server, real time, a real file.
 //!
 //! The server is `stepgraph demo-server`, so build the binary first:
 //!
@@ -8,9 +8,8 @@ use std::error::Error;
 use std::io::{Write, stdout};
 use std::{env, fs};
 
-use serde_json::Value;
-use stepgraph_engine::{Driver, Machine, Notice, Plan};
-use stepgraph_live::{JournalFile, LiveTransport, SmolClock};
+use stepgraph_engine::{Notice, Plan};
+use stepgraph_live::{JournalStore, LiveTransport, RunOptions, Runner};
 use stepgraph_schema::Envelope;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -21,28 +20,22 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let envelope = Envelope::parse("sheet-export.json", include_bytes!("../sheet-export.json"))?;
     let call = envelope.invoke(["export", "--node", "q3", "--output", "out/"], &variables)?;
-    let plan = Plan::compile(&call.command);
-    let machine = Machine::new(&plan, call.inputs, fastrand::u64(..))?.journaled(Value::Null);
-
-    let clock = SmolClock::new();
     let transport = LiveTransport::new()
         .server("sheet", envelope.server("sheet", &variables)?)
         .base_dir(folder.path());
-    for target in machine.outputs() {
-        transport.check_output(&target)?;
-    }
-    let mut journal = JournalFile::create(folder.path().join("run.jsonl"))?;
-    let mut waits = 0;
+    let store = JournalStore::in_directory(folder.path().join("journals"));
+    let runner = Runner::new(transport).store(store);
 
-    let report = smol::block_on(async {
-        let report = Driver::new(&clock, &transport)
-            .journal(&mut journal)
-            .observe(|_, notice| waits += u32::from(matches!(notice, Notice::Waiting { .. })))
-            .run(machine)
-            .await;
-        transport.close().await;
-        report
-    });
+    let mut waits = 0;
+    let run = runner
+        .start(
+            &Plan::compile(&call.command),
+            call.inputs,
+            &RunOptions::default(),
+        )?
+        .observe(|_, notice| waits += u32::from(matches!(notice, Notice::Waiting { .. })));
+    let report = smol::block_on(run.execute()).finish();
+    smol::block_on(runner.close());
 
     if let Some(failure) = report.failure {
         return Err(failure.into());

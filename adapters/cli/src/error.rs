@@ -29,7 +29,7 @@ pub(crate) struct RecoveryInfo {
     pub(crate) files: Vec<String>,
     pub(crate) resume: Option<String>,
     /// The options that a resume needs and the journal does not hold.
-    pub(crate) withheld: Vec<String>,
+    pub(crate) options_to_repeat: Vec<String>,
 }
 
 impl Error {
@@ -53,6 +53,11 @@ impl Error {
     /// Adds what to do next.
     pub(crate) fn advise(mut self, advice: impl Into<String>) -> Self {
         self.failure.advice = Some(advice.into());
+        self
+    }
+
+    pub(crate) fn with_recovery(mut self, recovery: RecoveryInfo) -> Self {
+        *self.recovery = recovery;
         self
     }
 }

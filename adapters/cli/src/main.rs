@@ -36,7 +36,7 @@ struct Cli {
 enum Action {
     /// Run a command of an envelope
     Run(run::Args),
-    /// Take up a run that stopped, from its journal
+    /// Continue a run that stopped, from its journal
     Resume(resume::Args),
     /// Report every error and warning in envelopes
     Check(check::Args),
@@ -86,6 +86,7 @@ impl Action {
 }
 
 fn main() -> ExitCode {
+    terminal::signals::catch_file_size_signal();
     let outcome = match Cli::try_parse() {
         Ok(cli) => cli.action.run(),
         Err(usage) => output::run_if_filter().map_or_else(|| options::report_usage(&usage), Ok),

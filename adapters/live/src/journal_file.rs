@@ -14,8 +14,8 @@ use crate::state;
 pub struct JournalFile {
     file: File,
     path: PathBuf,
-    /// Whether the file's name, too, would outlast a power cut.
-    is_listed: bool,
+    /// Whether the file's directory entry would survive a power cut.
+    is_directory_synced: bool,
 }
 
 /// Why a journal's file cannot be used. The file is left as it was.
@@ -67,7 +67,7 @@ impl JournalFile {
         Ok(Self::new(file, path))
     }
 
-    /// Opens a journal in order to resume it. Nothing changes until it is cut or appended to.
+    /// Opens a journal in order to resume it. Nothing changes until it is truncated or appended to.
     ///
     /// # Errors
     /// If the file is missing, in use, or cannot be written.
@@ -78,7 +78,7 @@ impl JournalFile {
         Ok(Self::new(file, path))
     }
 
-    /// Opens a journal that is only to be read. No run can take it up while the reader lives.
+    /// Opens a journal that is only to be read. No run can resume it while the reader lives.
     ///
     /// # Errors
     /// If the file is missing, unreadable or in use by a run.
@@ -91,7 +91,7 @@ impl JournalFile {
         Self {
             file,
             path: path.into(),
-            is_listed: false,
+            is_directory_synced: false,
         }
     }
 
@@ -134,7 +134,7 @@ impl JournalSink for JournalFile {
         self.file.write_all(lines)?;
         if sync {
             self.file.sync_data()?;
-            if !std::mem::replace(&mut self.is_listed, true) {
+            if !std::mem::replace(&mut self.is_directory_synced, true) {
                 state::sync_directory(state::parent(&self.path));
             }
         }

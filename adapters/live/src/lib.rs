@@ -1,7 +1,8 @@
 //! Real time, MCP servers and files for stepgraph pipelines.
 //!
-//! Give the engine's driver a [`SmolClock`], a [`LiveTransport`] and, for a run that can be
-//! resumed, a [`JournalFile`]. They work under any executor, tokio's included.
+//! A [`Runner`] starts and resumes runs on a [`LiveTransport`]. A host that wants to drive the
+//! engine itself can use its parts: the transport, [`SmolClock`] and [`JournalFile`]. They all work
+//! under any executor, tokio's included.
 
 mod clock;
 mod files;
@@ -11,16 +12,15 @@ mod journal_file;
 pub mod jsonrpc;
 mod mcp;
 mod oauth;
+mod runner;
 mod state;
 mod transport;
 
 pub use clock::SmolClock;
-#[doc(hidden)]
-pub use http::check_header;
 pub use journal_file::{JournalFile, JournalFileError};
 pub use mcp::{Answer, Elicitation, ToolList};
 pub use oauth::Logins;
-pub use state::state_directory;
+pub use runner::{EndedRun, Journal, JournalStore, Run, RunOptions, Runner, StoreEntry, StoredRun};
 pub use transport::LiveTransport;
 
 /// Logging in and out, for the command line alone.

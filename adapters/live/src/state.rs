@@ -1,4 +1,4 @@
-//! The private files that outlive a run: where they are, and how they are kept.
+//! The private files that outlive a run: their folder, permissions and syncing.
 
 use std::env;
 use std::fs::{DirBuilder, File, Metadata, Permissions};
@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 pub(crate) const PRIVATE: u32 = 0o600;
 
 /// `$XDG_STATE_HOME/stepgraph`, else `~/.local/state/stepgraph`.
-#[doc(hidden)]
-pub fn state_directory() -> Option<PathBuf> {
+pub(crate) fn state_directory() -> Option<PathBuf> {
     let configured = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
     let base = configured
         .filter(|path| path.is_absolute())
@@ -31,7 +30,7 @@ pub(crate) fn make_private(file: &File, metadata: &Metadata) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(PRIVATE))
 }
 
-/// The folder that lists `path`.
+/// The folder that contains `path`.
 pub(crate) fn parent(path: &Path) -> &Path {
     let parent = path.parent().filter(|path| !path.as_os_str().is_empty());
     parent.unwrap_or(Path::new("."))

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use stepgraph_engine::{Cause, Fault, Progress, Reply, Request, Target, Transport};
-use stepgraph_schema::Server;
+use stepgraph_schema::{Endpoint, Server};
 
 use crate::files::Files;
 use crate::mcp::{self, Answer, Elicitation, ToolList};
@@ -64,7 +64,7 @@ impl LiveTransport {
     #[must_use]
     pub fn logins(mut self, logins: Logins) -> Self {
         self.logins = Some(logins);
-        self.disconnected()
+        self.reset_clients()
     }
 
     /// Puts servers' questions to `ask`, instead of giving [`Elicitation::default_answer`].
@@ -76,12 +76,24 @@ impl LiveTransport {
         F: Future<Output = Answer> + Send + 'static,
     {
         self.hook = Some(Arc::new(move |question| ask(question).boxed()));
-        self.disconnected()
+        self.reset_clients()
     }
 
     /// Checks that `target` can be written, leaving nothing behind.
     pub fn check_output(&self, target: &Target) -> Result<(), Fault> {
         self.files().check(target)
+    }
+
+    /// Checks that there is a server called `name` and that its headers can be sent. It does not
+    /// connect.
+    pub fn check_server(&self, name: &str) -> Result<(), Fault> {
+        let Endpoint::Http(endpoint) = &self.entry(name)?.0.endpoint else {
+            return Ok(());
+        };
+        let mut headers = endpoint.headers.iter();
+        headers
+            .try_for_each(|(header, value)| http::check_header(header, value))
+            .map_err(|fault| Fault::new(fault.cause, format!("for the server `{name}`, {fault}")))
     }
 
     /// Removes the partial files kept so far, for a run that will not be resumed after all.
@@ -96,30 +108,39 @@ impl LiveTransport {
 
     /// Sends the cancellations of dropped requests, ends sessions and stops child processes.
     ///
-    /// It waits less than a second for all that.
+    /// A child that does not exit holds it up for about 4 s.
     pub async fn close(&self) {
         let clients = self.servers.values().filter_map(|(_, client)| client.get());
         join_all(clients.map(mcp::Client::close)).await;
     }
 
-    /// Clients are made with the settings of their time, so a new setting needs new ones.
-    fn disconnected(mut self) -> Self {
+    /// A client keeps the settings that it was made with, so a new setting needs new clients.
+    fn reset_clients(mut self) -> Self {
         for (_, client) in self.servers.values_mut() {
             client.take();
         }
         self
     }
 
-    fn files(&self) -> &Files {
+    /// What relative outputs are relative to. Empty for the working directory.
+    pub(crate) fn output_base(&self) -> &Path {
+        self.base_dir.as_deref().unwrap_or(Path::new(""))
+    }
+
+    pub(crate) fn files(&self) -> &Files {
         self.files
             .get_or_init(|| Files::new(self.base_dir.clone(), self.keep_partial_files))
     }
 
-    fn client(&self, name: &str) -> Result<&mcp::Client, Fault> {
-        let Some((server, client)) = self.servers.get(name) else {
+    fn entry(&self, name: &str) -> Result<&(Server, OnceLock<mcp::Client>), Fault> {
+        self.servers.get(name).ok_or_else(|| {
             let message = format!("no server is named `{name}`; add it with LiveTransport::server");
-            return Err(Fault::new(Cause::Unusable, message));
-        };
+            Fault::new(Cause::Unusable, message)
+        })
+    }
+
+    fn client(&self, name: &str) -> Result<&mcp::Client, Fault> {
+        let (server, client) = self.entry(name)?;
         Ok(client.get_or_init(|| {
             mcp::Client::new(
                 name,

@@ -1,12 +1,12 @@
 //! `stepgraph call`.
 
 use serde_json::{Map, Value};
-use stepgraph_engine::{Machine, Plan};
+use stepgraph_engine::Plan;
+use stepgraph_live::{Journal, RunOptions};
 use stepgraph_schema::Invocation;
 
 use crate::error::{Error, Outcome};
-use crate::live_run::Session;
-use crate::live_run::journals::Journal;
+use crate::live_run::Foreground;
 use crate::options::TimingOptions;
 use crate::output::errors;
 use crate::output::{OutputOptions, Printer, Shape};
@@ -47,7 +47,10 @@ fn call(args: &Args) -> Outcome {
     let mut invocation = Invocation::call(&name, &args.tool, arguments).map_err(Error::rendered)?;
     invocation.inputs.timing = args.timing.0;
     let plan = Plan::compile(&invocation.command);
-    let machine = Machine::new(&plan, invocation.inputs, fastrand::u64(..))?;
     let name = invocation.command.server().to_owned();
-    Session::new(machine, vec![(name, server)], printer)?.run(Journal::default())
+    let mut options = RunOptions::default();
+    options.journal = Journal::None;
+    Foreground::new(vec![(name, server)], printer)?.execute(&plan, |runner| {
+        runner.start(&plan, invocation.inputs, &options)
+    })
 }

@@ -5,18 +5,22 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{FromArgMatches, ValueHint};
-use stepgraph_engine::{Machine, Plan};
-use stepgraph_schema::Invocation;
+use stepgraph_engine::Plan;
+use stepgraph_live::{Journal, RunOptions};
+use stepgraph_schema::{Command, Invocation};
 
 use crate::error::{Error, Outcome};
 use crate::input::{self, EnvelopeFile};
-use crate::live_run::Session;
-use crate::live_run::journals::Journal;
+use crate::live_run::duplicates::{self, Duplicate};
 use crate::live_run::origin::Origin;
+use crate::live_run::{self, Foreground};
 use crate::options::{self, LiveOptions, Tail};
 use crate::output::errors;
 use crate::output::{Printer, Shape};
 use crate::server_config::ServerOptions;
+use crate::terminal::{console, prompt};
+
+const DECLINED: &str = "declined; nothing was sent";
 
 #[derive(clap::Args)]
 #[command(override_usage = "stepgraph run [OPTIONS] ENVELOPE [COMMAND WORDS] [FLAGS]")]
@@ -35,7 +39,7 @@ struct Options {
     /// Show what would be sent; start, send and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Run a sensitive command without asking
+    /// Do not ask before a sensitive command, or before repeating an unfinished run
     #[arg(long, short)]
     yes: bool,
     /// Keep the journal in this file, and not in the state folder
@@ -104,25 +108,53 @@ fn start(loaded: &EnvelopeFile, invocation: Invocation, options: &Options) -> Ou
     }
 
     let printer = Printer::new(output, Shape::of(&command))?;
-    let mut machine = Machine::new(&plan, inputs, fastrand::u64(..))?;
     let origin = Origin::new(&loaded.path, servers, output);
-    let by_default = !options.no_journal && !command.pipeline().plain;
-    if by_default || options.journal.is_some() {
-        machine = machine.journaled(origin.to_json());
-    }
-    let session = Session::new(machine, servers.for_plan(loaded, &plan)?, printer)?;
-    if let Some(journal) = &options.journal {
-        session.spare(journal)?;
-    }
-    if command.is_sensitive() && !options.yes {
-        session.confirm(&command.words().join(" "))?;
-    }
-    let journal = match &options.journal {
-        Some(path) => Journal::at(path)?,
-        None if by_default => Journal::in_state_folder(command.words()),
-        None => Journal::default(),
+    let mut run_options = RunOptions::default();
+    run_options.host = origin.to_json();
+    run_options.journal = match &options.journal {
+        Some(path) => Journal::File(path.clone()),
+        None if options.no_journal => Journal::None,
+        None => live_run::default_journal(&command),
     };
-    session
-        .withholding(origin.lacking(&ServerOptions::default()))
-        .run(journal)
+    let mut foreground = Foreground::new(servers.for_plan(loaded, &plan)?, printer)?;
+    foreground.options_to_repeat = origin.missing_options(&ServerOptions::default());
+
+    let duplicates = duplicates::find(&command, &inputs, &origin);
+    if !duplicates.is_empty() || command.is_sensitive() {
+        // A run that cannot start is not worth a question.
+        foreground.runner.check(&plan, &inputs, &run_options)?;
+        duplicates.iter().for_each(console::say);
+        if !options.yes {
+            confirm_duplicate(&foreground, &duplicates)?;
+            confirm_sensitive(&foreground, &command)?;
+        }
+    }
+    foreground.execute(&plan, |runner| runner.start(&plan, inputs, &run_options))
+}
+
+/// Scripts go on after the warning, and so do runs that are started side by side.
+fn confirm_duplicate(foreground: &Foreground, duplicates: &[Duplicate]) -> Result<(), Error> {
+    let must_ask = prompt::is_possible() && duplicates.iter().any(|other| !other.is_running);
+    if must_ask && !foreground.confirm("Start a new run anyway?")? {
+        return Err(
+            Error::invalid(DECLINED).advise("finish the earlier run with the command above")
+        );
+    }
+    Ok(())
+}
+
+fn confirm_sensitive(foreground: &Foreground, command: &Command) -> Result<(), Error> {
+    if !command.is_sensitive() {
+        return Ok(());
+    }
+    let name = command.words().join(" ");
+    if !prompt::is_possible() {
+        let message =
+            format!("`{name}` is a sensitive command, and there is no terminal to ask on");
+        return Err(Error::invalid(message).advise("add --yes to run it"));
+    }
+    if !foreground.confirm(&format!("`{name}` is a sensitive command. Run it?"))? {
+        return Err(Error::invalid(DECLINED));
+    }
+    Ok(())
 }

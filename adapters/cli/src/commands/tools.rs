@@ -62,7 +62,7 @@ pub(crate) fn list(name: &str, server: Server, signals: &Signals) -> Result<Vec<
     };
     let listed = smol::block_on(async {
         let listed = signals
-            .guard(smol::future::or(transport.list_tools(name), timeout))
+            .interruptible(smol::future::or(transport.list_tools(name), timeout))
             .await;
         transport.close().await;
         listed

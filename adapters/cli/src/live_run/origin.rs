@@ -19,7 +19,7 @@ pub(crate) struct Origin {
     /// What relative outputs and server commands start from.
     pub(crate) directory: Option<PathBuf>,
     mcp_config: Option<PathBuf>,
-    servers: Vec<KeptOverride>,
+    servers: Vec<StoredOverride>,
     /// The names that `--header` gave.
     headers: Vec<String>,
     /// Whether `--token` was given.
@@ -27,8 +27,8 @@ pub(crate) struct Origin {
     pub(crate) output: OutputOptions,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-struct KeptOverride {
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct StoredOverride {
     name: Option<String>,
     /// Left out if it has a password or a query, which may be a key.
     url: Option<String>,
@@ -37,21 +37,21 @@ struct KeptOverride {
 impl Origin {
     pub(crate) fn new(envelope: &Path, servers: &ServerOptions, output: &OutputOptions) -> Self {
         let Credentials { headers, token } = &servers.credentials;
-        let keep = |given: &Override| KeptOverride {
+        let store = |given: &Override| StoredOverride {
             name: given.name.clone(),
             url: (!given.may_hold_credentials()).then(|| given.url.clone()),
         };
         // JSON cannot hold a path that is not text. `resume` says what it lacks.
-        let textual = |path: PathBuf| path.to_str().is_some().then_some(path);
+        let if_utf8 = |path: PathBuf| path.to_str().is_some().then_some(path);
         Self {
-            envelope: textual(envelope.to_owned()),
-            directory: std::env::current_dir().ok().and_then(textual),
+            envelope: if_utf8(envelope.to_owned()),
+            directory: std::env::current_dir().ok().and_then(if_utf8),
             mcp_config: servers
                 .mcp_config
                 .as_deref()
                 .map(input::absolute)
-                .and_then(textual),
-            servers: servers.overrides.iter().map(keep).collect(),
+                .and_then(if_utf8),
+            servers: servers.overrides.iter().map(store).collect(),
             headers: headers.iter().map(|header| header.name.clone()).collect(),
             token: token.is_some(),
             output: output.clone(),
@@ -71,8 +71,16 @@ impl Origin {
         })
     }
 
-    /// The options that the first run had, that are not kept, and that `given` lacks.
-    pub(crate) fn lacking(&self, given: &ServerOptions) -> Vec<String> {
+    /// Whether `new` uses the same envelope and servers. An envelope that is gone may have been
+    /// moved, or been a temporary file.
+    pub(crate) fn is_repeated_by(&self, new: &Self) -> bool {
+        let real_path = |origin: &Self| origin.envelope.as_ref()?.canonicalize().ok();
+        let envelope = real_path(self);
+        (envelope.is_none() || envelope == real_path(new)) && self.servers == new.servers
+    }
+
+    /// The options of the first run that the journal does not store and `given` does not have.
+    pub(crate) fn missing_options(&self, given: &ServerOptions) -> Vec<String> {
         let Credentials { headers, token } = &given.credentials;
         let has_header = |name: &str| {
             headers
@@ -84,8 +92,8 @@ impl Origin {
             has_header(name) || authorized && name.eq_ignore_ascii_case("authorization")
         };
         let servers = (self.servers.iter())
-            .filter(|kept| kept.url.is_none() && !kept.is_replaced_in(given))
-            .map(|kept| match &kept.name {
+            .filter(|stored| stored.url.is_none() && !stored.is_replaced_in(given))
+            .map(|stored| match &stored.name {
                 Some(name) => format!("--server {name}=URL"),
                 None => "--server URL".to_owned(),
             });
@@ -98,15 +106,15 @@ impl Origin {
 
     /// Fills in the server options that `given` leaves open.
     pub(crate) fn restore(&self, given: &mut ServerOptions) {
-        let kept = self
+        let stored = self
             .servers
             .iter()
-            .filter(|kept| !kept.is_replaced_in(given));
-        let kept = kept.filter_map(|KeptOverride { name, url }| {
+            .filter(|stored| !stored.is_replaced_in(given));
+        let stored = stored.filter_map(|StoredOverride { name, url }| {
             let (name, url) = (name.clone(), url.clone()?);
             Some(Override { name, url })
         });
-        given.overrides.splice(..0, kept.collect::<Vec<_>>());
+        given.overrides.splice(..0, stored.collect::<Vec<_>>());
         given.mcp_config = given
             .mcp_config
             .as_deref()
@@ -115,7 +123,7 @@ impl Origin {
     }
 }
 
-impl KeptOverride {
+impl StoredOverride {
     fn is_replaced_in(&self, given: &ServerOptions) -> bool {
         // Without a name, either of them means the only server.
         let same =

@@ -5,45 +5,39 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use stepgraph_engine::{Failure, Plan, Report, StepId};
+use stepgraph_engine::{Plan, StepId};
+use stepgraph_live::EndedRun;
 
 use crate::error::{Error, RecoveryInfo};
 use crate::terminal::{console, text};
 
-const MOST_OTHER_FAILURES: usize = 10;
+const MAX_OTHER_FAILURES: usize = 10;
 const RESEND: &str =
     "add --resend only once you know from the server that no call in doubt has taken effect";
 const RESEND_ANSWERED: &str = "the call ran or may have, so a resume repeats this error; only \
     --resend sends it again, with --reload if you have corrected the envelope";
 
-/// `failure`, with all that `report` adds to it.
-pub(crate) fn from_report(
-    failure: Failure,
-    report: &Report,
-    plan: &Plan,
-    journal: Option<&Path>,
-) -> Error {
+pub(crate) fn recovery_info(ended: &EndedRun, plan: &Plan) -> RecoveryInfo {
+    let report = ended.report();
     let describe = |&step: &StepId| (step, plan.describe(step));
     let mut recovery = RecoveryInfo {
         in_doubt: report.in_doubt.iter().map(describe).collect(),
-        needs_resend: failure.needs_resend,
+        needs_resend: (report.failure.as_ref()).is_some_and(|failure| failure.needs_resend),
         files: report.files.clone(),
-        resume: journal.map(resume_command),
+        resume: ended.journal_path().map(resume_command),
         ..RecoveryInfo::default()
     };
     for other in &report.other_failures {
         match other.step.and_then(|step| recovery.in_doubt.get_mut(&step)) {
             // The message has the item's value, by which the user can look the job up.
-            Some(words) => words.clone_from(&other.message),
+            Some(description) => description.clone_from(&other.message),
             None => recovery.other_failures.push(other.clone()),
         }
     }
-    let mut error = Error::from(failure);
-    *error.recovery = recovery;
-    error
+    recovery
 }
 
-/// Never with `--resend`, so that whoever runs it unread does not pay twice.
+/// Never with `--resend`, so that running it without reading it cannot pay twice.
 pub(crate) fn resume_command(journal: &Path) -> String {
     format!(
         "stepgraph resume {}",
@@ -98,14 +92,15 @@ pub(crate) fn to_text(error: &Error) -> impl Display {
         if let Some(advice) = &failure.advice {
             write!(out, "\n  help: {}", text::line(advice))?;
         }
-        write_recovery(&error.recovery, out)
+        write_leftovers(&error.recovery, out)?;
+        resume_lines(&error.recovery).fmt(out)
     })
 }
 
 /// Each line starts with a newline, to follow the error's own.
-fn write_recovery(recovery: &RecoveryInfo, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let mut line = |label, words: &str| write!(out, "\n  {label}: {}", text::line(words));
-    for failure in recovery.other_failures.iter().take(MOST_OTHER_FAILURES) {
+fn write_leftovers(recovery: &RecoveryInfo, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let mut line = |label, value: &str| write_line(out, label, value);
+    for failure in recovery.other_failures.iter().take(MAX_OTHER_FAILURES) {
         match &failure.job_id {
             Some(job) => line("also", &format!("{failure} (job {job})"))?,
             None => line("also", &failure.message)?,
@@ -114,7 +109,7 @@ fn write_recovery(recovery: &RecoveryInfo, out: &mut fmt::Formatter<'_>) -> fmt:
     if let more @ 1.. = recovery
         .other_failures
         .len()
-        .saturating_sub(MOST_OTHER_FAILURES)
+        .saturating_sub(MAX_OTHER_FAILURES)
     {
         line("also", &format!("{more} more"))?;
     }
@@ -126,17 +121,28 @@ fn write_recovery(recovery: &RecoveryInfo, out: &mut fmt::Formatter<'_>) -> fmt:
         [file] => line("saved", file)?,
         [first, rest @ ..] => line("saved", &format!("{first} and {} more", rest.len()))?,
     }
-    let Some(command) = &recovery.resume else {
-        return Ok(());
-    };
-    line("resume", command)?;
-    if !recovery.withheld.is_empty() {
-        line("add to it", &recovery.withheld.join(", "))?;
-    }
-    if !recovery.in_doubt.is_empty() {
-        line("resend", RESEND)?;
-    } else if recovery.needs_resend {
-        line("resend", RESEND_ANSWERED)?;
-    }
     Ok(())
+}
+
+/// The command that resumes the run, and what it needs. Each line starts with a newline.
+pub(crate) fn resume_lines(recovery: &RecoveryInfo) -> impl Display {
+    fmt::from_fn(|out| {
+        let Some(command) = &recovery.resume else {
+            return Ok(());
+        };
+        write_line(out, "resume", command)?;
+        if !recovery.options_to_repeat.is_empty() {
+            write_line(out, "add to it", &recovery.options_to_repeat.join(", "))?;
+        }
+        if !recovery.in_doubt.is_empty() {
+            write_line(out, "resend", RESEND)?;
+        } else if recovery.needs_resend {
+            write_line(out, "resend", RESEND_ANSWERED)?;
+        }
+        Ok(())
+    })
+}
+
+fn write_line(out: &mut fmt::Formatter<'_>, label: &str, value: &str) -> fmt::Result {
+    write!(out, "\n  {label}: {}", text::line(value))
 }

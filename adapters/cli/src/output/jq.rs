@@ -39,7 +39,7 @@ impl Filter {
         let cannot_run = |cause: io::Error| failed(format_args!("it cannot be run: {cause}"));
         let (mut child, mut link) = self.start().map_err(cannot_run)?;
         let mut text = String::new();
-        let exchanged = smol::block_on(signals.guard(async {
+        let exchanged = smol::block_on(signals.interruptible(async {
             link.write_all(format!("{input}\n").as_bytes()).await?;
             link.read_to_string(&mut text).await
         }));

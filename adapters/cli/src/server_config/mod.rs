@@ -1,6 +1,5 @@
 //! From options, an editor's configuration and an envelope to the servers that a run reaches.
 
-pub(crate) mod headers;
 mod values;
 
 use std::env;
@@ -86,7 +85,7 @@ impl Sources<'_> {
             if name == own {
                 credentials.apply(name, &mut server)?;
             }
-            headers::check_server(name, &server)?;
+            check_headers(name, &server)?;
             Ok((name.to_owned(), server))
         };
         names.iter().map(resolve).collect()
@@ -184,9 +183,16 @@ impl OneServer {
             }
         };
         self.credentials.apply(&name, &mut server)?;
-        headers::check_server(&name, &server)?;
+        check_headers(&name, &server)?;
         Ok((name, server))
     }
+}
+
+fn check_headers(name: &str, server: &Server) -> Result<(), Error> {
+    let checked = LiveTransport::new()
+        .server(name, server.clone())
+        .check_server(name);
+    checked.map_err(|fault| Error::invalid(fault.message).advise("correct it; nothing was sent"))
 }
 
 fn read_config(path: &Path) -> Result<McpConfig, Error> {

@@ -86,27 +86,37 @@ fn a_state_folder_that_cannot_be_written_is_a_warning() {
 }
 
 #[test]
-fn a_journal_that_fills_the_disk_is_dropped_unless_it_was_asked_for() {
+fn a_journal_that_fills_the_disk_is_kept_and_stops_the_run() {
     let (server, sandbox) = scene(|request| match request.name.as_str() {
         "submit" => Answer::content(json!({"jobId": "J1", "filler": "x".repeat(200_000)})),
-        "status" if request.earlier == 1 => Answer::content(json!({"status": "FAILED"})),
         _ => job(request),
     });
-    let cramped = "trap '' XFSZ; ulimit -f 100; stepgraph run e.json export --output out/";
-    sandbox.shell(cramped).exits(0).says("cannot be resumed");
-    assert_eq!(sandbox.read("out/report.csv"), FILE);
+    let limited = "ulimit -f 100; stepgraph run e.json export --output out/";
+    for option in ["", "--journal j"] {
+        let stopped = sandbox.shell(&format!("{limited} {option}"));
+        stopped.exits(5).says("journal").says("J1").says("resume: ");
+    }
+    for journal in [&sandbox.journal(), "j"] {
+        sandbox.run(["resume", journal]).exits(6);
+    }
+    assert_eq!((server.count("submit"), server.count("status")), (2, 0));
+}
 
-    let failed = sandbox.shell(cramped).exits(1);
-    assert!(!failed.stderr.contains("resume: "), "{failed:?}");
-    assert_eq!(sandbox.journals(), [""; 0]);
-
+#[test]
+fn a_download_past_the_file_size_limit_is_exit_5_and_can_be_resumed() {
+    let (server, sandbox) = scene(|request| match request.name.as_str() {
+        "GET" => Answer::http(200, &[], &"x".repeat(200_000)),
+        _ => job(request),
+    });
+    let limited = "ulimit -f 100; exec stepgraph run e.json export --output out/";
+    sandbox.shell(limited).exits(5).says("too large").says("J1");
+    let resume = format!("stepgraph resume '{}'", sandbox.journal());
     sandbox
-        .shell(&format!("{cramped} --journal j"))
-        .exits(5)
-        .says("journal")
-        .says("J1");
-    sandbox.run(["resume", "j"]).exits(6);
-    assert_eq!((server.count("submit"), server.count("status")), (3, 2));
+        .shell(&format!("ulimit -f 100; exec {resume}"))
+        .exits(5);
+    sandbox.shell(&resume).exits(0);
+    assert_eq!(sandbox.read("out/report.csv").len(), 200_000);
+    assert_eq!(server.count("submit"), 1);
 }
 
 #[test]

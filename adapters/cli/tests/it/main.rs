@@ -4,6 +4,7 @@
 
 mod catalogue;
 mod downloads;
+mod duplicates;
 mod embedding;
 mod filters;
 mod inspecting;
@@ -15,6 +16,7 @@ mod options;
 mod preflight;
 mod resuming;
 mod rig;
+mod runner;
 mod server;
 mod stdio;
 mod terminal;

@@ -93,7 +93,7 @@ fn a_terminal_counts_items_while_a_file_gets_every_link() {
     let links = running.stop(Signal::INT).exits(130).stdout;
     assert_eq!(links.matches("downloadUrl: ").count(), 49);
 
-    let links_on_stderr = EXPORT.into_iter().chain(["--format", "csv"]);
+    let links_on_stderr = EXPORT.into_iter().chain(["--format", "csv", "--yes"]);
     let (terminal, _running) = Terminal::start(sandbox.command(links_on_stderr));
     terminal.await_text("further items are not shown");
 }

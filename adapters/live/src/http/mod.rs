@@ -20,7 +20,7 @@ use stepgraph_engine::{Cause, Fault};
 
 pub(crate) use address::Address;
 pub(crate) use request::Request;
-pub use request::check_header;
+pub(crate) use request::check_header;
 pub(crate) use response::Response;
 
 const MAX_REDIRECTS: usize = 10;

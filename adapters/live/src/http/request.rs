@@ -150,8 +150,7 @@ impl Request {
 }
 
 /// Fails as a request with this header would.
-#[doc(hidden)]
-pub fn check_header(name: &str, value: &str) -> Result<(), Fault> {
+pub(crate) fn check_header(name: &str, value: &str) -> Result<(), Fault> {
     Header::new(name, value, false).check()
 }
 

@@ -1,20 +1,19 @@
 //! `stepgraph resume`.
 
-mod stored_run;
+mod stopped_run;
 
 use std::ffi::OsString;
 
 use clap::{FromArgMatches, ValueHint};
 use stepgraph_engine::Resume;
-use stepgraph_live::{JournalFile, JournalFileError};
+use stepgraph_live::JournalStore;
 
-use self::stored_run::StoredRun;
+use self::stopped_run::StoppedRun;
 use crate::error::{Error, Outcome};
-use crate::live_run::journals;
 use crate::options::{self, LiveOptions, Tail};
 use crate::output::errors;
 
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 #[command(override_usage = "stepgraph resume [OPTIONS] JOURNAL [SECRET FLAGS]")]
@@ -43,53 +42,54 @@ struct Options {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     if args.line.is_empty() {
-        return Err(no_journal_named());
+        return Err(list_journals());
     }
     let tail = Tail::of(&args.line)?;
     let mut as_json = options::seem_to_ask_for_json();
-    let outcome = StoredRun::read(tail.file).and_then(|stored| {
-        as_json |= stored.origin.output.wants_json_errors();
+    let outcome = StoppedRun::read(tail.file).and_then(|stopped| {
+        as_json |= stopped.origin.output.wants_json_errors();
         let (secrets, matches) =
-            match stored.bind_secrets(&tail.words, &tail.options::<Options>("resume")) {
+            match stopped.bind_secrets(&tail.words, &tail.options::<Options>("resume")) {
                 Ok(parsed) => parsed,
                 Err(usage) => return options::report_envelope_usage(&usage),
             };
         let later = Options::from_arg_matches(&matches).map_err(Error::rendered)?;
         let mut options = args.options.live.clone().followed_by(later.live);
         if !options.output.is_explicit() {
-            options.output = stored.origin.output.clone();
+            options.output = stopped.origin.output.clone();
         }
         as_json = options.output.wants_json_errors();
         let mut resume = Resume::default();
         resume.resend = args.options.resend || later.resend;
         resume.secrets = secrets;
-        stored.take_up(options, resume, args.options.reload || later.reload)
+        stopped.resume(options, resume, args.options.reload || later.reload)
     });
     outcome.map_err(|error| errors::echo_json_if(as_json, error))
 }
 
-/// Lists the state folder, which is how a run that was killed is found.
-fn no_journal_named() -> Error {
-    let folder = journals::folder().unwrap_or_default();
-    let mut found: Vec<_> = journals::list(&folder).collect();
-    found.sort();
-    let mut message = match found.len() {
+/// Lists the stored journals, which is how a run that was killed is found.
+fn list_journals() -> Error {
+    let Some(store) = JournalStore::for_user() else {
+        return Error::invalid("name a journal; there is no home folder to look in");
+    };
+    let entries = store.list();
+    let mut message = match entries.len() {
         0 => format!(
             "error: name a journal; there is none in {}",
-            folder.display()
+            store.directory().display()
         ),
-        1..=MOST_LISTED => {
+        1..=MAX_LISTED => {
             "error: name a journal. These runs have not finished, newest first:".to_owned()
         }
         all => format!("error: name a journal. These are the newest of {all}:"),
     };
-    for (_, path) in found.iter().rev().take(MOST_LISTED) {
-        let is_locked = matches!(
-            JournalFile::read(path),
-            Err(JournalFileError::Locked { .. })
-        );
-        let note = if is_locked { "  # still running" } else { "" };
-        message += &format!("\n  {}{note}", errors::resume_command(path));
+    for entry in entries.iter().take(MAX_LISTED) {
+        let note = if entry.is_running() {
+            "  # still running"
+        } else {
+            ""
+        };
+        message += &format!("\n  {}{note}", errors::resume_command(entry.path()));
     }
     Error::rendered(message)
 }

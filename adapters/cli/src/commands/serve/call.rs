@@ -1,18 +1,24 @@
 //! One call of a tool: a run of its command.
 
-use serde_json::{Map, Value};
-use stepgraph_engine::{Driver, Machine, Notice, Plan, Signal, Update};
-use stepgraph_live::{LiveTransport, SmolClock};
+use stepgraph_engine::{Notice, Plan, Signal, Update};
+use stepgraph_live::{EndedRun, RunOptions, Runner};
 
-use super::catalogue::Entry;
-use super::folder::{Confined, OutputDir};
+use super::catalog::Entry;
+use super::output_dir::OutputDir;
 use crate::error::Error;
-use crate::live_run::journals::Journal;
+use crate::live_run::{self, duplicates};
 use crate::mcp_server::service::{Call, ToolResult};
 use crate::output::errors;
 use crate::terminal::console;
+use crate::terminal::signals::Signals;
 
-pub(super) async fn run(entry: &Entry, folder: Option<&OutputDir>, call: Call) -> ToolResult {
+pub(super) async fn run(
+    entry: &Entry,
+    runner: &Runner,
+    folder: Option<&OutputDir>,
+    signals: &Signals,
+    call: Call,
+) -> Result<ToolResult, Error> {
     let Call {
         arguments,
         mut progress,
@@ -20,92 +26,65 @@ pub(super) async fn run(entry: &Entry, folder: Option<&OutputDir>, call: Call) -
         ..
     } = call;
     let plan = &entry.tool.plan;
-    let transport = Confined {
-        transport: &*entry.transport,
-        root: folder.map(OutputDir::root),
-    };
-    let mut machine = match prepare(entry, folder, &transport, arguments) {
-        Ok(machine) => machine,
-        Err(error) => return failed(&error),
-    };
-    let mut journal = Journal::default();
-    if !plan.command().pipeline().plain {
-        machine = machine.journaled(entry.origin.to_json());
-        journal = Journal::in_state_folder(plan.command().words());
+    let inputs = entry.tool.bind(arguments, folder)?;
+    let duplicates = duplicates::find(plan.command(), &inputs, &entry.origin);
+    let mut options = RunOptions::default();
+    options.journal = live_run::default_journal(plan.command());
+    options.host = entry.origin.to_json();
+    let run = runner.start(plan, inputs, &options)?;
+    live_run::warn_if_journal_is_missing(&run);
+    for duplicate in duplicates.iter().filter(|other| !other.is_running) {
+        console::say(format_args!("{}: {duplicate}", entry.tool.name));
     }
-    let report = Driver::new(&SmolClock::new(), &transport)
-        .journal(&mut journal)
-        .observe(|_, notice: &Notice| {
-            if let Some(news) = news(notice, plan) {
-                progress.report(&news);
+    let ended = run
+        .observe(|_, notice| {
+            if let Some(message) = progress_message(notice, plan) {
+                progress.report(&message);
             }
         })
-        .stop_on(async {
+        .drain_on(async {
             let _closed = cancelled.recv().await;
             Signal::Interrupt
         })
-        .run(machine)
+        .stop_on(signals.second())
+        .execute()
         .await;
 
-    let resumable = report.failure.as_ref().and(journal.resumable(&report));
-    if resumable.is_none() {
-        journal.discard();
-    }
-    let links = report
-        .files
-        .iter()
-        .filter_map(|file| folder?.publish(file))
-        .collect();
-    let result = match report.failure.clone() {
-        None => ToolResult::success(report.result),
-        Some(failure) => {
-            let error = errors::from_report(failure, &report, plan, resumable.as_deref());
-            // A cancelled call gets no answer, so the log may be the only place that names its job.
-            console::say(format_args!(
-                "{}: {}",
-                entry.tool.name,
-                errors::to_text(&error)
-            ));
-            failed(&error)
-        }
-    };
-    ToolResult { links, ..result }
+    let files = ended.report().files.iter();
+    let links = files.filter_map(|file| folder?.publish(file)).collect();
+    let result = to_result(entry, ended, cancelled.is_closed());
+    Ok(ToolResult { links, ..result })
 }
 
-pub(super) fn failed(error: &Error) -> ToolResult {
+/// A cancelled call gets no answer, so whatever names a job also goes to stderr.
+fn to_result(entry: &Entry, ended: EndedRun, is_cancelled: bool) -> ToolResult {
+    let (name, report) = (&entry.tool.name, ended.report());
+    let recovery = errors::recovery_info(&ended, &entry.tool.plan);
+    if let Some(failure) = &report.failure {
+        let error = Error::from(failure.clone()).with_recovery(recovery);
+        console::say(format_args!("{name}: {}", errors::to_text(&error)));
+        return error_result(&error);
+    }
+    if is_cancelled {
+        // Nobody may read this result, so its journal stays.
+        let (result, resume) = (&report.result, errors::resume_lines(&recovery));
+        console::say(format_args!(
+            "{name}: the call succeeded after it was cancelled\n  result: {result}{resume}"
+        ));
+        return ToolResult::success(result.clone());
+    }
+    ToolResult::success(ended.finish().result)
+}
+
+pub(super) fn error_result(error: &Error) -> ToolResult {
     ToolResult {
         structured: Some(errors::to_json(error)),
         ..ToolResult::failure(errors::to_text(error).to_string())
     }
 }
 
-/// Makes every check that needs no server.
-fn prepare(
-    entry: &Entry,
-    folder: Option<&OutputDir>,
-    transport: &Confined<'_, LiveTransport>,
-    arguments: Map<String, Value>,
-) -> Result<Machine, Error> {
-    let inputs = entry.tool.bind(arguments, folder)?;
-    let machine = Machine::new(&entry.tool.plan, inputs, fastrand::u64(..))?;
-    for target in machine.outputs() {
-        (transport.admit(&target))
-            .and_then(|()| {
-                entry
-                    .transport
-                    .check_output(&target)
-                    .map_err(|fault| fault.message)
-            })
-            .map_err(|reason| {
-                Error::invalid(reason).advise("choose another output; nothing was sent")
-            })?;
-    }
-    Ok(machine)
-}
-
-/// What a notice means to someone who waits for the call.
-fn news(notice: &Notice, plan: &Plan) -> Option<String> {
-    let (step, news) = match notice {
+fn progress_message(notice: &Notice, plan: &Plan) -> Option<String> {
+    let (step, message) = match notice {
         Notice::Waiting { step, status, .. } if status.is_empty() => (*step, "waiting".to_owned()),
         Notice::Waiting { step, status, .. } => (*step, status.to_string()),
         Notice::Retrying { step, cause, .. } => (*step, format!("{cause}; trying again")),
@@ -124,5 +103,5 @@ fn news(notice: &Notice, plan: &Plan) -> Option<String> {
         },
         _ => return None,
     };
-    Some(format!("{}: {news}", plan.describe(step)))
+    Some(format!("{}: {message}", plan.describe(step)))
 }

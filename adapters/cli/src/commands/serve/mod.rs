@@ -1,8 +1,9 @@
 //! `stepgraph serve`: each command of some envelopes as one MCP tool.
 
 mod call;
-mod catalogue;
-mod folder;
+mod catalog;
+mod output_dir;
+mod runners;
 mod tool;
 
 use std::cell::Cell;
@@ -13,8 +14,9 @@ use serde_json::Value;
 use smol::lock::Semaphore;
 use stepgraph_engine::FailureKind;
 
-use self::catalogue::Catalogue;
-use self::folder::OutputDir;
+use self::catalog::Catalog;
+use self::output_dir::OutputDir;
+use self::runners::Runners;
 use self::tool::Allowed;
 use crate::error::{Error, Outcome};
 use crate::mcp_server::service::{Call, Service, ToolResult};
@@ -23,7 +25,7 @@ use crate::server_config::ServerOptions;
 use crate::terminal::signals::Signals;
 
 /// Each holds a journal open, and must leave file descriptors for its requests.
-const MOST_CALLS: usize = 128;
+const MAX_CALLS: usize = 128;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -50,29 +52,35 @@ pub(crate) fn run(args: &Args) -> Outcome {
         mcp_config: args.mcp_config.clone(),
         ..ServerOptions::default()
     };
+    let catalog = Catalog::load(&args.envelopes, &servers, allowed)?;
+    let folder = args
+        .output_dir
+        .as_deref()
+        .map(OutputDir::create)
+        .transpose()?;
     let pipelines = Pipelines {
-        catalogue: Catalogue::load(&args.envelopes, &servers, allowed)?,
-        folder: args
-            .output_dir
-            .as_deref()
-            .map(OutputDir::create)
-            .transpose()?,
-        slots: Semaphore::new(MOST_CALLS),
+        runners: Runners::new(&catalog, folder.as_ref().map(OutputDir::root)),
+        catalog,
+        folder,
+        slots: Semaphore::new(MAX_CALLS),
+        signals: Signals::listen()?,
     };
-    let signals = Signals::listen()?;
+    let signals = &pipelines.signals;
     let code = Cell::new(0);
     smol::block_on(async {
-        let stop = async { code.set(FailureKind::Interrupted(signals.next().await).exit_code()) };
+        let stop = async { code.set(FailureKind::Interrupted(signals.first().await).exit_code()) };
         stdio::serve(&pipelines, stop).await;
-        pipelines.catalogue.close().await;
+        signals.unless_repeated(pipelines.runners.close()).await;
     });
     Ok(ExitCode::from(code.get()))
 }
 
 struct Pipelines {
-    catalogue: Catalogue,
+    catalog: Catalog,
+    runners: Runners,
     folder: Option<OutputDir>,
     slots: Semaphore,
+    signals: Signals,
 }
 
 impl Service for Pipelines {
@@ -80,22 +88,24 @@ impl Service for Pipelines {
     const HAS_RESOURCES: bool = true;
 
     fn tools(&self) -> Vec<Value> {
-        self.catalogue
+        self.catalog
             .entries()
             .map(|entry| entry.tool.describe())
             .collect()
     }
 
     async fn call(&self, call: Call) -> Option<ToolResult> {
-        let entry = self.catalogue.get(&call.tool)?;
+        let entry = self.catalog.get(&call.tool)?;
+        let runner = self.runners.get(entry)?;
         let Some(_slot) = self.slots.try_acquire() else {
             let full =
-                format!("{MOST_CALLS} calls are under way, which is the limit; nothing was sent");
-            return Some(call::failed(
+                format!("{MAX_CALLS} calls are under way, which is the limit; nothing was sent");
+            return Some(call::error_result(
                 &Error::invalid(full).advise("call again when one has ended"),
             ));
         };
-        Some(call::run(entry, self.folder.as_ref(), call).await)
+        let result = call::run(entry, runner, self.folder.as_ref(), &self.signals, call).await;
+        Some(result.unwrap_or_else(|error| call::error_result(&error)))
     }
 
     fn resources(&self) -> Vec<Value> {

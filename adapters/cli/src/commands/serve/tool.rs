@@ -5,7 +5,7 @@ use stepgraph_engine::Plan;
 use stepgraph_schema::model::{Action, Step};
 use stepgraph_schema::{Command, Flag, FlagKind, Host, Inputs, Rule};
 
-use super::folder::OutputDir;
+use super::output_dir::OutputDir;
 use crate::error::Error;
 use crate::input::SystemHost;
 use crate::mcp_server::service::tool_name;
@@ -125,7 +125,7 @@ impl Tool {
                 (folder, inputs.flags.get_mut(&flag.name))
                 && !output.is_empty()
             {
-                *output = folder.place(output).map_err(|reason| {
+                *output = folder.resolve(output).map_err(|reason| {
                     Error::invalid(reason)
                         .advise("give a relative path, such as `report.csv` or `exports/`")
                 })?;
@@ -194,7 +194,7 @@ fn default_output<'a>(flag: &'a Flag, folder: Option<&OutputDir>) -> &'a str {
     let Some(folder) = folder else { return "" };
     let written = flag.default.as_ref().and_then(Value::as_str);
     written
-        .filter(|output| folder.place(output).is_ok())
+        .filter(|output| folder.resolve(output).is_ok())
         .unwrap_or("./")
 }
 

@@ -120,10 +120,10 @@ impl<'a> Reporter<'a> {
             self.screen.clear();
         }
         if !self.links_to_stdout {
-            if self.signals.await_room(io::stderr()) {
+            if self.signals.wait_until_writable(io::stderr()) {
                 console::say(lines);
             }
-        } else if self.signals.await_room(io::stdout()) {
+        } else if self.signals.wait_until_writable(io::stdout()) {
             // A stdout that fails is no reason to drop the job. Printing the result will tell.
             let _ = console::print(lines);
         }
@@ -159,7 +159,7 @@ impl<'a> Reporter<'a> {
 
     fn say(&self, line: impl Display) {
         self.screen.clear();
-        if self.signals.await_room(io::stderr()) {
+        if self.signals.wait_until_writable(io::stderr()) {
             console::say(text::line(&line.to_string()));
         }
     }

@@ -74,7 +74,7 @@ impl Screen {
     }
 
     /// Draws frames until `work` is done.
-    pub(crate) async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn draw_during<T>(&self, work: impl Future<Output = T>) -> T {
         if !self.is_live() {
             return work.await;
         }

@@ -94,9 +94,16 @@ impl Sandbox {
         command
     }
 
-    /// Runs a shell script, in which `stepgraph` is the binary.
+    /// A shell script, in which `stepgraph` is the binary.
+    pub(crate) fn script(&self, script: &str) -> Command {
+        let mut shell = self.program("sh");
+        shell.args(["-c", script]);
+        shell
+    }
+
+    /// Runs a [`script`](Self::script).
     pub(crate) fn shell(&self, script: &str) -> Ran {
-        Ran::of(self.program("sh").args(["-c", script]))
+        Ran::of(&mut self.script(script))
     }
 
     fn program(&self, program: &str) -> Command {

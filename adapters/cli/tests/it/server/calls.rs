@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::client::{Client, assert_holds, failure_text};
 use crate::rig::{
-    Answer, FILE, HttpServer, Running, Sandbox, export_envelope, is_alive, job, wait_until,
+    Answer, FILE, HttpServer, Running, Sandbox, export_command, export_envelope, is_alive, job,
+    stuck_once, wait_until,
 };
 
 fn running() -> Answer {
@@ -191,4 +192,45 @@ fn a_signal_ends_a_server_whose_client_does_not_read() {
     .unwrap();
     output.read_exact(&mut [0; 4096]).unwrap();
     process.stop(Signal::TERM).exits(143);
+}
+
+#[test]
+fn a_download_header_that_cannot_be_sent_is_refused_before_the_submit() {
+    let server = HttpServer::start(job);
+    let mut envelope = export_envelope(&server.url);
+    export_command(&mut envelope)["pipeline"][2]["headers"] = json!({"X-User": "José"});
+    let sandbox = Sandbox::with(&envelope);
+    let text = Client::serving(&sandbox).refusal("export", json!({}));
+    assert_holds(&text, "X-User");
+    assert!(server.is_untouched());
+    assert_eq!(sandbox.journals(), [""; 0]);
+}
+
+#[test]
+fn a_call_that_repeats_an_unfinished_run_names_it_in_the_log() {
+    let server = HttpServer::start(stuck_once("status"));
+    let sandbox = Sandbox::with(&export_envelope(&server.url));
+    let mut client = Client::serving(&sandbox);
+    client.begin_call("export", json!({}));
+    server.await_count("status", 1);
+    client.stop(Signal::KILL);
+
+    let mut client = Client::serving(&sandbox);
+    client.call("export", json!({}));
+    let (ran, _) = client.close();
+    ran.says("same command and flags").says(&sandbox.journal());
+}
+
+#[test]
+fn a_call_whose_journal_fills_the_disk_fails_and_keeps_it() {
+    let server = HttpServer::start(|_| {
+        Answer::content(json!({"jobId": "J1", "filler": "x".repeat(200_000)}))
+    });
+    let sandbox = Sandbox::with(&export_envelope(&server.url));
+    let mut client = Client::spawn(sandbox.script("ulimit -f 100; exec stepgraph serve e.json"));
+    client.initialize("2025-11-25");
+    let text = client.refusal("export", json!({}));
+    assert_holds(&text, "J1");
+    assert_holds(&text, &sandbox.journal());
+    assert_eq!(server.count("status"), 0);
 }

@@ -1,6 +1,7 @@
 //! A bare MCP client on a child's standard streams.
 
 use std::io::{BufRead, BufReader, Write};
+use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 use std::{io, thread};
@@ -22,9 +23,13 @@ pub(super) struct Client {
 impl Client {
     /// Starts the binary and says nothing yet.
     pub(super) fn start(sandbox: &Sandbox, args: &[&str]) -> Self {
+        Self::spawn(sandbox.command(args))
+    }
+
+    pub(super) fn spawn(mut command: Command) -> Self {
         let (stdin, input) = io::pipe().unwrap();
         let (replies, stdout) = io::pipe().unwrap();
-        let process = Running::start_with(&mut sandbox.command(args), |command| {
+        let process = Running::start_with(&mut command, |command| {
             command.stdin(stdin).stdout(stdout);
         });
         let (sender, output) = mpsc::channel();

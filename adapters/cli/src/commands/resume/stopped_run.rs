@@ -1,66 +1,41 @@
-//! A run as its journal tells it, joined with what a journal leaves out.
+//! A stopped run, joined with what its journal leaves out: the envelope, servers and secrets.
 
 use std::env;
 use std::path::Path;
 
 use clap::ArgMatches;
 use serde_json::{Map, Value};
-use stepgraph_engine::{FailureKind, JournalError, Plan, Recording, Replayed, Resume};
-use stepgraph_live::JournalFile;
+use stepgraph_engine::{FailureKind, Plan, Resume};
+use stepgraph_live::StoredRun;
 use stepgraph_schema::{Command, Diagnostics, UsageError};
 
 use crate::error::{Error, Outcome};
 use crate::input::{self, EnvelopeFile, SystemHost};
-use crate::live_run::journals::Journal;
+use crate::live_run::Foreground;
 use crate::live_run::origin::Origin;
-use crate::live_run::{self, Session};
 use crate::options::LiveOptions;
 use crate::output::{Printer, Shape};
 use crate::server_config::{ServerOptions, Servers};
 use crate::terminal::console;
 
-/// A journal that has been read to its end, and not changed.
-pub(super) struct StoredRun {
-    file: JournalFile,
-    plan: Plan,
+pub(super) struct StoppedRun {
+    stored: StoredRun,
     pub(super) origin: Origin,
     /// The envelope as it is now. Not every resume needs it.
     loaded: Result<EnvelopeFile, Error>,
-    secret_flags: Vec<String>,
-    replayed: Replayed,
 }
 
-impl StoredRun {
+impl StoppedRun {
     pub(super) fn read(path: &Path) -> Result<Self, Error> {
-        let file = JournalFile::open(input::absolute(path))?;
-        let refuse = |cause: JournalError| {
-            let advice = match cause {
-                JournalError::Damaged { .. } | JournalError::Differs { .. } => {
-                    "it was left untouched; look up the job's id in it, and poll with `stepgraph call`"
-                }
-                _ => "it was left untouched",
-            };
-            Error::invalid(format!("cannot resume {}: {cause}", path.display())).advise(advice)
-        };
-        let reader = file.reader().map_err(|cause| refuse(cause.into()))?;
-        let recording = Recording::read(reader).map_err(refuse)?;
-        let origin = Origin::from_json(recording.host())?;
-        let secret_flags = recording
-            .secret_flags()
-            .into_iter()
-            .map(str::to_owned)
-            .collect();
-        let replayed = recording.replay(|_, _| ()).map_err(refuse)?;
+        let stored = StoredRun::open(path)?;
+        let origin = Origin::from_json(stored.host())?;
         let loaded = (origin.envelope.as_deref())
             .ok_or_else(|| Error::invalid("the journal does not name its envelope"))
             .and_then(input::load_envelope);
         Ok(Self {
-            loaded,
-            file,
-            plan: replayed.plan().clone(),
+            stored,
             origin,
-            secret_flags,
-            replayed,
+            loaded,
         })
     }
 
@@ -70,80 +45,70 @@ impl StoredRun {
         words: &[&str],
         options: &clap::Command,
     ) -> Result<(Map<String, Value>, ArgMatches), UsageError> {
-        let names = if self.succeeded() {
+        let names = if self.stored.is_complete() {
             &[][..]
         } else {
-            &self.secret_flags
+            self.stored.secret_flags()
         };
         // Only the envelope has a secret flag's `default`.
         let declares = |command: &Command, name: &String| {
             command.flags().iter().any(|flag| flag.name == *name)
         };
-        let fresh = (self.loaded.as_ref().ok())
-            .and_then(|loaded| same_command_in(loaded, self.plan.command()).ok())
-            .filter(|fresh| names.iter().all(|name| declares(fresh, name)));
-        let command = fresh.as_ref().unwrap_or(self.plan.command());
+        let current = (self.loaded.as_ref().ok())
+            .and_then(|loaded| same_command_in(loaded, self.stored.plan().command()).ok())
+            .filter(|current| names.iter().all(|name| declares(current, name)));
+        let command = current.as_ref().unwrap_or(self.stored.plan().command());
         command.bind_secrets(names, words, &SystemHost::default(), options)
     }
 
-    fn succeeded(&self) -> bool {
-        self.replayed
-            .report()
-            .is_some_and(|report| report.failure.is_none())
-    }
-
-    pub(super) fn take_up(
-        mut self,
+    pub(super) fn resume(
+        self,
         mut options: LiveOptions,
         mut resume: Resume,
         reload: bool,
     ) -> Outcome {
-        let printer = Printer::new(&options.output, Shape::of(self.plan.command()))?;
-        if let Some(report) = self.replayed.report().filter(|_| self.succeeded()) {
+        let plan = self.stored.plan().clone();
+        let printer = Printer::new(&options.output, Shape::of(plan.command()))?;
+        if self.stored.is_complete() {
             console::say("This run has already succeeded; nothing is sent.");
-            return live_run::conclude(report, &self.plan, &printer, Journal::resumed(self.file));
+            return Foreground::new(Servers::new(), printer)?
+                .execute(&plan, |runner| runner.resume(self.stored, resume));
         }
-        let lacking = self.origin.lacking(&options.servers);
-        if !lacking.is_empty() {
+        let missing = self.origin.missing_options(&options.servers);
+        if !missing.is_empty() {
             return Err(Error::new(
                 FailureKind::Auth,
                 "the run had credentials, which a journal does not keep",
             )
-            .advise(format!("add {}", lacking.join(", "))));
+            .advise(format!("add {}", missing.join(", "))));
         }
         self.origin.restore(&mut options.servers);
         if let Some(directory) = &self.origin.directory {
-            enter(directory)?;
+            enter_directory(directory)?;
         }
         let (servers, command) = if reload {
             let loaded = self.loaded?;
-            let fresh = same_command_in(&loaded, self.plan.command()).map_err(Error::rendered)?;
+            let current =
+                same_command_in(&loaded, self.stored.plan().command()).map_err(Error::rendered)?;
             (
-                options.servers.for_plan(&loaded, &Plan::compile(&fresh))?,
-                Some(fresh),
+                options
+                    .servers
+                    .for_plan(&loaded, &Plan::compile(&current))?,
+                Some(current),
             )
         } else {
-            read_again(self.loaded, &self.plan, &options.servers)?
+            restore_servers_and_headers(self.loaded, &plan, &options.servers)?
         };
+        let plan = command.as_ref().map_or(plan, Plan::compile);
         (resume.command, resume.timing) = (command, options.timing.0);
-        let intact = self.replayed.intact_len();
-        let session = Session::new(self.replayed.resume(resume)?, servers, printer)?;
-        session.spare(self.file.path())?;
-        self.file.truncate(intact).map_err(|cause| {
-            Error::invalid(format!(
-                "cannot write the journal {}: {cause}",
-                self.file.path().display()
-            ))
-        })?;
-        let withheld = self.origin.lacking(&ServerOptions::default());
-        session
-            .withholding(withheld)
-            .run(Journal::resumed(self.file))
+        let mut foreground = Foreground::new(servers, printer)?;
+        foreground.options_to_repeat = self.origin.missing_options(&ServerOptions::default());
+        foreground.execute(&plan, |runner| runner.resume(self.stored, resume))
     }
 }
 
 /// The servers, and the command with its download headers if it has any.
-fn read_again(
+fn restore_servers_and_headers(
     loaded: Result<EnvelopeFile, Error>,
     plan: &Plan,
     options: &ServerOptions,
@@ -152,8 +117,10 @@ fn read_again(
     match (loaded, recorded.has_download_headers()) {
         (Ok(loaded), false) => Ok((options.for_plan(&loaded, plan)?, None)),
         (Ok(loaded), true) => {
-            let fresh = same_command_in(&loaded, recorded).map_err(Error::rendered)?;
-            let restored = recorded.with_headers_of(&fresh).map_err(Error::rendered)?;
+            let current = same_command_in(&loaded, recorded).map_err(Error::rendered)?;
+            let restored = recorded
+                .with_headers_of(&current)
+                .map_err(Error::rendered)?;
             Ok((options.for_plan(&loaded, plan)?, Some(restored)))
         }
         (Err(error), false) => {
@@ -173,7 +140,7 @@ fn same_command_in(loaded: &EnvelopeFile, recorded: &Command) -> Result<Command,
 }
 
 /// Relative outputs and server commands must mean what they meant to the first run.
-fn enter(directory: &Path) -> Result<(), Error> {
+fn enter_directory(directory: &Path) -> Result<(), Error> {
     if env::current_dir().is_ok_and(|here| here == directory) {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use stepgraph_engine::{Cause, Fault, FileName, Progress, Reply, Request, Target, Transport};
+use stepgraph_engine::{FileName, Target};
 use url::Url;
 
 use crate::error::Error;
@@ -37,8 +37,8 @@ impl OutputDir {
     }
 
     /// The absolute form of a caller's output, which a resume finds from any working directory.
-    pub(super) fn place(&self, output: &str) -> Result<String, String> {
-        let mut path = descend(&self.root, output.as_ref())?;
+    pub(super) fn resolve(&self, output: &str) -> Result<String, String> {
+        let mut path = join_inside(&self.root, output.as_ref())?;
         if output.ends_with('/') {
             path.push("");
         }
@@ -65,7 +65,7 @@ impl OutputDir {
     pub(super) async fn read(&self, uri: &str) -> Result<Value, String> {
         let path = self.saved.borrow().get(uri).cloned();
         let path = path.ok_or_else(|| format!("no call has saved {uri}; see `resources/list`"))?;
-        let file = recheck(&self.root, &path)?;
+        let file = check_inside(&self.root, &path)?;
         let bytes = smol::unblock(move || input::read_file(&file)).await;
         let bytes = bytes.map_err(|cause| format!("cannot send {uri}: {cause}"))?;
         let (key, body) = match String::from_utf8(bytes) {
@@ -76,7 +76,7 @@ impl OutputDir {
     }
 
     fn describe(&self, path: &Path) -> Option<Value> {
-        let file = recheck(&self.root, path).ok()?;
+        let file = check_inside(&self.root, path).ok()?;
         Some(json!({
             "uri": Url::from_file_path(&file).ok()?.as_str(),
             "name": file.file_name()?.to_string_lossy(),
@@ -93,7 +93,7 @@ fn media_type(path: &Path) -> String {
 }
 
 /// Where the relative `path` leads from `root`, unless that could be outside it.
-fn descend(root: &Path, path: &Path) -> Result<PathBuf, String> {
+fn join_inside(root: &Path, path: &Path) -> Result<PathBuf, String> {
     let refuse = |reason: &str| {
         let path = path.display();
         Err(format!(
@@ -119,37 +119,18 @@ fn descend(root: &Path, path: &Path) -> Result<PathBuf, String> {
     Ok(reached)
 }
 
-/// Looks at an absolute path anew, since links may have appeared on it.
-fn recheck(root: &Path, path: &Path) -> Result<PathBuf, String> {
-    descend(root, path.strip_prefix(root).unwrap_or(path))
+/// Checks an absolute path again, since links may have appeared on it.
+fn check_inside(root: &Path, path: &Path) -> Result<PathBuf, String> {
+    join_inside(root, path.strip_prefix(root).unwrap_or(path))
 }
 
-/// Checks each output again when it is written, which may be hours after the call began.
-pub(super) struct Confined<'a, T> {
-    pub(super) transport: &'a T,
-    pub(super) root: Option<&'a Path>,
-}
-
-impl<T> Confined<'_, T> {
-    pub(super) fn admit(&self, target: &Target) -> Result<(), String> {
-        let root = self.root.ok_or("there is no output directory")?;
-        let output = recheck(root, target.output.as_ref())?;
-        // Any other name is given only to a new file.
-        if matches!(target.name, FileName::Chosen(_)) && output.is_dir() {
-            recheck(root, &output.join(target.file_name(None, None)))?;
-        }
-        Ok(())
+/// Refuses a target outside `root`.
+pub(super) fn check_target(root: Option<&Path>, target: &Target) -> Result<(), String> {
+    let root = root.ok_or("there is no output directory")?;
+    let output = check_inside(root, target.output.as_ref())?;
+    // Any other name is given only to a new file.
+    if matches!(target.name, FileName::Chosen(_)) && output.is_dir() {
+        check_inside(root, &output.join(target.file_name(None, None)))?;
     }
-}
-
-impl<T: Transport> Transport for Confined<'_, T> {
-    async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
-        match &request {
-            Request::Download(download) => self.admit(&download.target),
-            Request::Save(save) => self.admit(&save.target),
-            _ => Ok(()),
-        }
-        .map_err(|reason| Fault::new(Cause::File, reason))?;
-        self.transport.send(request, progress).await
-    }
+    Ok(())
 }

@@ -1,46 +1,37 @@
-//! The tools on offer, each with the way to its servers.
+//! The tools on offer, each with its servers.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::rc::Rc;
-
-use futures_util::future::join_all;
-use stepgraph_live::LiveTransport;
-use stepgraph_schema::Server;
 
 use super::tool::{Allowed, Tool};
 use crate::error::Error;
 use crate::input;
 use crate::live_run::origin::Origin;
 use crate::output::{OutputOptions, errors};
-use crate::server_config::{self, ServerOptions};
+use crate::server_config::{ServerOptions, Servers};
 use crate::terminal::console;
-
-type Servers = Vec<(String, Server)>;
 
 pub(super) struct Entry {
     pub(super) tool: Tool,
-    pub(super) transport: Rc<LiveTransport>,
+    pub(super) servers: Servers,
     /// What `resume` needs to find the envelope again.
     pub(super) origin: Origin,
     envelope: PathBuf,
 }
 
 #[derive(Default)]
-pub(super) struct Catalogue {
+pub(super) struct Catalog {
     entries: BTreeMap<String, Entry>,
-    /// Tools that call the same servers share their connections and child processes.
-    transports: Vec<(Servers, Rc<LiveTransport>)>,
 }
 
-impl Catalogue {
+impl Catalog {
     /// Warns of each command that is left out.
     pub(super) fn load(
         envelopes: &[PathBuf],
         options: &ServerOptions,
         allowed: Allowed,
     ) -> Result<Self, Error> {
-        let mut catalogue = Self::default();
+        let mut catalog = Self::default();
         for path in envelopes {
             let loaded = input::load_envelope(path)?;
             let sources = options.sources(Some(&loaded))?;
@@ -61,24 +52,24 @@ impl Catalogue {
                     })?;
                     Ok(Entry {
                         tool,
-                        transport: catalogue.transport(servers),
+                        servers,
                         origin: Origin::new(&loaded.path, options, &OutputOptions::default()),
                         envelope: path.clone(),
                     })
                 });
                 match offer {
-                    Ok(entry) => catalogue.add(entry)?,
+                    Ok(entry) => catalog.add(entry)?,
                     Err(reason) => {
                         console::say(format_args!("warning: `{words}` is not offered: {reason}"))
                     }
                 }
             }
         }
-        if catalogue.entries.is_empty() {
+        if catalog.entries.is_empty() {
             return Err(Error::invalid("there is no command to offer")
                 .advise("see the warnings above, or `stepgraph check`"));
         }
-        Ok(catalogue)
+        Ok(catalog)
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -87,16 +78,6 @@ impl Catalogue {
 
     pub(super) fn get(&self, name: &str) -> Option<&Entry> {
         self.entries.get(name)
-    }
-
-    /// Ends every session and child process.
-    pub(super) async fn close(&self) {
-        join_all(
-            self.transports
-                .iter()
-                .map(|(_, transport)| transport.close()),
-        )
-        .await;
     }
 
     fn add(&mut self, entry: Entry) -> Result<(), Error> {
@@ -108,14 +89,5 @@ impl Catalogue {
         let message =
             format!("a command of {first} and one of {second} would both be the tool `{name}`");
         Err(Error::invalid(message).advise("give one of them another `cliName` or `group`"))
-    }
-
-    fn transport(&mut self, servers: Servers) -> Rc<LiveTransport> {
-        if let Some((_, shared)) = self.transports.iter().find(|(known, _)| *known == servers) {
-            return Rc::clone(shared);
-        }
-        let transport = Rc::new(server_config::transport(servers.clone()).keep_partial_files(true));
-        self.transports.push((servers, Rc::clone(&transport)));
-        transport
     }
 }

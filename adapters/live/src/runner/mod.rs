@@ -1,0 +1,189 @@
+//! A live run from start to end: its checks, its journal, its driver and its clean-up.
+
+mod journal;
+mod preflight;
+mod run;
+mod run_transport;
+mod store;
+mod stored_run;
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::Value;
+use stepgraph_engine::{Failure, FailureKind, Machine, Plan, Resume, Target};
+use stepgraph_schema::Inputs;
+
+pub use self::journal::Journal;
+use self::journal::OpenJournal;
+pub use self::run::{EndedRun, Run};
+pub use self::store::{JournalStore, StoreEntry};
+pub use self::stored_run::StoredRun;
+use crate::LiveTransport;
+
+type OutputRule = Box<dyn Fn(&Target) -> Result<(), String> + Send + Sync>;
+
+/// Starts and resumes runs against real servers, files and time. It prints nothing.
+///
+/// Any number of runs may be under way at once, and they share the transport's connections and
+/// child processes.
+///
+/// ```no_run
+/// # use stepgraph_engine::Plan;
+/// # use stepgraph_live::{LiveTransport, RunOptions, Runner};
+/// # async fn export(envelope: stepgraph_schema::Envelope) -> Result<(), Box<dyn std::error::Error>> {
+/// let call = envelope.invoke(["export", "--node", "q3", "--output", "out/"], &())?;
+/// let runner = Runner::new(LiveTransport::new().server("sheet", envelope.server("sheet", &())?));
+/// let run = runner.start(&Plan::compile(&call.command), call.inputs, &RunOptions::default())?;
+/// let report = run.execute().await.finish();
+/// runner.close().await;
+/// # Ok(()) }
+/// ```
+pub struct Runner {
+    transport: LiveTransport,
+    store: Option<JournalStore>,
+    output_rule: Option<OutputRule>,
+    keeps_partial_files: AtomicBool,
+}
+
+/// How a new run is recorded.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// Where its journal goes.
+    pub journal: Journal,
+    /// The host's own data, kept in the journal for [`StoredRun::host`]. Put no secret in it.
+    pub host: Value,
+}
+
+impl Runner {
+    /// A runner that keeps journals in [the user's store](JournalStore::for_user).
+    ///
+    /// It decides for each run whether partial files stay, whatever `transport` was told.
+    pub fn new(transport: LiveTransport) -> Self {
+        Self {
+            transport: transport.keep_partial_files(true),
+            store: JournalStore::for_user(),
+            output_rule: None,
+            keeps_partial_files: AtomicBool::new(false),
+        }
+    }
+
+    /// Keeps journals in `store` instead.
+    #[must_use]
+    pub fn store(mut self, store: JournalStore) -> Self {
+        self.store = Some(store);
+        self
+    }
+
+    /// Writes only where `rule` allows. Its error says why not.
+    ///
+    /// The rule is asked before a run starts, and again before each write, which may be hours later.
+    #[must_use]
+    pub fn restrict_outputs(
+        mut self,
+        rule: impl Fn(&Target) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.output_rule = Some(Box::new(rule));
+        self
+    }
+
+    /// Makes the checks of [`start`](Self::start) alone, and leaves nothing behind.
+    ///
+    /// # Errors
+    /// If a flag or a server is missing, a header cannot be sent, or an output cannot be written.
+    pub fn check(&self, plan: &Plan, inputs: &Inputs, options: &RunOptions) -> Result<(), Failure> {
+        let machine = Machine::new(plan, inputs.clone(), fastrand::u64(..))?;
+        preflight::check(self, &machine, options.journal.named_path())
+    }
+
+    /// Checks a new run and creates its journal. Nothing is sent before [`Run::execute`].
+    ///
+    /// # Errors
+    /// Those of [`check`](Self::check), or if the journal cannot be created.
+    pub fn start(
+        &self,
+        plan: &Plan,
+        inputs: Inputs,
+        options: &RunOptions,
+    ) -> Result<Run<'_>, Failure> {
+        let machine = Machine::new(plan, inputs, fastrand::u64(..))?;
+        preflight::check(self, &machine, options.journal.named_path())?;
+        let create_in_store = || {
+            let store = self.store.as_ref();
+            let store = store.ok_or_else(|| invalid("there is no home folder for journals"))?;
+            store.create(plan.command()).map(OpenJournal::temporary)
+        };
+        let journal = match &options.journal {
+            Journal::None => return Ok(Run::new(self, machine, None)),
+            Journal::File(path) => OpenJournal::create_named(path)?,
+            Journal::Store => create_in_store()?,
+            Journal::StoreIfPossible => match create_in_store() {
+                Ok(journal) => journal,
+                Err(failure) => return Ok(Run::new(self, machine, None).lacking_journal(failure)),
+            },
+        };
+        let machine = machine.journaled(options.host.clone());
+        Ok(Run::new(self, machine, Some(journal)))
+    }
+
+    /// Checks a stopped run as [`start`](Self::start) does a new one, and prepares to continue it.
+    ///
+    /// A run that [is complete](StoredRun::is_complete) needs no servers and nothing from
+    /// `resume`: executing it only gives its report again.
+    ///
+    /// # Errors
+    /// If a check fails, or `resume` lacks something. The journal is then left as it was.
+    pub fn resume(&self, stored: StoredRun, resume: Resume) -> Result<Run<'_>, Failure> {
+        let completed = stored.completed_report().cloned();
+        let StoredRun {
+            mut file, replayed, ..
+        } = stored;
+        let is_in_store = (self.store.as_ref()).is_some_and(|store| store.contains(file.path()));
+        let open = |file| match is_in_store {
+            true => OpenJournal::temporary(file),
+            false => OpenJournal::permanent(file),
+        };
+        if let Some(report) = completed {
+            return Ok(Run::completed(self, report, open(file)));
+        }
+        let intact_len = replayed.intact_len();
+        let machine = replayed.resume(resume)?;
+        preflight::check(self, &machine, Some(file.path()))?;
+        file.truncate(intact_len).map_err(|cause| {
+            let path = file.path().display();
+            invalid(format!("cannot write the journal {path}: {cause}"))
+        })?;
+        Ok(Run::new(self, machine, Some(open(file))))
+    }
+
+    /// Ends sessions and lets child processes exit. Dropping the runner kills them instead.
+    pub async fn close(&self) {
+        if !self.keeps_partial_files.load(Ordering::Relaxed) {
+            self.transport.discard_partial_files();
+        }
+        self.transport.close().await;
+    }
+
+    fn check_output_rule(&self, target: &Target) -> Result<(), String> {
+        (self.output_rule.as_ref()).map_or(Ok(()), |rule| rule(target))
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Runner")
+            .field("transport", &self.transport)
+            .field("store", &self.store)
+            .finish_non_exhaustive()
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::Invalid, message)
+}
+
+fn is_resumable(report: &stepgraph_engine::Report) -> bool {
+    report.failure.is_some() && report.sent
+}

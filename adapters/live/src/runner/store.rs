@@ -1,0 +1,168 @@
+//! The folder of default journals: their names, their listing and their pruning.
+
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use stepgraph_engine::{Failure, Recording};
+use stepgraph_schema::{Command, Inputs};
+
+use super::journal::open_failure;
+use crate::{JournalFile, JournalFileError, state};
+
+/// How long a journal stays after it was last written.
+const RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const EXTENSION: &str = ".jsonl";
+const MAX_LABEL_LEN: usize = 40;
+
+/// A folder with the journals of unfinished runs.
+///
+/// Starting a run in it removes those that were last written over 30 days ago.
+#[derive(Clone, Debug)]
+pub struct JournalStore {
+    folder: PathBuf,
+}
+
+/// One journal in a [`JournalStore`].
+#[derive(Clone, Debug)]
+pub struct StoreEntry {
+    started: Timestamp,
+    label: String,
+    path: PathBuf,
+}
+
+impl JournalStore {
+    /// The command line's store: `stepgraph/journals` in `$XDG_STATE_HOME`, else in
+    /// `~/.local/state`. `None` if there is no home folder.
+    pub fn for_user() -> Option<Self> {
+        state::state_directory().map(|state| Self::in_directory(state.join("journals")))
+    }
+
+    /// The store in `folder`, which is created when it is first needed.
+    pub fn in_directory(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            folder: folder.into(),
+        }
+    }
+
+    /// Where the journals are.
+    pub fn directory(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Every journal, newest first.
+    pub fn list(&self) -> Vec<StoreEntry> {
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let mut entries: Vec<_> = files
+            .filter_map(|file| StoreEntry::parse(file.path()))
+            .collect();
+        entries.sort_by(|a, b| (b.started, &b.path).cmp(&(a.started, &a.path)));
+        entries
+    }
+
+    /// The unfinished runs with the same command words and flags, newest first. Starting another
+    /// would submit their jobs again.
+    ///
+    /// The values of secret flags are not compared, since journals do not hold them.
+    pub fn find<'a>(
+        &self,
+        command: &'a Command,
+        inputs: &'a Inputs,
+    ) -> impl Iterator<Item = StoreEntry> + use<'a> {
+        let label = label(command);
+        self.list().into_iter().filter(move |entry| {
+            entry.label == label
+                && entry.read_header().is_some_and(|recorded| {
+                    recorded.command().words() == command.words()
+                        && has_same_flags(recorded.inputs(), inputs)
+                })
+        })
+    }
+
+    pub(super) fn create(&self, command: &Command) -> Result<JournalFile, Failure> {
+        self.prune();
+        // The time comes first, so that names sort by it and pruning need not look at new files.
+        let now = Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+        let (label, unique) = (label(command), fastrand::u32(..));
+        let name = format!("{now}-{label}-{unique:08x}{EXTENSION}");
+        JournalFile::create(self.folder.join(name)).map_err(open_failure)
+    }
+
+    pub(super) fn contains(&self, journal: &Path) -> bool {
+        let folders = [&self.folder, state::parent(journal)].map(fs::canonicalize);
+        matches!(folders, [Ok(ours), Ok(its)] if ours == its)
+            && StoreEntry::parse(journal.into()).is_some()
+    }
+
+    fn prune(&self) {
+        let cutoff = Timestamp::now() - RETENTION;
+        for entry in self.list().iter().filter(|entry| entry.started < cutoff) {
+            let written = fs::metadata(&entry.path).and_then(|metadata| metadata.modified());
+            // Opening takes the lock, which fails for a journal that is in use.
+            if written.is_ok_and(|written| written.elapsed().is_ok_and(|age| age > RETENTION))
+                && let Ok(file) = JournalFile::open(&entry.path)
+            {
+                let _ = file.remove();
+            }
+        }
+    }
+}
+
+impl StoreEntry {
+    /// The journal's file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether a run is using the journal now.
+    pub fn is_running(&self) -> bool {
+        let reader = JournalFile::read(&self.path);
+        matches!(reader, Err(JournalFileError::Locked { .. }))
+    }
+
+    /// The run's [`RunOptions::host`](super::RunOptions::host), if the journal can be read.
+    pub fn host(&self) -> Option<Value> {
+        Some(self.read_header()?.host().clone())
+    }
+
+    /// `None` for a file that the store did not name.
+    fn parse(path: PathBuf) -> Option<Self> {
+        let name = path.file_name()?.to_str()?.strip_suffix(EXTENSION)?;
+        let (started, rest) = name.split_once('-')?;
+        Some(Self {
+            started: started.parse().ok()?,
+            label: rest.rsplit_once('-').unwrap_or_default().0.to_owned(),
+            path,
+        })
+    }
+
+    /// Takes no lock, so it works on a running run and never keeps one from starting.
+    fn read_header(&self) -> Option<Recording<BufReader<File>>> {
+        // Opening a pipe would block.
+        let file = self.path.is_file().then(|| File::open(&self.path))?;
+        Recording::read(BufReader::new(file.ok()?)).ok()
+    }
+}
+
+/// The command's words as part of a file name.
+fn label(command: &Command) -> String {
+    let words = command.words().join("-");
+    let safe = words
+        .chars()
+        .filter(|&c| c.is_ascii_alphanumeric() || c == '-');
+    let label: String = safe.take(MAX_LABEL_LEN).collect();
+    label.trim_matches('-').to_owned()
+}
+
+fn has_same_flags(recorded: &Inputs, given: &Inputs) -> bool {
+    let is_same = |(name, value): (&String, &Value)| {
+        let recorded = recorded.flags.get(name);
+        recorded.is_some_and(|recorded| recorded == value || given.secrets.contains(name))
+    };
+    recorded.arguments == given.arguments
+        && recorded.flags.len() == given.flags.len()
+        && given.flags.iter().all(is_same)
+}
