@@ -171,11 +171,11 @@ mod tests {
             ("https://mcp.example.com:8443/key", "access-by-key"),
         ] {
             let login_file = Logins::in_directory(logins).login_file(&Address::parse(url).unwrap());
-            let stored = login_file.read().unwrap().unwrap();
-            assert_eq!(stored.tokens.access, access);
+            let login = login_file.read().unwrap().unwrap();
+            assert_eq!(login.tokens.access, access);
             let stored = fs::read(&login_file.path).unwrap();
             let stored: serde_json::Value = serde_json::from_slice(&stored).unwrap();
-            assert_eq!(serde_json::to_value(stored).unwrap(), stored);
+            assert_eq!(serde_json::to_value(login).unwrap(), stored);
         }
     }
 }
