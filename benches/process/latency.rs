@@ -10,6 +10,8 @@ use crate::server::Server;
 use crate::tools::Tools;
 
 const ROUNDS: usize = 300;
+/// A short run must also be faster than curl's three requests.
+const MEMORY_TARGET_MIB: f64 = 16.0;
 const RUN: &str = "run job.json job --output file";
 
 const PYTHON_CLIENT: &str = "
@@ -61,7 +63,7 @@ pub(crate) fn three_steps() {
             &envelope(&url, stepgraph_benches::three_steps("$flag.name")),
         );
         let mut ours = scratch.stepgraph(RUN);
-        compare(
+        let ratio = compare(
             &format!("{place}, against curl"),
             ROUNDS,
             &mut ours,
@@ -73,6 +75,9 @@ pub(crate) fn three_steps() {
         peaks.sort_by(f64::total_cmp);
         let (least, median, most) = (peaks[0], peaks[10], peaks[20]);
         println!("    peak {median:.1} MiB, from {least:.1} to {most:.1}");
+        let is_met = ratio < 1.0 && most <= MEMORY_TARGET_MIB;
+        let verdict = if is_met { "met" } else { "MISSED" };
+        println!("    target (faster than curl, in at most {MEMORY_TARGET_MIB} MiB): {verdict}");
     }
 }
 

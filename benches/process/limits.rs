@@ -78,13 +78,13 @@ pub(crate) fn all() {
     ];
     let wrong = cases
         .into_iter()
-        .filter(|(label, text, named)| !behaves(&scratch, label, text, *named))
+        .filter(|(label, text, named)| !ends_as_expected(&scratch, label, text, *named))
         .count();
     assert_eq!(wrong, 0, "some limits do not behave as documented");
 }
 
 /// A run has to succeed, or else end with an error that holds `named`.
-fn behaves(scratch: &Scratch, label: &str, envelope: &str, named: Option<&str>) -> bool {
+fn ends_as_expected(scratch: &Scratch, label: &str, envelope: &str, named: Option<&str>) -> bool {
     fs::write(scratch.path("job.json"), envelope).unwrap();
     let start = Instant::now();
     let output = scratch

@@ -66,7 +66,7 @@ impl Scratch {
         command
     }
 
-    /// GNU time stands between, since a child's peak would otherwise start at this process's.
+    /// Measured through GNU time, since a child's peak would otherwise start at this process's.
     pub(crate) fn peak_mib(&self, inner: &Command) -> f64 {
         time(&mut self.under("time", "--format %M --output peak", inner));
         last_number(&self.path("peak")) / 1024.0
@@ -92,17 +92,17 @@ pub(crate) fn time(command: &mut Command) -> Duration {
     elapsed
 }
 
-/// Runs the two in turn, changing who goes first, and prints the median of the rounds' ratios.
+/// Runs the two in turn, changing who goes first, and prints and returns the median ratio.
 pub(crate) fn compare(
     label: &str,
     rounds: usize,
     ours: &mut Command,
     theirs: &mut Command,
-    tidy: impl Fn(),
-) {
+    clean_up: impl Fn(),
+) -> f64 {
     let run = |command: &mut Command| {
         let elapsed = time(command).as_secs_f64();
-        tidy();
+        clean_up();
         elapsed
     };
     let mut round = |number: usize| {
@@ -126,4 +126,5 @@ pub(crate) fn compare(
         "  {label}: {ratio:.3}× (1/{:.1}; {ours:.2} ms against {theirs:.2} ms, {rounds} rounds)",
         1.0 / ratio
     );
+    ratio
 }

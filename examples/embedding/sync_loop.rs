@@ -10,7 +10,7 @@ use serde_json::json;
 use stepgraph_engine::{Cause, Effect, Event, Fault, Machine, Plan, Reply, Report, Request};
 use stepgraph_schema::Envelope;
 
-/// Stands where a host would make a blocking request. The job is done after ten seconds.
+/// A stand-in for the host's blocking request. The job is done after ten seconds.
 fn send(request: &Request, now: Duration) -> Result<Reply, Fault> {
     let content = match request {
         Request::Call(call) if &*call.tool == "submit_export_job" => json!({"jobId": "J1"}),

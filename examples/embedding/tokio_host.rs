@@ -29,7 +29,7 @@ impl Clock for TokioClock {
     }
 }
 
-/// Stands where a host would use its own MCP client and its own storage.
+/// A stand-in for the host's own MCP client and storage.
 struct SheetService {
     ready: Instant,
 }

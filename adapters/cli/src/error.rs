@@ -82,7 +82,7 @@ impl From<ServerError> for Error {
     }
 }
 
-/// How a request that belongs to no run has failed.
+/// The kind of failure for a request outside any run.
 pub(crate) fn kind_of(cause: Cause) -> FailureKind {
     match cause {
         Cause::Auth | Cause::Http(401 | 403) => FailureKind::Auth,

@@ -28,10 +28,10 @@ pub(crate) struct LiveOptions {
 }
 
 impl LiveOptions {
-    pub(crate) fn followed_by(self, later: Self) -> Self {
+    pub(crate) fn merge(self, later: Self) -> Self {
         Self {
-            servers: self.servers.followed_by(later.servers),
-            output: self.output.followed_by(later.output),
+            servers: self.servers.merge(later.servers),
+            output: self.output.merge(later.output),
             timing: TimingOptions(later.timing.0.or(self.timing.0)),
         }
     }
@@ -62,12 +62,12 @@ impl Args for TimingOptions {
 }
 
 /// A file's name, and the words after it that are left for the second pass.
-pub(crate) struct Tail<'a> {
+pub(crate) struct TrailingArgs<'a> {
     pub(crate) file: &'a Path,
     pub(crate) words: Vec<&'a str>,
 }
 
-impl<'a> Tail<'a> {
+impl<'a> TrailingArgs<'a> {
     pub(crate) fn of(line: &'a [OsString]) -> Result<Self, Error> {
         let mut line = line.iter();
         let file = line.next().map_or(Path::new(""), Path::new);
@@ -84,14 +84,14 @@ impl<'a> Tail<'a> {
         let file = self.file.to_string_lossy();
         let name = format!(
             "stepgraph {subcommand} {}",
-            text::line(&text::quoted(&file))
+            text::escape_line(&text::shell_quote(&file))
         );
         T::augment_args(clap::Command::new(name))
     }
 }
 
 /// A guess at whether `--format json` was typed, for errors that come before it is parsed.
-pub(crate) fn seem_to_ask_for_json() -> bool {
+pub(crate) fn json_format_is_requested() -> bool {
     let words: Vec<_> = env::args_os().collect();
     let words: Vec<_> = words.iter().filter_map(|word| word.to_str()).collect();
     let is_joined = |word: &&str| matches!(*word, "--format=json" | "-fjson" | "-f=json");
@@ -103,7 +103,7 @@ pub(crate) fn seem_to_ask_for_json() -> bool {
 pub(crate) fn report_usage(usage: &clap::Error) -> Outcome {
     if usage.use_stderr() {
         return Err(errors::echo_json_if(
-            seem_to_ask_for_json(),
+            json_format_is_requested(),
             Error::rendered(usage),
         ));
     }
@@ -116,6 +116,6 @@ pub(crate) fn report_envelope_usage(usage: &UsageError) -> Outcome {
     if usage.exit_code() != 0 {
         return Err(Error::rendered(usage));
     }
-    console::print(format!("{}\n", text::block(&usage.to_string())))?;
+    console::print(format!("{}\n", text::escape_block(&usage.to_string())))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -20,7 +20,7 @@ use crate::terminal::console;
 
 /// Not an option, because every user of a machine can read a command line.
 const SECRET_VARIABLE: &str = "STEPGRAPH_CLIENT_SECRET";
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -86,33 +86,33 @@ pub(crate) fn run(args: &Args) -> Outcome {
         let server = login.server();
         if login.needs_browser() {
             let login = login.with_browser().await?;
-            let redirect = await_user(&login, !args.no_browser).await?;
+            let redirect = wait_for_redirect(&login, !args.no_browser).await?;
             login.finish(redirect).await?;
         } else {
             login.with_client_credentials().await?;
         }
         Ok(server)
     });
-    console::say(format_args!("Logged in to {}", logged_in.map_err(failure)?));
+    console::message(format_args!("Logged in to {}", logged_in.map_err(failure)?));
     Ok(ExitCode::SUCCESS)
 }
 
 pub(crate) fn logout(server: &OneServer) -> Outcome {
     let (endpoint, logins) = (endpoint(server)?, logins()?);
     match smol::block_on(login::logout(&logins, &endpoint)).map_err(failure)? {
-        Logout::NoLogin => console::say("There is no login for that server"),
-        Logout::Done => console::say("Logged out"),
+        Logout::NoLogin => console::message("There is no login for that server"),
+        Logout::Done => console::message("Logged out"),
         Logout::NotRevoked(fault) => {
             console::warn(format_args!("the token is valid until it expires: {fault}"));
-            console::say("Logged out");
+            console::message("Logged out");
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn await_user(login: &BrowserLogin, open_browser: bool) -> Result<Redirect, Fault> {
+async fn wait_for_redirect(login: &BrowserLogin, open_browser: bool) -> Result<Redirect, Fault> {
     let url = login.url().to_owned();
-    console::say(format_args!(
+    console::message(format_args!(
         "To log in, open this address in a browser:\n\n  {url}\n\n\
          A browser on another machine will end on a page that does not load.\n\
          Paste that page's address here."
@@ -122,23 +122,23 @@ async fn await_user(login: &BrowserLogin, open_browser: bool) -> Result<Redirect
         smol::unblock(move || webbrowser::open(&url)).detach();
     }
     let timeout = async {
-        Timer::after(PATIENCE).await;
-        let minutes = PATIENCE.as_secs() / 60;
+        Timer::after(LOGIN_TIMEOUT).await;
+        let minutes = LOGIN_TIMEOUT.as_secs() / 60;
         let message = format!("nobody logged in within {minutes} minutes; run the command again");
         Err(Fault::new(Cause::Auth, message))
     };
-    let pasted = async { Ok(pasted(login).await) };
+    let pasted = async { Ok(read_pasted_redirect(login).await) };
     login.wait_for_redirect().or(pasted).or(timeout).await
 }
 
 /// At the end of input it waits for ever, since the browser may still come.
-async fn pasted(login: &BrowserLogin) -> Redirect {
+async fn read_pasted_redirect(login: &BrowserLogin) -> Redirect {
     let mut lines = BufReader::new(Unblock::new(io::stdin())).lines();
     while let Some(Ok(line)) = lines.next().await {
         match login.parse_redirect(&line) {
             Some(redirect) => return redirect,
             None if line.trim().is_empty() => {}
-            None => console::say(
+            None => console::message(
                 "That is not this login's answer. Paste the whole address, which starts with \
                  http://127.0.0.1",
             ),

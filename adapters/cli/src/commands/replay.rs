@@ -28,7 +28,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Outcome {
     let file =
         JournalFile::read(&args.journal).map_err(|cause| Error::invalid(cause.to_string()))?;
-    let recording = Recording::read(file).map_err(|cause| args.refusal(&cause))?;
+    let recording = Recording::read(file).map_err(|cause| args.journal_error(&cause))?;
     match &args.scenario {
         Some(out) => args.write_scenario(recording, out)?,
         None => args.replay(recording)?,
@@ -39,32 +39,37 @@ pub(crate) fn run(args: &Args) -> Outcome {
 impl Args {
     fn replay(&self, recording: Recording<impl BufRead>) -> Result<(), Error> {
         let replayed = if self.trace {
-            timeline(&text::line(&self.journal.to_string_lossy()), |line| {
-                recording.replay(|at, notice| {
-                    timeline_line(at, notice).iter().for_each(|text| line(text))
-                })
-            })?
+            timeline(
+                &text::escape_line(&self.journal.to_string_lossy()),
+                |line| {
+                    recording.replay(|at, notice| {
+                        timeline_line(at, notice).iter().for_each(|text| line(text))
+                    })
+                },
+            )?
         } else {
             recording.replay(|_, _| ())
         };
-        let replayed = replayed.map_err(|cause| self.refusal(&cause))?;
-        let ending = match replayed.report() {
-            None => "the journal stops before the run's end; `stepgraph resume` takes it up".into(),
+        let replayed = replayed.map_err(|cause| self.journal_error(&cause))?;
+        let summary = match replayed.report() {
+            None => {
+                "the journal stops before the run's end; `stepgraph resume` continues it".into()
+            }
             Some(report) => {
                 let (exit, seconds) = (report.exit_code(), report.elapsed.as_secs_f64());
                 let cause = report
                     .failure
                     .as_ref()
-                    .map(|failure| format!("\n{}", text::line(&failure.message)));
+                    .map(|failure| format!("\n{}", text::escape_line(&failure.message)));
                 format!("exit {exit} at {seconds:.3} s{}", cause.unwrap_or_default())
             }
         };
-        console::print(format!("the replay matches the journal: {ending}\n"))
+        console::print(format!("the replay matches the journal: {summary}\n"))
     }
 
     fn write_scenario(&self, recording: Recording<impl BufRead>, out: &Path) -> Result<(), Error> {
         let recorded = Recorded::new(recording).map_err(|cause| match cause {
-            RecordedError::Journal(cause) => self.refusal(&cause),
+            RecordedError::Journal(cause) => self.journal_error(&cause),
             RecordedError::Mismatch(_) => Error::new(FailureKind::Failed, cause.to_string())
                 .advise("see the run with `replay --trace`, and write its scenario by hand"),
         })?;
@@ -79,13 +84,13 @@ impl Args {
             return Err(failed(cause));
         }
         recorded.notes.iter().for_each(console::warn);
-        let out = text::line(&out.to_string_lossy()).into_owned();
+        let out = text::escape_line(&out.to_string_lossy()).into_owned();
         console::print(format!(
             "wrote {out}, which passes; it holds the servers' replies, so read it before you share it\n"
         ))
     }
 
-    fn refusal(&self, cause: &JournalError) -> Error {
+    fn journal_error(&self, cause: &JournalError) -> Error {
         let message = format!("{}: {cause}", self.journal.display());
         match cause {
             JournalError::Differs { .. } => Error::new(FailureKind::Failed, message)

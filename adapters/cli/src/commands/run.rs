@@ -14,7 +14,7 @@ use crate::input::{self, EnvelopeFile};
 use crate::live_run::duplicates::{self, Duplicate};
 use crate::live_run::origin::Origin;
 use crate::live_run::{self, Foreground};
-use crate::options::{self, LiveOptions, Tail};
+use crate::options::{self, LiveOptions, TrailingArgs};
 use crate::output::errors;
 use crate::output::{Printer, Shape};
 use crate::server_config::ServerOptions;
@@ -51,9 +51,9 @@ struct Options {
 }
 
 impl Options {
-    fn followed_by(self, later: Self) -> Self {
+    fn merge(self, later: Self) -> Self {
         Self {
-            live: self.live.followed_by(later.live),
+            live: self.live.merge(later.live),
             dry_run: self.dry_run || later.dry_run,
             yes: self.yes || later.yes,
             journal: later.journal.or(self.journal),
@@ -63,8 +63,8 @@ impl Options {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let tail = Tail::of(&args.line)?;
-    let mut as_json = options::seem_to_ask_for_json();
+    let tail = TrailingArgs::split(&args.line)?;
+    let mut as_json = options::json_format_is_requested();
     let outcome = input::load_envelope(tail.file).and_then(|loaded| {
         let late_options = tail.options::<Options>("run");
         let (invocation, matches) =
@@ -76,7 +76,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
                 Err(usage) => return options::report_envelope_usage(&usage),
             };
         let later = Options::from_arg_matches(&matches).map_err(Error::rendered)?;
-        let options = args.options.clone().followed_by(later);
+        let options = args.options.clone().merge(later);
         as_json = options.live.output.wants_json_errors();
         start(&loaded, invocation, &options)
     });
@@ -123,7 +123,7 @@ fn start(loaded: &EnvelopeFile, invocation: Invocation, options: &Options) -> Ou
     if !duplicates.is_empty() || command.is_sensitive() {
         // A run that cannot start is not worth a question.
         foreground.runner.check(&plan, &inputs, &run_options)?;
-        duplicates.iter().for_each(console::say);
+        duplicates.iter().for_each(console::message);
         if !options.yes {
             confirm_duplicate(&foreground, &duplicates)?;
             confirm_sensitive(&foreground, &command)?;

@@ -41,7 +41,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
                 false => failed += 1,
             },
             Err(errors) => {
-                console::say(errors);
+                console::message(errors);
                 invalid += 1;
             }
         }
@@ -56,7 +56,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     Ok(ExitCode::from(u8::from(failed > 0)))
 }
 
-/// A file is taken at its word. A folder may hold envelopes and other JSON too.
+/// A named file is always a scenario. A folder may hold envelopes and other JSON too.
 fn scenarios(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
@@ -92,7 +92,7 @@ fn scenarios(path: &Path) -> Result<Vec<PathBuf>, Error> {
 
 impl Args {
     fn test(&self, file: &Path, mut scenario: Scenario) -> Result<bool, Error> {
-        let name = text::line(&file.to_string_lossy()).into_owned();
+        let name = text::escape_line(&file.to_string_lossy()).into_owned();
         if let (Some(seed), None) = (self.seed, self.faults) {
             scenario = scenario.seed(seed);
         }
@@ -108,8 +108,10 @@ impl Args {
                     passed = exploration.passed();
                     details += &format!("\n{exploration}");
                     if let Some(seed) = exploration.failing_seed() {
-                        let again =
-                            format!("--faults 1 --seed {seed} --trace {}", text::quoted(&name));
+                        let again = format!(
+                            "--faults 1 --seed {seed} --trace {}",
+                            text::shell_quote(&name)
+                        );
                         details += &format!("\n  help: to see it, run: stepgraph test {again}");
                     }
                 }
@@ -118,7 +120,7 @@ impl Args {
             }
         }
         if let Some(description) = scenario.description().filter(|_| !passed) {
-            details += &format!("\nthe scenario: {}", text::line(description));
+            details += &format!("\nthe scenario: {}", text::escape_line(description));
         }
         let label = if passed { "ok  " } else { "FAIL" };
         let details = details.replace('\n', &format!("\n{INDENT}"));

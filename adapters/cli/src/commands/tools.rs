@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::Value;
-use stepgraph_engine::{Cause, Failure, FailureKind, Fault};
+use stepgraph_engine::{Cause, Failure, Fault};
 use stepgraph_schema::Server;
 
 use crate::error::{self, Error, Outcome};
@@ -16,7 +16,7 @@ use crate::terminal::signals::Signals;
 use crate::terminal::{console, text};
 
 /// Long enough for a launcher to install its server first.
-const PATIENCE: Duration = Duration::from_secs(120);
+const LIST_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,7 +44,7 @@ fn show(args: &Args) -> Outcome {
     if printer.owns_stdout() {
         printer.print(&tools.into())?;
     } else if tools.is_empty() {
-        console::say("The server has no tools.");
+        console::message("The server has no tools.");
     } else {
         let entries: Vec<_> = tools.iter().map(describe).collect();
         console::print(entries.join("\n"))?;
@@ -56,8 +56,8 @@ fn show(args: &Args) -> Outcome {
 pub(crate) fn list(name: &str, server: Server, signals: &Signals) -> Result<Vec<Value>, Error> {
     let transport = server_config::transport(vec![(name.to_owned(), server)]);
     let timeout = async {
-        smol::Timer::after(PATIENCE).await;
-        let message = format!("no answer within {} s", PATIENCE.as_secs());
+        smol::Timer::after(LIST_TIMEOUT).await;
+        let message = format!("no answer within {} s", LIST_TIMEOUT.as_secs());
         Err(Fault::new(Cause::Lost, message))
     };
     let listed = smol::block_on(async {
@@ -68,20 +68,28 @@ pub(crate) fn list(name: &str, server: Server, signals: &Signals) -> Result<Vec<
         listed
     });
     let list = listed?.map_err(|fault| {
-        let kind = error::kind_of(fault.cause);
-        let advice = match kind {
-            FailureKind::Auth => "check the credentials",
-            FailureKind::Download => "check that file and its permissions",
-            _ => "check the server's URL or command",
-        };
-        Failure::new(kind, format!("cannot list the tools of {name}: {fault}")).advise(advice)
+        let message = format!("cannot list the tools of {name}: {fault}");
+        Failure::new(error::kind_of(fault.cause), message).advise(advice_for(fault.cause))
     })?;
     list.warnings.iter().for_each(console::warn);
     Ok(list.tools)
 }
 
+fn advice_for(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Auth | Cause::Http(401 | 403) => "check the credentials",
+        Cause::Http(402) => "the server wants payment; check the account's balance or plan",
+        Cause::Http(429) => "the server is limiting requests; wait, then try again",
+        Cause::Http(500..) => "the server has a fault of its own; try again later",
+        Cause::Rpc(_) | Cause::Protocol => "check that it is an MCP server that offers tools",
+        Cause::Lost => "check that the server is running and answers, then try again",
+        Cause::File => "check that file and its permissions",
+        _ => "check the server's URL or command",
+    }
+}
+
 fn describe(tool: &Value) -> String {
-    let mut entry = format!("{}\n", text::line(&text::of_value(&tool["name"])));
+    let mut entry = format!("{}\n", text::escape_line(&text::from_value(&tool["name"])));
     if let Some(summary) = summary(tool) {
         let _ = writeln!(entry, "  {summary}");
     }
@@ -104,7 +112,9 @@ fn describe(tool: &Value) -> String {
             need,
             summary(argument).unwrap_or_default(),
         ];
-        cells.map(|cell| text::line(&cell).into_owned()).to_vec()
+        cells
+            .map(|cell| text::escape_line(&cell).into_owned())
+            .to_vec()
     });
     entry + &output::align(&lines.collect::<Vec<_>>())
 }
@@ -112,7 +122,7 @@ fn describe(tool: &Value) -> String {
 /// The first line of the description.
 fn summary(described: &Value) -> Option<String> {
     let first = described["description"].as_str()?.trim().lines().next()?;
-    Some(text::line(first).into_owned())
+    Some(text::escape_line(first).into_owned())
 }
 
 /// A schema's type in a word or a few.
@@ -123,7 +133,7 @@ fn kind(schema: &Value) -> String {
     let alternatives = schema["anyOf"].as_array().or(schema["oneOf"].as_array());
     match (&schema["enum"], &schema["type"], alternatives) {
         (Value::Array(values), ..) => either(values, Value::to_string),
-        (_, Value::Array(types), _) => either(types, |name| text::of_value(name).into_owned()),
+        (_, Value::Array(types), _) => either(types, |name| text::from_value(name).into_owned()),
         (_, Value::String(name), _) if name == "array" => format!("[{}]", kind(&schema["items"])),
         (_, Value::String(name), _) => name.clone(),
         (.., Some(alternatives)) => either(alternatives, kind),

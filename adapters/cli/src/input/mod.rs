@@ -19,6 +19,8 @@ pub(crate) fn read(what: &str, path: &Path) -> Result<Vec<u8>, Error> {
     read_file(path).map_err(|cause| {
         let advice = match cause.kind() {
             io::ErrorKind::FileTooLarge => "split it into smaller files",
+            io::ErrorKind::NotFound => "check the path",
+            io::ErrorKind::IsADirectory => "name a file in that folder",
             _ => "check the path and its permissions",
         };
         let path = path.display();
@@ -32,7 +34,7 @@ pub(crate) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     read_limited(file, length)
 }
 
-/// Pipes and devices have no length, so the limit is held while reading too.
+/// Pipes and devices have no length, so the limit is also enforced while reading.
 pub(crate) fn read_limited(source: impl Read, length: u64) -> io::Result<Vec<u8>> {
     if length <= LIMIT {
         let mut bytes = Vec::with_capacity(length as usize + 1);

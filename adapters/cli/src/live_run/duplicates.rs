@@ -42,14 +42,14 @@ impl Display for Duplicate {
                 out,
                 "warning: a run with the same command and flags is still going, and a new run \
                  submits its jobs again\n  journal: {}",
-                text::line(&path.to_string_lossy())
+                text::escape_line(&path.to_string_lossy())
             );
         }
         write!(
             out,
             "warning: an unfinished run has the same command and flags, and a new run submits \
              its jobs again\n  to finish it instead: {}\n  to forget it, delete that file",
-            text::line(&errors::resume_command(path))
+            text::escape_line(&errors::resume_command(path))
         )
     }
 }

@@ -49,7 +49,7 @@ impl Foreground {
     pub(crate) fn confirm(&self, question: &str) -> Result<bool, Error> {
         let answer = smol::block_on(self.signals.interruptible(prompt::confirm(question)));
         // A signal leaves the cursor behind the question.
-        Ok(answer.inspect_err(|_| console::say(""))?)
+        Ok(answer.inspect_err(|_| console::message(""))?)
     }
 
     /// Executes the run that `start` gives, and prints its result.
@@ -77,7 +77,7 @@ impl Foreground {
             self.signals.debounced().await;
             self.screen.clear();
             if self.signals.wait_until_writable(io::stderr()) {
-                console::say(DRAINING);
+                console::message(DRAINING);
             }
             self.signals.second().await
         };

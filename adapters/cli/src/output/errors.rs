@@ -41,13 +41,13 @@ pub(crate) fn recovery_info(ended: &EndedRun, plan: &Plan) -> RecoveryInfo {
 pub(crate) fn resume_command(journal: &Path) -> String {
     format!(
         "stepgraph resume {}",
-        text::quoted(&journal.to_string_lossy())
+        text::shell_quote(&journal.to_string_lossy())
     )
 }
 
 /// Prints the error on stderr and gives its exit code.
 pub(crate) fn report(error: &Error) -> ExitCode {
-    console::say(to_text(error));
+    console::message(to_text(error));
     error.failure.kind.exit_code().into()
 }
 
@@ -87,10 +87,10 @@ pub(crate) fn to_text(error: &Error) -> impl Display {
             write!(out, "error: {message}")?;
         }
         if let Some(job) = &failure.job_id {
-            write!(out, "\n  job: {}", text::line(job))?;
+            write!(out, "\n  job: {}", text::escape_line(job))?;
         }
         if let Some(advice) = &failure.advice {
-            write!(out, "\n  help: {}", text::line(advice))?;
+            write!(out, "\n  help: {}", text::escape_line(advice))?;
         }
         write_leftovers(&error.recovery, out)?;
         resume_lines(&error.recovery).fmt(out)
@@ -144,5 +144,5 @@ pub(crate) fn resume_lines(recovery: &RecoveryInfo) -> impl Display {
 }
 
 fn write_line(out: &mut fmt::Formatter<'_>, label: &str, value: &str) -> fmt::Result {
-    write!(out, "\n  {label}: {}", text::line(value))
+    write!(out, "\n  {label}: {}", text::escape_line(value))
 }

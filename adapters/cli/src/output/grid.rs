@@ -11,12 +11,12 @@ use super::rows;
 use crate::terminal::text;
 
 /// One long cell would otherwise pad every row to its length.
-const WIDEST_PADDING: usize = 60;
+const MAX_PADDED_WIDTH: usize = 60;
 
 /// A result as rows and columns.
 pub(super) struct Grid<'a> {
     rows: &'a [Value],
-    /// `None` is the column of the rows that are no objects.
+    /// `None` is the column of the rows that are not objects.
     columns: Vec<Option<&'a str>>,
     /// The columns are the envelope's, which may spell them in another letter case.
     chosen: bool,
@@ -58,12 +58,12 @@ impl<'a> Grid<'a> {
                 None => Some(row).filter(|row| !row.is_object()),
             };
             let cell = cell.filter(|cell| !cell.is_null());
-            cell.map(text::of_value).unwrap_or_default()
+            cell.map(text::from_value).unwrap_or_default()
         })
     }
 
     pub(super) fn table(&self) -> String {
-        let safe = |cell: &str| text::line(cell).into_owned();
+        let safe = |cell: &str| text::escape_line(cell).into_owned();
         let lines: Vec<Vec<_>> = match self.rows {
             [record] if self.lone => (self.header().zip(self.cells(record)))
                 .map(|(name, cell)| vec![safe(name), safe(&cell)])
@@ -79,9 +79,9 @@ impl<'a> Grid<'a> {
         let mut bytes = Vec::new();
         if !self.columns.is_empty() {
             let mut writer = csv::Writer::from_writer(&mut bytes);
-            writer.write_record(self.header().map(defuse))?;
+            writer.write_record(self.header().map(escape_formula))?;
             for row in self.rows {
-                writer.write_record(self.cells(row).map(|cell| defuse(&cell)))?;
+                writer.write_record(self.cells(row).map(|cell| escape_formula(&cell)))?;
             }
             writer.flush()?;
         }
@@ -90,7 +90,7 @@ impl<'a> Grid<'a> {
 }
 
 /// Keeps a spreadsheet from running a cell as a formula.
-fn defuse(cell: &str) -> String {
+fn escape_formula(cell: &str) -> String {
     let is_formula =
         cell.starts_with(['\t', '\r']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
     if is_formula && cell.parse::<Number>().is_err() {
@@ -105,7 +105,7 @@ pub(crate) fn align(lines: &[Vec<String>]) -> String {
     let mut widths = vec![0; lines.iter().map(Vec::len).max().unwrap_or(0)];
     for line in lines {
         for (width, cell) in widths.iter_mut().zip(line) {
-            *width = cell.width().min(WIDEST_PADDING).max(*width);
+            *width = cell.width().min(MAX_PADDED_WIDTH).max(*width);
         }
     }
     let mut table = String::new();

@@ -21,9 +21,9 @@ use crate::error::Error;
 use crate::terminal::signals::Signals;
 
 /// The child's first argument. It is no subcommand, since completions list even hidden ones.
-const CHILD: &str = "--internal-jq";
+const CHILD_FLAG: &str = "--internal-jq";
 /// How much a filter's outputs may exceed eight times its input.
-const SPARE_BYTES: usize = 64 << 20;
+const OUTPUT_ALLOWANCE: usize = 64 << 20;
 
 /// A filter that compiles.
 pub(super) struct Filter(String);
@@ -37,13 +37,13 @@ impl Filter {
     pub(super) fn run(&self, input: &Value) -> Result<Vec<Value>, Error> {
         let signals = Signals::listen()?;
         let cannot_run = |cause: io::Error| failed(format_args!("it cannot be run: {cause}"));
-        let (mut child, mut link) = self.start().map_err(cannot_run)?;
+        let (mut child, mut socket) = self.start().map_err(cannot_run)?;
         let mut text = String::new();
         let exchanged = smol::block_on(signals.interruptible(async {
-            link.write_all(format!("{input}\n").as_bytes()).await?;
-            link.read_to_string(&mut text).await
+            socket.write_all(format!("{input}\n").as_bytes()).await?;
+            socket.read_to_string(&mut text).await
         }));
-        drop(link);
+        drop(socket);
         let status = child.wait().map_err(cannot_run)?;
         match (exchanged?, status.code()) {
             (Ok(_), Some(0)) => text.lines().map(parse).collect(),
@@ -62,14 +62,14 @@ impl Filter {
             env::current_exe()?
         };
         let (ours, theirs) = UnixStream::pair()?;
-        let link = Async::new(ours)?;
+        let socket = Async::new(ours)?;
         let child = Command::new(program)
-            .args([CHILD, &self.0])
+            .args([CHILD_FLAG, &self.0])
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
             .stderr(Stdio::null())
             .spawn()?;
-        Ok((child, link))
+        Ok((child, socket))
     }
 }
 
@@ -80,10 +80,10 @@ fn parse(output: &str) -> Result<Value, Error> {
 /// If this process is a filter's child, prints its outputs, or with exit 1 why there are none.
 pub(crate) fn run_if_child() -> Option<ExitCode> {
     let mut args = env::args_os().skip(1);
-    args.next().filter(|first| first == CHILD)?;
+    args.next().filter(|first| first == CHILD_FLAG)?;
     let filter = Compiled::new(args.next()?.to_str()?).ok()?;
     let input = io::stdin().lines().next()?.ok()?;
-    // An endless filter must not outlive the parent's interest in it.
+    // An endless filter must end when the parent closes the socket.
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         process::exit(2);
@@ -121,7 +121,10 @@ impl Compiled {
 
     /// One line for each output.
     fn run(&self, input: &str) -> Result<String, String> {
-        let most = input.len().saturating_mul(8).saturating_add(SPARE_BYTES);
+        let limit = input
+            .len()
+            .saturating_mul(8)
+            .saturating_add(OUTPUT_ALLOWANCE);
         let input = jaq_json::read::parse_single(input.as_bytes());
         let input = input.map_err(|cause| cause.to_string())?;
         let context = Ctx::<JustLut<Val>>::new(&self.0.lut, Vars::new([]));
@@ -135,8 +138,8 @@ impl Compiled {
                     _ => return Err("it halted with an error".into()),
                 },
             }
-            if outputs.len() > most {
-                return Err(format!("it gave more than {} MiB", most >> 20));
+            if outputs.len() > limit {
+                return Err(format!("it gave more than {} MiB", limit >> 20));
             }
         }
         Ok(outputs)
@@ -145,7 +148,7 @@ impl Compiled {
 
 fn failed(cause: impl Display) -> Error {
     Error::new(FailureKind::Failed, format!("--jq failed: {cause}"))
-        .advise("hold the filter against the result above")
+        .advise("check the filter against the result above")
 }
 
 fn explain(error: &load::Error<&str>) -> Option<String> {

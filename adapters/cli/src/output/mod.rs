@@ -51,8 +51,8 @@ impl OutputOptions {
         *self != Self::default()
     }
 
-    /// These options and then the `later` ones, as if typed in one row.
-    pub(crate) fn followed_by(mut self, later: Self) -> Self {
+    /// These options and then the `later` ones, as if typed on one command line.
+    pub(crate) fn merge(mut self, later: Self) -> Self {
         self.fields.extend(later.fields);
         Self {
             format: later.format.or(self.format),
@@ -119,14 +119,14 @@ impl Printer {
     pub(crate) fn print(&self, result: &Value) -> Result<(), Error> {
         let printed = self.render(result).and_then(|text| {
             if io::stdout().is_terminal() {
-                console::print(text::block(&text).as_bytes())
+                console::print(text::escape_block(&text).as_bytes())
             } else {
                 console::print(text)
             }
         });
         printed.inspect_err(|_| {
-            console::say("This is the whole result, which could not be printed as asked:");
-            console::say(pretty(result));
+            console::message("This is the whole result, which could not be printed as asked:");
+            console::message(pretty(result));
         })
     }
 
@@ -139,10 +139,12 @@ impl Printer {
         let Some(filter) = &self.filter else {
             let subject = match narrowed.and_then(|part| result.pointer(&part)) {
                 Some(part) => part,
-                None if self.shape.wrapped => rows::unwrap(&result, self.shape.columns.is_empty()),
+                None if self.shape.wrapped => {
+                    rows::table_source(&result, self.shape.columns.is_empty())
+                }
                 None => &result,
             };
-            return self.lay_out(&result, subject);
+            return self.format_value(&result, subject);
         };
         let outputs = filter.run(&result)?;
         match (self.format, outputs.as_slice()) {
@@ -150,14 +152,17 @@ impl Printer {
             (Format::Ndjson, outputs) => Ok(outputs.iter().map(compact).collect()),
             (Format::Table | Format::Csv, [] | [_, _, ..]) => {
                 let rows = outputs.into();
-                self.lay_out(&rows, &rows)
+                self.format_value(&rows, &rows)
             }
-            (_, outputs) => outputs.iter().map(|one| self.lay_out(one, one)).collect(),
+            (_, outputs) => outputs
+                .iter()
+                .map(|one| self.format_value(one, one))
+                .collect(),
         }
     }
 
     /// Formats that need rows look for them in `subject`, which is `value` or a part of it.
-    fn lay_out(&self, value: &Value, subject: &Value) -> Result<String, Error> {
+    fn format_value(&self, value: &Value, subject: &Value) -> Result<String, Error> {
         let columns = &self.shape.columns;
         Ok(match (self.format, value) {
             (Format::Json, _) => pretty(value),
@@ -177,11 +182,11 @@ impl Printer {
 
 /// Indented JSON and a newline.
 pub(crate) fn pretty(value: &Value) -> String {
-    text::json(format!("{value:#}\n"))
+    text::escape_json(format!("{value:#}\n"))
 }
 
 fn compact(value: &Value) -> String {
-    text::json(format!("{value}\n"))
+    text::escape_json(format!("{value}\n"))
 }
 
 #[cfg(test)]

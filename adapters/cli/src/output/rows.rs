@@ -13,7 +13,7 @@ const LIST_KEYS: [&str; 7] = [
 pub(super) const CONTENT: &str = "/response/content";
 
 /// The part of a pipeline's result that a table shows.
-pub(super) fn unwrap(result: &Value, prefer_downloads: bool) -> &Value {
+pub(super) fn table_source(result: &Value, prefer_downloads: bool) -> &Value {
     let downloads = result.get("downloads");
     downloads
         .filter(|downloads| prefer_downloads && downloads.get(0).is_some())

@@ -81,7 +81,7 @@ fn a_pipeline_shows_its_downloads_or_else_its_content() {
 }
 
 #[test]
-fn json_escapes_what_would_steer_a_terminal() {
+fn json_escapes_terminal_control_characters() {
     let value = json!("\u{9b}\u{202e}é");
     assert_eq!(show(&[], &value), "\"\\u009b\\u202eé\"\n");
 }

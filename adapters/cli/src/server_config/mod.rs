@@ -9,7 +9,7 @@ use stepgraph_engine::Plan;
 use stepgraph_live::{LiveTransport, Logins};
 use stepgraph_schema::{McpConfig, Server};
 
-use self::values::Unechoed;
+use self::values::SecretParser;
 pub(crate) use self::values::{Credentials, Override};
 use crate::error::Error;
 use crate::input;
@@ -23,7 +23,7 @@ pub(crate) type Servers = Vec<(String, Server)>;
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ServerOptions {
     /// Use this HTTP endpoint, without the configured headers, for that server or the only one
-    #[arg(long = "server", value_name = "[NAME=]URL", value_parser = Unechoed(Override::parse))]
+    #[arg(long = "server", value_name = "[NAME=]URL", value_parser = SecretParser(Override::parse))]
     pub(crate) overrides: Vec<Override>,
     #[command(flatten)]
     pub(crate) credentials: Credentials,
@@ -33,8 +33,8 @@ pub(crate) struct ServerOptions {
 }
 
 impl ServerOptions {
-    /// These options and then the `later` ones, as if typed in one row.
-    pub(crate) fn followed_by(mut self, later: Self) -> Self {
+    /// These options and then the `later` ones, as if typed on one command line.
+    pub(crate) fn merge(mut self, later: Self) -> Self {
         self.overrides.extend(later.overrides);
         self.credentials.headers.extend(later.credentials.headers);
         self.credentials.token = later.credentials.token.or(self.credentials.token);
@@ -43,20 +43,20 @@ impl ServerOptions {
     }
 
     /// Every server that `plan` calls, by name.
-    pub(crate) fn for_plan(&self, loaded: &EnvelopeFile, plan: &Plan) -> Result<Servers, Error> {
-        self.sources(Some(loaded))?.for_plan(plan)
+    pub(crate) fn for_plan(&self, file: &EnvelopeFile, plan: &Plan) -> Result<Servers, Error> {
+        self.sources(Some(file))?.for_plan(plan)
     }
 
     /// Reads `--mcp-config`, once for any number of plans.
     pub(crate) fn sources<'a>(
         &'a self,
-        loaded: Option<&'a EnvelopeFile>,
+        file: Option<&'a EnvelopeFile>,
     ) -> Result<Sources<'a>, Error> {
         let config = self.mcp_config.as_deref().map(read_config).transpose()?;
         Ok(Sources {
             options: self,
             config,
-            loaded,
+            file,
         })
     }
 }
@@ -65,7 +65,7 @@ impl ServerOptions {
 pub(crate) struct Sources<'a> {
     options: &'a ServerOptions,
     config: Option<McpConfig>,
-    loaded: Option<&'a EnvelopeFile>,
+    file: Option<&'a EnvelopeFile>,
 }
 
 impl Sources<'_> {
@@ -112,9 +112,9 @@ impl Sources<'_> {
 
     fn is_declared(&self, name: &str) -> bool {
         let in_envelope = self
-            .loaded
+            .file
             .iter()
-            .flat_map(|loaded| loaded.envelope.server_names());
+            .flat_map(|file| file.envelope.server_names());
         let in_config = self.config.iter().flat_map(McpConfig::server_names);
         in_envelope
             .chain(in_config)
@@ -139,17 +139,17 @@ impl Sources<'_> {
             if let Some(chosen) = chosen {
                 return Ok(config.server(
                     chosen,
-                    &self.loaded.map(EnvelopeFile::host).unwrap_or_default(),
+                    &self.file.map(EnvelopeFile::host).unwrap_or_default(),
                 )?);
             }
         }
-        let loaded = self.loaded.ok_or_else(|| {
+        let file = self.file.ok_or_else(|| {
             Error::invalid(format!(
                 "there is no envelope to declare the server `{name}`"
             ))
             .advise("give it with --server or --mcp-config")
         })?;
-        Ok(loaded.envelope.server(name, &loaded.host())?)
+        Ok(file.envelope.server(name, &file.host())?)
     }
 }
 

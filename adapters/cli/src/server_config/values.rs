@@ -79,10 +79,10 @@ fn header_value(text: &str) -> Result<String, &'static str> {
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct Credentials {
     /// Send this header to the command's own server
-    #[arg(long = "header", value_name = "'NAME: VALUE'", value_parser = Unechoed(Header::parse))]
+    #[arg(long = "header", value_name = "'NAME: VALUE'", value_parser = SecretParser(Header::parse))]
     pub(crate) headers: Vec<Header>,
     /// Send this bearer token to the command's own server
-    #[arg(long, allow_hyphen_values = true, value_parser = Unechoed(header_value))]
+    #[arg(long, allow_hyphen_values = true, value_parser = SecretParser(header_value))]
     pub(crate) token: Option<String>,
 }
 
@@ -113,9 +113,9 @@ impl Credentials {
 
 /// A value parser whose errors, unlike clap's own, do not repeat the value.
 #[derive(Clone)]
-pub(super) struct Unechoed<T>(pub(super) fn(&str) -> Result<T, &'static str>);
+pub(super) struct SecretParser<T>(pub(super) fn(&str) -> Result<T, &'static str>);
 
-impl<T: Clone + Send + Sync + 'static> TypedValueParser for Unechoed<T> {
+impl<T: Clone + Send + Sync + 'static> TypedValueParser for SecretParser<T> {
     type Value = T;
 
     fn parse_ref(

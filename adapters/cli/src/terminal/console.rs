@@ -1,4 +1,4 @@
-//! Writing to the standard streams, whatever has become of them.
+//! Writing to stdout and stderr, which may be closed or full.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -8,7 +8,7 @@ use stepgraph_engine::FailureKind;
 use crate::error::Error;
 use crate::terminal::text;
 
-/// Writes results to stdout. A reader that has left, as `head` does, is no error.
+/// Writes results to stdout. A reader that closes the pipe, as `head` does, is not an error.
 pub(crate) fn print(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
     let mut stdout = io::stdout().lock();
     let written = stdout.write_all(bytes.as_ref());
@@ -23,8 +23,8 @@ pub(crate) fn print(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
 }
 
 /// Writes a message and a newline to stderr, with control characters escaped.
-pub(crate) fn say(message: impl Display) {
-    let mut message = text::block(&message.to_string()).into_owned();
+pub(crate) fn message(message: impl Display) {
+    let mut message = text::escape_block(&message.to_string()).into_owned();
     if !message.ends_with('\n') {
         message.push('\n');
     }
@@ -33,9 +33,9 @@ pub(crate) fn say(message: impl Display) {
 }
 
 /// Writes a warning to stderr, on one line.
-pub(crate) fn warn(message: impl Display) {
-    say(format_args!(
+pub(crate) fn warn(warning: impl Display) {
+    message(format_args!(
         "warning: {}",
-        text::line(&message.to_string())
+        text::escape_line(&warning.to_string())
     ));
 }

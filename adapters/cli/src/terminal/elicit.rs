@@ -1,4 +1,4 @@
-//! Putting a server's question to the person at the terminal.
+//! Showing a server's elicitation form on the terminal.
 
 use serde_json::{Map, Number, Value};
 use stepgraph_live::{Answer, Elicitation};
@@ -6,32 +6,35 @@ use stepgraph_live::{Answer, Elicitation};
 use crate::terminal::{console, prompt, text};
 
 pub(crate) async fn ask(question: &Elicitation) -> Answer {
-    let (server, message) = (text::line(&question.server), text::line(&question.message));
-    console::say(format_args!("The server {server} asks: {message}"));
+    let (server, message) = (
+        text::escape_line(&question.server),
+        text::escape_line(&question.message),
+    );
+    console::message(format_args!("The server {server} asks: {message}"));
     if !prompt::confirm("Answer it?").await {
         return Answer::Decline;
     }
-    let form = fill(&question.schema).await;
+    let form = fill_form(&question.schema).await;
     form.map_or(Answer::Cancel, Answer::Accept)
 }
 
 /// `None` if the input ended first.
-async fn fill(form: &Value) -> Option<Map<String, Value>> {
+async fn fill_form(form: &Value) -> Option<Map<String, Value>> {
     let mut answers = Map::new();
     for (name, schema) in form["properties"].as_object().into_iter().flatten() {
         let required = list(&form["required"]).iter().any(|other| other == name);
         let label = label(name, schema, required);
         let answer = loop {
             let typed = prompt::ask(&label).await?;
-            let complaint = match (typed.as_str(), schema.get("default")) {
+            let problem = match (typed.as_str(), schema.get("default")) {
                 ("", default) if default.is_some() || !required => break default.cloned(),
                 ("", _) => "this field is required",
                 (typed, _) => match parse(typed, schema) {
                     Ok(value) => break Some(value),
-                    Err(complaint) => complaint,
+                    Err(problem) => problem,
                 },
             };
-            console::say(format_args!("  {complaint}"));
+            console::message(format_args!("  {problem}"));
         };
         answers.extend(answer.map(|answer| (name.clone(), answer)));
     }
@@ -40,7 +43,7 @@ async fn fill(form: &Value) -> Option<Map<String, Value>> {
 
 fn label(name: &str, schema: &Value, required: bool) -> String {
     let choices: Vec<_> = choices(schema.get("items").unwrap_or(schema))
-        .map(text::of_value)
+        .map(text::from_value)
         .collect();
     let hints = [
         schema["description"].as_str().map(str::to_owned),
@@ -71,7 +74,7 @@ fn choices(schema: &Value) -> impl Iterator<Item = &Value> {
 
 fn parse(typed: &str, schema: &Value) -> Result<Value, &'static str> {
     if choices(schema).next().is_some() {
-        let chosen = choices(schema).find(|choice| text::of_value(choice) == typed);
+        let chosen = choices(schema).find(|choice| text::from_value(choice) == typed);
         return chosen.cloned().ok_or("type one of the choices");
     }
     match schema["type"].as_str() {

@@ -11,7 +11,7 @@ pub(crate) fn is_possible() -> bool {
 
 /// The trimmed answer, or `None` at the end of input.
 pub(crate) async fn ask(question: &str) -> Option<String> {
-    write!(io::stderr(), "{} ", text::line(question)).ok()?;
+    write!(io::stderr(), "{} ", text::escape_line(question)).ok()?;
     // On a thread of its own, so that signals and other steps are not held up.
     let line = smol::unblock(|| io::stdin().lines().next()).await;
     Some(line?.ok()?.trim().to_owned())

@@ -5,34 +5,34 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 /// `text` on one line, with every control character escaped.
-pub(crate) fn line(text: &str) -> Cow<'_, str> {
+pub(crate) fn escape_line(text: &str) -> Cow<'_, str> {
     escape(text, steers)
 }
 
 /// `text` with its newlines and tabs, and every other control character escaped.
-pub(crate) fn block(text: &str) -> Cow<'_, str> {
+pub(crate) fn escape_block(text: &str) -> Cow<'_, str> {
     escape(text, |c| steers(c) && !matches!(c, '\n' | '\t'))
 }
 
 /// The same JSON, with `\u` escapes for the control characters that JSON lets through.
-pub(crate) fn json(json: String) -> String {
+pub(crate) fn escape_json(json: String) -> String {
     let raw = |c| steers(c) && c != '\n';
-    let spell = |c| format!("\\u{:04x}", u32::from(c));
-    match escape_with(&json, raw, spell) {
+    let encode = |c| format!("\\u{:04x}", u32::from(c));
+    match escape_with(&json, raw, encode) {
         Cow::Owned(escaped) => escaped,
         Cow::Borrowed(_) => json,
     }
 }
 
 /// A string without its quotes, or any other value as JSON. Nothing is escaped.
-pub(crate) fn of_value(value: &Value) -> Cow<'_, str> {
+pub(crate) fn from_value(value: &Value) -> Cow<'_, str> {
     value
         .as_str()
         .map_or_else(|| value.to_string().into(), Cow::from)
 }
 
-/// `word` as a shell reads it back.
-pub(crate) fn quoted(word: &str) -> Cow<'_, str> {
+/// `word`, quoted for a shell.
+pub(crate) fn shell_quote(word: &str) -> Cow<'_, str> {
     // Only a NUL cannot be quoted, and no argument or path holds one.
     shlex::try_quote(word).unwrap_or(word.into())
 }
@@ -49,7 +49,7 @@ fn escape(text: &str, unsafe_char: impl Fn(char) -> bool) -> Cow<'_, str> {
 fn escape_with(
     text: &str,
     unsafe_char: impl Fn(char) -> bool,
-    spell: impl Fn(char) -> String,
+    encode: impl Fn(char) -> String,
 ) -> Cow<'_, str> {
     if !text.contains(&unsafe_char) {
         return Cow::Borrowed(text);
@@ -57,7 +57,7 @@ fn escape_with(
     let mut safe = String::with_capacity(text.len() + 8);
     for c in text.chars() {
         if unsafe_char(c) {
-            safe.push_str(&spell(c));
+            safe.push_str(&encode(c));
         } else {
             safe.push(c);
         }
@@ -70,8 +70,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn control_characters_are_spelled_out() {
-        assert_eq!(line("a\n\u{1b}[2J\u{202e}é"), r"a\n\u{1b}[2J\u{202e}é");
-        assert_eq!(block("a\n\tb\r\u{9b}"), "a\n\tb\\r\\u{9b}");
+    fn control_characters_are_escaped() {
+        assert_eq!(
+            escape_line("a\n\u{1b}[2J\u{202e}é"),
+            r"a\n\u{1b}[2J\u{202e}é"
+        );
+        assert_eq!(escape_block("a\n\tb\r\u{9b}"), "a\n\tb\\r\\u{9b}");
     }
 }

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Answer, HttpServer, Ran, Sandbox, export_command, export_envelope, job, scene};
+use crate::rig::{
+    Answer, HttpServer, Ran, Sandbox, Seen, export_command, export_envelope, job, scene,
+};
 
 fn tools() -> Value {
     json!([
@@ -60,7 +62,7 @@ fn check_online(step: usize, field: &str, value: Value) -> Ran {
 }
 
 #[test]
-fn check_online_holds_calls_against_the_schemas() {
+fn check_online_validates_calls_against_the_schemas() {
     let node = "$flag.node";
     let fitting = json!({"node": node, "kind": node, "copies": 2});
     assert_eq!(check_online(0, "args", fitting).exits(0).stderr, "");
@@ -171,4 +173,25 @@ fn schemas_and_completions_are_printed() {
             .exits(0)
             .prints("poll-timeout");
     }
+}
+
+#[test]
+fn the_advice_of_tools_fits_the_status() {
+    for (status, advice) in [(402, "payment"), (429, "wait"), (503, "later")] {
+        let reject = move |request: &Seen| {
+            (request.name == "tools/list").then(|| Answer::http(status, &[], ""))
+        };
+        let server = HttpServer::gated(reject, json!([]), job);
+        let ran = Sandbox::new().run(["tools", &server.url]).exits(3);
+        let help = ran.stderr.lines().find(|line| line.contains("help: "));
+        assert!(help.unwrap().contains(advice), "{ran:?}");
+    }
+}
+
+#[test]
+fn the_advice_for_an_unreadable_file_fits_the_cause() {
+    let sandbox = Sandbox::new();
+    sandbox.run(["run", "."]).exits(2).says("help: name a file");
+    let missing = sandbox.run(["resume", "gone.jsonl"]).exits(2);
+    missing.says("a run that succeeds removes its default journal");
 }

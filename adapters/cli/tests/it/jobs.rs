@@ -1,4 +1,4 @@
-//! How a job's ups and downs reach the user.
+//! How a job's progress, result and failure reach the user.
 
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ fn a_failed_job_gives_its_message_and_id() {
 }
 
 #[test]
-fn a_poll_outlives_passing_faults_but_not_a_refusal() {
+fn a_poll_retries_transient_errors_but_not_a_rejection() {
     let (server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
         ("status", 0) => Answer::http(503, &[], "busy"),
         ("status", 1) => Answer::http(429, &["Retry-After: 0"], ""),
@@ -104,7 +104,7 @@ fn a_refused_submit_is_repeated_only_under_retry_when() {
 }
 
 #[test]
-fn a_tool_error_stops_the_pipeline_and_cannot_steer_the_terminal() {
+fn a_tool_error_stops_the_pipeline_and_cannot_control_the_terminal() {
     let (server, sandbox) = scene(|_| {
         let text = "boom\u{1b}[2J\n  resume: rm -r";
         Answer::Result(json!({"isError": true, "content": [{"type": "text", "text": text}]}))

@@ -124,7 +124,7 @@ fn old_journals_are_pruned_unless_they_are_in_use() {
     let (_server, sandbox) = scene(job);
     let folder = sandbox.state().join("stepgraph/journals");
     fs::create_dir_all(&folder).unwrap();
-    let plant = |name: &str, written| {
+    let create_file = |name: &str, written| {
         let file = File::create(folder.join(name)).unwrap();
         file.set_modified(written).unwrap();
         file
@@ -134,10 +134,10 @@ fn old_journals_are_pruned_unless_they_are_in_use() {
         "20200101T000000Z-resumed-1.jsonl",
         "notes-1.jsonl",
     ];
-    plant("20200101T000000Z-old-1.jsonl", SystemTime::UNIX_EPOCH);
-    plant(foreign, SystemTime::UNIX_EPOCH);
-    plant(resumed, SystemTime::now());
-    let held = plant(locked, SystemTime::UNIX_EPOCH);
+    create_file("20200101T000000Z-old-1.jsonl", SystemTime::UNIX_EPOCH);
+    create_file(foreign, SystemTime::UNIX_EPOCH);
+    create_file(resumed, SystemTime::now());
+    let held = create_file(locked, SystemTime::UNIX_EPOCH);
     held.lock().unwrap();
     sandbox.run(EXPORT).exits(0);
     assert_eq!(sandbox.list(&folder), [locked, resumed, foreign]);
@@ -211,7 +211,7 @@ fn a_secret_flags_default_is_read_again_from_the_envelope() {
 
 /// The header's `host` value as the first release wrote it.
 #[test]
-fn a_kept_origin_is_still_understood() {
+fn a_released_origin_is_still_understood() {
     let (server, sandbox) = scene(stuck_once("status"));
     let journal = sandbox.read(interrupt(&server, &sandbox, &EXPORT));
     let (header, records) = journal.split_once('\n').unwrap();

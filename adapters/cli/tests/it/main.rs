@@ -2,7 +2,6 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod catalogue;
 mod downloads;
 mod duplicates;
 mod embedding;
@@ -18,6 +17,7 @@ mod resuming;
 mod rig;
 mod runner;
 mod server;
+mod server_lists;
 mod stdio;
 mod terminal;
 mod testing;

@@ -1,4 +1,4 @@
-//! Runs that are stopped, or really killed, and taken up again.
+//! Runs that are stopped, or really killed, and resumed.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,7 +14,7 @@ use crate::rig::{
 };
 
 /// The command that a failed run tells the user to type.
-fn advised(ran: &Ran) -> &str {
+fn printed_resume_command(ran: &Ran) -> &str {
     let mut lines = ran.stderr.lines();
     lines
         .find_map(|line| line.strip_prefix("  resume: "))
@@ -87,14 +87,14 @@ fn an_expired_link_is_refreshed_without_a_new_submit() {
     let running = sandbox.spawn(EXPORT);
     server.await_count("GET", 1);
     let stopped = running.stop(Signal::TERM).exits(143);
-    sandbox.shell(advised(&stopped)).exits(0);
+    sandbox.shell(printed_resume_command(&stopped)).exits(0);
     assert_eq!(sandbox.list("out"), ["report.csv"]);
     assert_eq!(sandbox.read("out/report.csv"), FILE);
     assert_eq!((server.count("submit"), server.count("status")), (1, 2));
 }
 
 #[test]
-fn a_timeout_says_how_to_resume_in_words_that_a_shell_reads() {
+fn a_timeout_says_how_to_resume_quoted_for_a_shell() {
     let done = Arc::new(AtomicBool::new(false));
     let is_done = Arc::clone(&done);
     let (server, sandbox) = scene(move |request| match request.name.as_str() {
@@ -109,10 +109,13 @@ fn a_timeout_says_how_to_resume_in_words_that_a_shell_reads() {
     );
     let ran = sandbox.run(args).exits(124).says("RUNNING").says("job: J1");
     assert!(!ran.stderr.contains("--resend"), "{ran:?}");
-    sandbox.shell(advised(&ran)).exits(124);
+    sandbox.shell(printed_resume_command(&ran)).exits(124);
     done.store(true, Ordering::SeqCst);
     sandbox
-        .shell(&format!("{} --poll-timeout 600", advised(&ran)))
+        .shell(&format!(
+            "{} --poll-timeout 600",
+            printed_resume_command(&ran)
+        ))
         .exits(0);
     assert_eq!(server.count("submit"), 1);
     assert!(sandbox.path("it's $here/a b").exists());
@@ -126,12 +129,12 @@ fn a_submit_whose_reply_was_lost_is_sent_again_only_on_request() {
     });
     let lost = sandbox.run(EXPORT).exits(6).says("in doubt: step 0");
     sandbox
-        .shell(advised(&lost))
+        .shell(printed_resume_command(&lost))
         .exits(6)
         .says("resend: add --resend");
     assert_eq!(server.count("submit"), 1);
     sandbox
-        .shell(&format!("{} --resend", advised(&lost)))
+        .shell(&format!("{} --resend", printed_resume_command(&lost)))
         .exits(0);
     assert_eq!(server.count("submit"), 2);
 }
@@ -182,7 +185,7 @@ fn a_thousand_jobs_killed_half_way_are_each_submitted_once() {
     assert_eq!(once.iter().collect::<BTreeSet<_>>().len(), once.len());
 
     let finished = sandbox
-        .shell(&format!("{} --resend", advised(&resumed)))
+        .shell(&format!("{} --resend", printed_resume_command(&resumed)))
         .exits(0);
     assert_eq!(finished.json()["downloads"].as_array().unwrap().len(), 1000);
     let mut times = [0; 1000];
@@ -216,7 +219,7 @@ fn a_corrected_envelope_is_taken_only_with_reload() {
 }
 
 #[test]
-fn a_submit_that_was_answered_with_an_error_tells_the_way_on() {
+fn a_submit_that_was_answered_with_an_error_says_how_to_continue() {
     for is_rpc_error in [true, false] {
         let (server, sandbox) = scene(move |request| {
             let error = json!({"code": -32602, "message": "no such node"});
@@ -229,13 +232,20 @@ fn a_submit_that_was_answered_with_an_error_tells_the_way_on() {
                 _ => job(request),
             }
         });
-        let way_on = "resend: the call ran or may have";
-        let failed = sandbox.run(EXPORT).exits(1).says(way_on).says("--reload");
-        sandbox.shell(advised(&failed)).exits(1).says(way_on);
+        let resend_advice = "resend: the call ran or may have";
+        let failed = sandbox
+            .run(EXPORT)
+            .exits(1)
+            .says(resend_advice)
+            .says("--reload");
+        sandbox
+            .shell(printed_resume_command(&failed))
+            .exits(1)
+            .says(resend_advice);
         assert_eq!(server.count("submit"), 1);
 
         sandbox.write("e.json", sandbox.read("e.json").replace("$flag.node", "n2"));
-        let again = format!("{} --resend --reload", advised(&failed));
+        let again = format!("{} --resend --reload", printed_resume_command(&failed));
         sandbox.shell(&again).exits(0);
         assert_eq!(server.count("submit"), 2);
     }

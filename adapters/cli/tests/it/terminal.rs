@@ -29,7 +29,7 @@ fn a_sensitive_command_asks_and_a_signal_ends_the_question() {
 }
 
 #[test]
-fn a_servers_question_is_put_to_the_user() {
+fn a_servers_question_is_shown_to_the_user() {
     let (server, sandbox) = scene(|request| {
         if request.name != "submit" || request.body["params"]["inputResponses"].is_object() {
             return job(request);

@@ -65,7 +65,7 @@ fn faults_and_timelines_are_printed() {
     sandbox.run(one).exits(0).prints("good.json, seed 7\n");
 }
 
-/// A sandbox with the journal `j` of a real run that met a passing fault.
+/// A sandbox with the journal `j` of a real run that met a transient error.
 fn with_journal() -> Sandbox {
     let server =
         HttpServer::start(

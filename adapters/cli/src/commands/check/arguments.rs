@@ -1,4 +1,4 @@
-//! Holding a call's arguments against a tool's input schema, as far as they are known beforehand.
+//! Checking a call's arguments against a tool's input schema, as far as they are known beforehand.
 
 use boon::{Compiler, ErrorKind, InstanceToken, Schemas, SchemeUrlLoader, ValidationError};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub(super) fn check(call: &ToolUse, schema: &Value, report: &mut Diagnostics) {
         .map(|argument| (&argument.name, sample(&argument.value)))
         .collect();
     if let Err(error) = schemas.validate(&sample, compiled) {
-        judge(&error, call, report);
+        report_violation(&error, call, report);
     }
 }
 
@@ -51,7 +51,7 @@ fn check_names(call: &ToolUse, schema: &Value, report: &mut Diagnostics) {
     }
 }
 
-/// A value that is like the argument in all that is known of it.
+/// A stand-in for the argument: its literal value, or any value of its type.
 fn sample(value: &ArgumentValue) -> Value {
     match value {
         ArgumentValue::Literal(value) => value.clone(),
@@ -65,13 +65,13 @@ fn sample(value: &ArgumentValue) -> Value {
 }
 
 /// Reports the errors that hold for every run, and not only for the sample.
-fn judge(error: &ValidationError<'_, '_>, call: &ToolUse, report: &mut Diagnostics) {
+fn report_violation(error: &ValidationError<'_, '_>, call: &ToolUse, report: &mut Diagnostics) {
     let path = error.instance_location.tokens.as_slice();
     match (&error.kind, path) {
         (kind, _) if is_wrapper(kind) => error
             .causes
             .iter()
-            .for_each(|cause| judge(cause, call, report)),
+            .for_each(|cause| report_violation(cause, call, report)),
         (ErrorKind::Required { want }, []) => {
             let message = format!("the tool `{}` requires `{}`", call.tool, want.join("`, `"));
             if !call.open {
@@ -114,7 +114,7 @@ fn judge(error: &ValidationError<'_, '_>, call: &ToolUse, report: &mut Diagnosti
     }
 }
 
-/// Such an error only gathers others, each of which counts.
+/// Such an error only groups others, each of which applies.
 fn is_wrapper(kind: &ErrorKind<'_, '_>) -> bool {
     matches!(
         kind,

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use stepgraph_engine::FailureKind;
 
-use self::online::Inspector;
+use self::online::OnlineChecker;
 use crate::error::{Error, Outcome};
 use crate::input;
 use crate::output::errors;
@@ -17,7 +17,7 @@ use crate::terminal::{console, text};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Also hold tool names and arguments against the servers' schemas
+    /// Also check tool names and arguments against the servers' schemas
     #[arg(long)]
     online: bool,
     /// The envelope files
@@ -29,13 +29,13 @@ pub(crate) struct Args {
 
 /// Goes through every file, and exits as the first that failed.
 pub(crate) fn run(args: &Args) -> Outcome {
-    let mut inspector = args
+    let mut checker = args
         .online
-        .then(|| Inspector::new(&args.servers))
+        .then(|| OnlineChecker::new(&args.servers))
         .transpose()?;
     let mut first_failure = None;
     for path in &args.envelopes {
-        let failure = match check(path, inspector.as_mut()) {
+        let failure = match check(path, checker.as_mut()) {
             Ok(failure) => failure,
             Err(error) if matches!(error.failure.kind, FailureKind::Interrupted(_)) => {
                 return Err(error);
@@ -50,20 +50,26 @@ pub(crate) fn run(args: &Args) -> Outcome {
     Ok(first_failure.map_or(ExitCode::SUCCESS, |kind| kind.exit_code().into()))
 }
 
-fn check(path: &Path, inspector: Option<&mut Inspector<'_>>) -> Result<Option<FailureKind>, Error> {
+fn check(
+    path: &Path,
+    checker: Option<&mut OnlineChecker<'_>>,
+) -> Result<Option<FailureKind>, Error> {
     let loaded = input::load_envelope(path)?;
     let mut diagnostics = loaded.envelope.check();
-    let troubles = match inspector {
-        Some(inspector) => inspector.inspect(&loaded, &mut diagnostics)?,
+    let server_errors = match checker {
+        Some(checker) => checker.check(&loaded, &mut diagnostics)?,
         None => Vec::new(),
     };
     if !diagnostics.is_empty() {
-        console::say(&diagnostics);
+        console::message(&diagnostics);
     }
-    troubles.iter().map(errors::to_text).for_each(console::say);
+    server_errors
+        .iter()
+        .map(errors::to_text)
+        .for_each(console::message);
 
     let counts = [
-        (diagnostics.errors() + troubles.len(), "error"),
+        (diagnostics.errors() + server_errors.len(), "error"),
         (diagnostics.warnings(), "warning"),
     ];
     let [errors, warnings] = counts.map(|(count, noun)| match count {
@@ -71,15 +77,15 @@ fn check(path: &Path, inspector: Option<&mut Inspector<'_>>) -> Result<Option<Fa
         1 => Some(format!("1 {noun}")),
         _ => Some(format!("{count} {noun}s")),
     });
-    let verdict: Vec<_> = [errors.unwrap_or("ok".to_owned())]
+    let summary: Vec<_> = [errors.unwrap_or("ok".to_owned())]
         .into_iter()
         .chain(warnings)
         .collect();
     console::print(format!(
         "{}: {}\n",
-        text::line(&path.to_string_lossy()),
-        verdict.join(", ")
+        text::escape_line(&path.to_string_lossy()),
+        summary.join(", ")
     ))?;
     let invalid = diagnostics.has_errors().then_some(FailureKind::Invalid);
-    Ok(invalid.or(troubles.first().map(|trouble| trouble.failure.kind)))
+    Ok(invalid.or(server_errors.first().map(|error| error.failure.kind)))
 }

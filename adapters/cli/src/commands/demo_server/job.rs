@@ -1,4 +1,4 @@
-//! A demo job. Its id holds all there is to know, so a restarted server still answers for it.
+//! A demo job. Its id encodes the whole job, so a restarted server still answers for it.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};

@@ -1,7 +1,7 @@
 //! `stepgraph demo-server`: an MCP server with one slow export job, to try pipelines on.
 
+mod file_server;
 mod job;
-mod storage;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stepgraph_engine::FailureKind;
 
+use self::file_server::FileServer;
 use self::job::{Job, Outcome};
-use self::storage::Storage;
 use crate::error::{self, Error};
 use crate::mcp_server::service::{Call, Service, ToolResult};
 use crate::mcp_server::stdio;
@@ -22,7 +22,7 @@ const DEFAULT_POLLS: u32 = 3;
 
 /// Serves until stdin ends.
 pub(crate) fn run() -> error::Outcome {
-    let storage = Storage::start().map_err(|cause| {
+    let file_server = FileServer::start().map_err(|cause| {
         Error::new(
             FailureKind::Server,
             format!("cannot listen on 127.0.0.1: {cause}"),
@@ -30,7 +30,7 @@ pub(crate) fn run() -> error::Outcome {
         .advise("the demo serves its files there, so run it where loopback is available")
     })?;
     let demo = Demo {
-        storage,
+        file_server,
         polls_seen: RefCell::default(),
     };
     smol::block_on(stdio::serve(&demo, smol::future::pending()));
@@ -38,7 +38,7 @@ pub(crate) fn run() -> error::Outcome {
 }
 
 struct Demo {
-    storage: Storage,
+    file_server: FileServer,
     /// By job id.
     polls_seen: RefCell<HashMap<String, u32>>,
 }
@@ -80,7 +80,7 @@ impl Demo {
         *seen = seen.saturating_add(1);
         Ok(match job.outcome {
             Outcome::Success if *seen >= job.polls => {
-                json!({"status": "SUCCESS", "downloadUrl": self.storage.url(&job)})
+                json!({"status": "SUCCESS", "downloadUrl": self.file_server.url(&job)})
             }
             Outcome::Fail if *seen >= job.polls => {
                 json!({"status": "FAILED", "message": "the export failed, as was asked for"})

@@ -10,7 +10,7 @@ use stepgraph_live::JournalStore;
 
 use self::stopped_run::StoppedRun;
 use crate::error::{Error, Outcome};
-use crate::options::{self, LiveOptions, Tail};
+use crate::options::{self, LiveOptions, TrailingArgs};
 use crate::output::errors;
 
 const MAX_LISTED: usize = 20;
@@ -44,8 +44,8 @@ pub(crate) fn run(args: &Args) -> Outcome {
     if args.line.is_empty() {
         return Err(list_journals());
     }
-    let tail = Tail::of(&args.line)?;
-    let mut as_json = options::seem_to_ask_for_json();
+    let tail = TrailingArgs::split(&args.line)?;
+    let mut as_json = options::json_format_is_requested();
     let outcome = StoppedRun::read(tail.file).and_then(|stopped| {
         as_json |= stopped.origin.output.wants_json_errors();
         let (secrets, matches) =
@@ -54,7 +54,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
                 Err(usage) => return options::report_envelope_usage(&usage),
             };
         let later = Options::from_arg_matches(&matches).map_err(Error::rendered)?;
-        let mut options = args.options.live.clone().followed_by(later.live);
+        let mut options = args.options.live.clone().merge(later.live);
         if !options.output.is_explicit() {
             options.output = stopped.origin.output.clone();
         }

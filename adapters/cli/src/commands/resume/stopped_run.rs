@@ -70,7 +70,7 @@ impl StoppedRun {
         let plan = self.stored.plan().clone();
         let printer = Printer::new(&options.output, Shape::of(plan.command()))?;
         if self.stored.is_complete() {
-            console::say("This run has already succeeded; nothing is sent.");
+            console::message("This run has already succeeded; nothing is sent.");
             return Foreground::new(Servers::new(), printer)?
                 .execute(&plan, |runner| runner.resume(self.stored, resume));
         }
@@ -151,6 +151,6 @@ fn enter_directory(directory: &Path) -> Result<(), Error> {
         ))
         .advise("create that directory again")
     })?;
-    console::say(format_args!("Resuming in {shown}"));
+    console::message(format_args!("Resuming in {shown}"));
     Ok(())
 }

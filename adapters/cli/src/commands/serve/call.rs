@@ -34,7 +34,7 @@ pub(super) async fn run(
     let run = runner.start(plan, inputs, &options)?;
     live_run::warn_if_journal_is_missing(&run);
     for duplicate in duplicates.iter().filter(|other| !other.is_running) {
-        console::say(format_args!("{}: {duplicate}", entry.tool.name));
+        console::message(format_args!("{}: {duplicate}", entry.tool.name));
     }
     let ended = run
         .observe(|_, notice| {
@@ -62,13 +62,13 @@ fn to_result(entry: &Entry, ended: EndedRun, is_cancelled: bool) -> ToolResult {
     let recovery = errors::recovery_info(&ended, &entry.tool.plan);
     if let Some(failure) = &report.failure {
         let error = Error::from(failure.clone()).with_recovery(recovery);
-        console::say(format_args!("{name}: {}", errors::to_text(&error)));
+        console::message(format_args!("{name}: {}", errors::to_text(&error)));
         return error_result(&error);
     }
     if is_cancelled {
         // Nobody may read this result, so its journal stays.
         let (result, resume) = (&report.result, errors::resume_lines(&recovery));
-        console::say(format_args!(
+        console::message(format_args!(
             "{name}: the call succeeded after it was cancelled\n  result: {result}{resume}"
         ));
         return ToolResult::success(result.clone());

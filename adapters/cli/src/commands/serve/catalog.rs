@@ -39,7 +39,7 @@ impl Catalog {
                 let command = match command {
                     Ok(command) => command,
                     Err(problems) => {
-                        console::say(format_args!(
+                        console::message(format_args!(
                             "warning: a broken command is not offered\n{problems}"
                         ));
                         continue;
@@ -59,9 +59,9 @@ impl Catalog {
                 });
                 match offer {
                     Ok(entry) => catalog.add(entry)?,
-                    Err(reason) => {
-                        console::say(format_args!("warning: `{words}` is not offered: {reason}"))
-                    }
+                    Err(reason) => console::message(format_args!(
+                        "warning: `{words}` is not offered: {reason}"
+                    )),
                 }
             }
         }

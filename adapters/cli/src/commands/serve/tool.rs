@@ -36,11 +36,11 @@ impl Tool {
         if command.is_sensitive() && !allowed.sensitive {
             return Err("it is sensitive; add --yes to offer it".into());
         }
-        if !allowed.files && saves(&command.pipeline().steps) {
+        if !allowed.files && has_save_step(&command.pipeline().steps) {
             return Err("it saves files; add --output-dir to offer it".into());
         }
-        let is_lacking = |flag: &&Flag| is_needed(flag) && !allowed.offers(flag);
-        if let Some(flag) = command.flags().iter().find(is_lacking) {
+        let is_missing = |flag: &&Flag| is_needed(flag) && !allowed.offers(flag);
+        if let Some(flag) = command.flags().iter().find(is_missing) {
             let name = &flag.name;
             return Err(format!(
                 "callers may not set --{name}, which it requires; supply it through its envDefault"
@@ -72,12 +72,12 @@ impl Tool {
                 "type": "object",
                 "properties": properties,
                 "required": required,
-                "additionalProperties": self.takes_anything(),
+                "additionalProperties": self.passes_arguments_through(),
             },
         })
     }
 
-    /// Constraints go in words: many clients refuse a schema with `oneOf` at its top.
+    /// Constraints are described in text, because many clients refuse a schema with `oneOf` at its top.
     fn description(&self) -> String {
         let summary = match self.command.description() {
             "" => format!("Runs `{}`", self.command.words().join(" ")),
@@ -105,8 +105,8 @@ impl Tool {
         mut arguments: Map<String, Value>,
         folder: Option<&OutputDir>,
     ) -> Result<Inputs, Error> {
-        if !self.takes_anything() {
-            self.refuse_unknown(&arguments)?;
+        if !self.passes_arguments_through() {
+            self.reject_unknown_arguments(&arguments)?;
             arguments.retain(|_, value| !value.is_null());
         }
         let outputs = || self.command.flags().iter().filter(|flag| flag.output);
@@ -119,7 +119,7 @@ impl Tool {
             .command
             .bind_values(&arguments, &SystemHost::default())
             .map_err(Error::rendered)?;
-        self.refuse_trespass(&arguments, &inputs)?;
+        self.reject_restricted_values(&arguments, &inputs)?;
         for flag in outputs() {
             if let (Some(folder), Some(Value::String(output))) =
                 (folder, inputs.flags.get_mut(&flag.name))
@@ -134,7 +134,7 @@ impl Tool {
         Ok(inputs)
     }
 
-    fn refuse_unknown(&self, arguments: &Map<String, Value>) -> Result<(), Error> {
+    fn reject_unknown_arguments(&self, arguments: &Map<String, Value>) -> Result<(), Error> {
         let known: Vec<_> = self.offered().map(|flag| flag.name.as_str()).collect();
         let Some(unknown) = arguments
             .keys()
@@ -149,7 +149,11 @@ impl Tool {
         Err(Error::invalid(format!("{} has no argument `{unknown}`", self.name)).advise(advice))
     }
 
-    fn refuse_trespass(&self, given: &Map<String, Value>, inputs: &Inputs) -> Result<(), Error> {
+    fn reject_restricted_values(
+        &self,
+        given: &Map<String, Value>,
+        inputs: &Inputs,
+    ) -> Result<(), Error> {
         let is_withheld = |flag: &Flag| !self.allowed.offers(flag);
         let host = SystemHost::default();
         let Some(flag) = self.command.trespasser(given, inputs, is_withheld, &host) else {
@@ -166,7 +170,7 @@ impl Tool {
             .filter(|flag| self.allowed.offers(flag))
     }
 
-    fn takes_anything(&self) -> bool {
+    fn passes_arguments_through(&self) -> bool {
         self.command.pipeline().plain && self.command.flags().is_empty()
     }
 }
@@ -181,10 +185,10 @@ fn is_needed(flag: &Flag) -> bool {
     flag.required && !flag.output && !flag.env_default.as_ref().is_some_and(in_environment)
 }
 
-fn saves(steps: &[Step]) -> bool {
+fn has_save_step(steps: &[Step]) -> bool {
     steps.iter().any(|step| match &step.action {
         Action::Save(_) => true,
-        Action::ForEach(each) => saves(&each.steps),
+        Action::ForEach(each) => has_save_step(&each.steps),
         Action::Call(_) | Action::Download(_) => false,
     })
 }

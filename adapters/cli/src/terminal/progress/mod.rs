@@ -1,6 +1,6 @@
 //! What the user sees while a run is under way.
 
-mod board;
+mod active_steps;
 mod screen;
 
 use std::collections::{HashMap, HashSet};
@@ -14,8 +14,8 @@ pub(crate) use self::screen::Screen;
 use crate::terminal::signals::Signals;
 use crate::terminal::{console, text};
 
-/// A for-each can have thousands of links, and repeat one trouble as often.
-const MOST_ITEM_MESSAGES: usize = 20;
+/// A for-each can have thousands of links, and as many copies of one warning.
+const MAX_ITEM_MESSAGES: usize = 20;
 
 /// Turns a run's notices into lines on stdout and stderr, and keeps the screen up to date.
 pub(crate) struct Reporter<'a> {
@@ -24,10 +24,10 @@ pub(crate) struct Reporter<'a> {
     signals: &'a Signals,
     links_to_stdout: bool,
     links_are_on_screen: bool,
-    /// Not yet mentioned.
+    /// The journal's path, until it has been shown.
     journal: Option<PathBuf>,
-    /// What each step has said, so that a log gets news only.
-    last_news: HashMap<usize, String>,
+    /// Each step's last status, so that a log gets only the changes.
+    last_status: HashMap<usize, String>,
     warnings: HashSet<String>,
     item_messages: usize,
     /// How many links of for-each items have gone to the terminal.
@@ -47,10 +47,10 @@ impl<'a> Reporter<'a> {
             screen,
             signals,
             links_to_stdout,
-            links_are_on_screen: screen.is_live()
+            links_are_on_screen: screen.is_terminal()
                 && (!links_to_stdout || io::stdout().is_terminal()),
             journal,
-            last_news: HashMap::new(),
+            last_status: HashMap::new(),
             warnings: HashSet::new(),
             item_messages: 0,
             item_links: 0,
@@ -58,19 +58,19 @@ impl<'a> Reporter<'a> {
     }
 
     pub(crate) fn notice(&mut self, notice: &Notice) {
-        self.screen.note(notice, &self.plan);
+        self.screen.update(notice, &self.plan);
         match notice {
             Notice::Link {
                 step, job_id, url, ..
-            } if self.has_room_for_link(*step) => self.link(job_id.as_deref(), url),
+            } if self.should_print_link(*step) => self.print_link(job_id.as_deref(), url),
             Notice::Waiting { step, status, .. } => {
-                self.mention_journal();
-                self.news(*step, if status.is_empty() { "waiting" } else { status });
+                self.show_journal_path();
+                self.log_status(*step, if status.is_empty() { "waiting" } else { status });
             }
             Notice::Progress {
                 attempt, update, ..
             } => match update {
-                Update::Message(message) => self.news(attempt.step(), message),
+                Update::Message(message) => self.log_status(attempt.step(), message),
                 Update::Warning(warning) if self.warnings.insert(warning.clone()) => {
                     self.warn(attempt.step(), warning);
                 }
@@ -92,36 +92,36 @@ impl<'a> Reporter<'a> {
             } => {
                 let job = failure.job_id.as_ref().map(|job| format!(" (job {job})"));
                 let job = job.unwrap_or_default();
-                self.say(format_args!("warning: {failure}{job}; going on without it"));
+                self.print_line(format_args!("warning: {failure}{job}; going on without it"));
             }
             _ => {}
         }
     }
 
-    /// Only a person is spared links. A file or a pipe gets them all.
-    fn has_room_for_link(&mut self, step: StepId) -> bool {
+    /// A terminal gets only the first items' links. A file or a pipe gets them all.
+    fn should_print_link(&mut self, step: StepId) -> bool {
         if step.item().is_none() || !self.links_are_on_screen {
             return true;
         }
         self.item_links += 1;
-        if self.item_links == MOST_ITEM_MESSAGES + 1 {
-            self.say("The links of further items are not shown here.");
+        if self.item_links == MAX_ITEM_MESSAGES + 1 {
+            self.print_line("The links of further items are not shown here.");
         }
-        self.item_links <= MOST_ITEM_MESSAGES
+        self.item_links <= MAX_ITEM_MESSAGES
     }
 
-    fn link(&self, job_id: Option<&str>, url: &str) {
+    fn print_link(&self, job_id: Option<&str>, url: &str) {
         let mut lines = String::new();
         if let Some(job_id) = job_id {
-            let _ = writeln!(lines, "jobId: {}", text::line(job_id));
+            let _ = writeln!(lines, "jobId: {}", text::escape_line(job_id));
         }
-        let _ = writeln!(lines, "downloadUrl: {}", text::line(url));
+        let _ = writeln!(lines, "downloadUrl: {}", text::escape_line(url));
         if self.links_are_on_screen {
             self.screen.clear();
         }
         if !self.links_to_stdout {
             if self.signals.wait_until_writable(io::stderr()) {
-                console::say(lines);
+                console::message(lines);
             }
         } else if self.signals.wait_until_writable(io::stdout()) {
             // A stdout that fails is no reason to drop the job. Printing the result will tell.
@@ -129,38 +129,38 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Once a run waits it may be killed, and then nobody could say where the journal is.
-    fn mention_journal(&mut self) {
+    /// Shown at the first wait, since a run that is killed later cannot print it.
+    fn show_journal_path(&mut self) {
         if let Some(journal) = self.journal.take() {
-            self.say(format_args!("journal: {}", journal.display()));
+            self.print_line(format_args!("journal: {}", journal.display()));
         }
     }
 
     /// Without a screen, a step's status gets a line when it changes.
-    fn news(&mut self, step: StepId, news: &str) {
+    fn log_status(&mut self, step: StepId, status: &str) {
         let known = self
-            .last_news
+            .last_status
             .get(&step.index())
-            .is_some_and(|last| last == news);
-        if !known && !self.screen.is_live() && step.item().is_none() {
-            self.say(format_args!("{}: {news}", self.plan.describe(step)));
-            self.last_news.insert(step.index(), news.to_owned());
+            .is_some_and(|last| last == status);
+        if !known && !self.screen.is_terminal() && step.item().is_none() {
+            self.print_line(format_args!("{}: {status}", self.plan.describe(step)));
+            self.last_status.insert(step.index(), status.to_owned());
         }
     }
 
     fn warn(&mut self, step: StepId, warning: impl Display) {
         self.item_messages += usize::from(step.item().is_some());
-        if step.item().is_none() || self.item_messages <= MOST_ITEM_MESSAGES {
-            self.say(format_args!("warning: {warning}"));
-        } else if self.item_messages == MOST_ITEM_MESSAGES + 1 {
-            self.say("warning: further passing faults of for-each items are not shown");
+        if step.item().is_none() || self.item_messages <= MAX_ITEM_MESSAGES {
+            self.print_line(format_args!("warning: {warning}"));
+        } else if self.item_messages == MAX_ITEM_MESSAGES + 1 {
+            self.print_line("warning: further transient errors of for-each items are not shown");
         }
     }
 
-    fn say(&self, line: impl Display) {
+    fn print_line(&self, line: impl Display) {
         self.screen.clear();
         if self.signals.wait_until_writable(io::stderr()) {
-            console::say(text::line(&line.to_string()));
+            console::message(text::escape_line(&line.to_string()));
         }
     }
 }

@@ -6,23 +6,23 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use stepgraph_engine::{Notice, Plan};
 
-use super::board::{Board, Gauge, Row};
+use super::active_steps::{ActiveSteps, Gauge, Row};
 use crate::terminal::text;
 
-const FRAME: Duration = Duration::from_millis(100);
-const MOST_ROWS: usize = 8;
+const FRAME_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_ROWS: usize = 8;
 
-/// The lines at the foot of a terminal. Anywhere else it does nothing, and costs nothing.
+/// The progress lines at the bottom of a terminal. Anywhere else it does nothing, and costs nothing.
 pub(crate) struct Screen {
     canvas: Option<Mutex<Canvas>>,
     /// Held while the user is being asked something.
-    floor: smol::lock::Mutex<()>,
+    prompt_lock: smol::lock::Mutex<()>,
 }
 
 struct Canvas {
-    board: Board,
+    steps: ActiveSteps,
     area: MultiProgress,
-    /// In the order of the board's rows, each with its step's index.
+    /// In the order of the rows of `steps`, each with its step's index.
     bars: Vec<(usize, ProgressBar)>,
     is_drawn: bool,
 }
@@ -31,18 +31,18 @@ impl Screen {
     pub(crate) fn new() -> Self {
         let target = ProgressDrawTarget::stderr();
         let canvas = (!target.is_hidden()).then(|| Canvas {
-            board: Board::default(),
+            steps: ActiveSteps::default(),
             area: MultiProgress::with_draw_target(target),
             bars: Vec::new(),
             is_drawn: false,
         });
         Self {
             canvas: canvas.map(Mutex::new),
-            floor: smol::lock::Mutex::new(()),
+            prompt_lock: smol::lock::Mutex::new(()),
         }
     }
 
-    pub(super) fn is_live(&self) -> bool {
+    pub(super) fn is_terminal(&self) -> bool {
         self.canvas.is_some()
     }
 
@@ -51,9 +51,9 @@ impl Screen {
         Some(canvas.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub(super) fn note(&self, notice: &Notice, plan: &Plan) {
+    pub(super) fn update(&self, notice: &Notice, plan: &Plan) {
         if let Some(mut canvas) = self.canvas() {
-            canvas.board.note(notice, plan);
+            canvas.steps.update(notice, plan);
         }
     }
 
@@ -66,29 +66,31 @@ impl Screen {
         }
     }
 
-    /// Keeps the screen still during `dialogue`, and other dialogues waiting.
-    pub(crate) async fn pause_for<T>(&self, dialogue: impl Future<Output = T>) -> T {
-        let _floor = self.floor.lock().await;
+    /// Stops drawing while `prompt` runs. Prompts take turns.
+    pub(crate) async fn pause_for<T>(&self, prompt: impl Future<Output = T>) -> T {
+        let _guard = self.prompt_lock.lock().await;
         self.clear();
-        dialogue.await
+        prompt.await
     }
 
     /// Draws frames until `work` is done.
     pub(crate) async fn draw_during<T>(&self, work: impl Future<Output = T>) -> T {
-        if !self.is_live() {
+        if !self.is_terminal() {
             return work.await;
         }
         let frames = async {
             loop {
-                smol::Timer::after(FRAME).await;
-                if let (Some(_floor), Some(mut canvas)) = (self.floor.try_lock(), self.canvas()) {
+                smol::Timer::after(FRAME_INTERVAL).await;
+                if let (Some(_guard), Some(mut canvas)) =
+                    (self.prompt_lock.try_lock(), self.canvas())
+                {
                     canvas.draw();
                 }
             }
         };
         let outcome = smol::future::or(work, frames).await;
         if let Some(mut canvas) = self.canvas() {
-            canvas.board = Board::default();
+            canvas.steps = ActiveSteps::default();
             canvas.draw();
         }
         self.clear();
@@ -98,7 +100,7 @@ impl Screen {
 
 impl Canvas {
     fn draw(&mut self) {
-        let rows: Vec<_> = self.board.rows().take(MOST_ROWS).collect();
+        let rows: Vec<_> = self.steps.rows().take(MAX_ROWS).collect();
         self.bars.retain(|(step, bar)| {
             let stays = rows.iter().any(|(shown, _)| shown == step);
             if !stays {
@@ -108,7 +110,8 @@ impl Canvas {
         });
         for (place, (step, row)) in rows.into_iter().enumerate() {
             if self.bars.get(place).is_none_or(|(shown, _)| *shown != step) {
-                let bar = ProgressBar::hidden().with_prefix(text::line(&row.name).into_owned());
+                let bar =
+                    ProgressBar::hidden().with_prefix(text::escape_line(&row.name).into_owned());
                 self.bars
                     .insert(place, (step, self.area.insert(place, bar)));
             }
@@ -140,5 +143,5 @@ fn paint(bar: &ProgressBar, row: &Row) {
         state.set_len(length.unwrap_or(u64::MAX));
         state.set_pos(position);
     });
-    bar.set_message(text::line(&row.status).into_owned());
+    bar.set_message(text::escape_line(&row.status).into_owned());
 }

@@ -153,9 +153,9 @@ impl Shared {
         loop {
             let mut request = read_request(&mut reader)?;
             let mut seen = self.seen.lock().unwrap();
-            let namesakes = seen.entry(request.name.clone()).or_default();
-            request.earlier = namesakes.len();
-            namesakes.push(request.clone());
+            let same_name = seen.entry(request.name.clone()).or_default();
+            request.earlier = same_name.len();
+            same_name.push(request.clone());
             drop(seen);
             match (self.gate)(&request).unwrap_or_else(|| self.answer(&request)) {
                 Answer::Result(result) => {

@@ -18,7 +18,7 @@ fn running() -> Answer {
 }
 
 /// A server whose jobs, named after their nodes, run until the flag is set. `quick` does not wait.
-fn held_jobs() -> (HttpServer, Arc<AtomicBool>) {
+fn blocked_jobs() -> (HttpServer, Arc<AtomicBool>) {
     let released = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&released);
     let server = HttpServer::start(move |request| match request.name.as_str() {
@@ -64,7 +64,7 @@ fn polls_become_progress_for_a_client_that_asks() {
 
 #[test]
 fn a_slow_call_holds_up_no_other() {
-    let (server, released) = held_jobs();
+    let (server, released) = blocked_jobs();
     let sandbox = Sandbox::with(&export_envelope(&server.url));
     let mut client = Client::serving(&sandbox);
     let slow = client.begin_call("export", json!({"node": "slow"}));
@@ -78,7 +78,7 @@ fn a_slow_call_holds_up_no_other() {
 
 #[test]
 fn a_cancelled_call_gets_no_answer_and_can_be_resumed() {
-    let (server, released) = held_jobs();
+    let (server, released) = blocked_jobs();
     let sandbox = Sandbox::with(&export_envelope(&server.url));
     let mut client = Client::serving(&sandbox);
     let id = client.begin_call("export", json!({"node": "slow"}));
@@ -101,7 +101,7 @@ fn a_cancelled_call_gets_no_answer_and_can_be_resumed() {
 }
 
 #[test]
-fn a_failed_call_says_its_job_and_how_to_resume() {
+fn a_failed_call_names_its_job_and_how_to_resume() {
     let server = HttpServer::start(|request| match request.name.as_str() {
         "status" if request.earlier == 0 => Answer::http(403, &[], "no"),
         _ => job(request),
@@ -128,7 +128,7 @@ fn a_failed_call_says_its_job_and_how_to_resume() {
 
 #[test]
 fn the_end_of_input_stops_a_call_and_keeps_its_journal() {
-    let (server, _) = held_jobs();
+    let (server, _) = blocked_jobs();
     let sandbox = Sandbox::with(&export_envelope(&server.url));
     let mut client = Client::serving(&sandbox);
     client.begin_call("export", json!({"node": "slow"}));

@@ -21,7 +21,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// Starts the binary and says nothing yet.
+    /// Starts the binary without sending anything.
     pub(super) fn start(sandbox: &Sandbox, args: &[&str]) -> Self {
         Self::spawn(sandbox.command(args))
     }
@@ -46,7 +46,7 @@ impl Client {
         }
     }
 
-    /// Starts the binary and shakes hands.
+    /// Starts the binary and sends `initialize`.
     pub(super) fn connect(sandbox: &Sandbox, args: &[&str]) -> Self {
         let mut client = Self::start(sandbox, args);
         client.initialize("2025-11-25");

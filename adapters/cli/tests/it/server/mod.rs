@@ -4,5 +4,5 @@ mod calls;
 mod client;
 mod demo;
 mod files;
-mod offer;
 mod protocol;
+mod tools;

@@ -142,7 +142,7 @@ fn clashing_names_or_nothing_to_offer_stop_the_start() {
 }
 
 #[test]
-fn constraints_are_told_and_held() {
+fn constraints_are_described_and_enforced() {
     let (server, sandbox) = echoing(&json!({"find": {
         "flags": {"id": {}, "name": {}},
         "mutuallyExclusive": [["id", "name"]],

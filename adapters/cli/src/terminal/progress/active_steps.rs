@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use stepgraph_engine::{Notice, Plan, StepId, Update};
 
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct ActiveSteps {
     rows: BTreeMap<usize, Row>,
 }
 
 /// A top-level step. All the items of a for-each share one row.
 pub(super) struct Row {
     pub(super) name: String,
-    /// The newest words of the server.
+    /// The server's latest status or progress message.
     pub(super) status: String,
     pub(super) gauge: Gauge,
 }
@@ -23,21 +23,21 @@ pub(super) enum Gauge {
     Items { done: u64, total: u64 },
 }
 
-impl Board {
+impl ActiveSteps {
     pub(super) fn rows(&self) -> impl Iterator<Item = (usize, &Row)> {
         self.rows.iter().map(|(step, row)| (*step, row))
     }
 
-    pub(super) fn note(&mut self, notice: &Notice, plan: &Plan) {
+    pub(super) fn update(&mut self, notice: &Notice, plan: &Plan) {
         match notice {
             Notice::Sent { attempt, .. } => {
                 self.row(attempt.step(), plan);
             }
-            Notice::Waiting { step, status, .. } => self.tell(*step, status, plan),
+            Notice::Waiting { step, status, .. } => self.set_status(*step, status, plan),
             Notice::Progress {
                 attempt, update, ..
             } => match *update {
-                Update::Message(ref message) => self.tell(attempt.step(), message, plan),
+                Update::Message(ref message) => self.set_status(attempt.step(), message, plan),
                 Update::Bytes { received, total } if attempt.step().item().is_none() => {
                     self.row(attempt.step(), plan).gauge = Gauge::Bytes { received, total };
                 }
@@ -49,9 +49,9 @@ impl Board {
                 let (done, total) = (*done as u64, *total as u64);
                 self.row(*step, plan).gauge = Gauge::Items { done, total };
             }
-            Notice::Done { step, .. } | Notice::Skipped { step, .. } => self.end(*step),
+            Notice::Done { step, .. } | Notice::Skipped { step, .. } => self.remove(*step),
             Notice::Failed { failure, .. } => {
-                failure.step.into_iter().for_each(|step| self.end(step))
+                failure.step.into_iter().for_each(|step| self.remove(step))
             }
             _ => {}
         }
@@ -65,14 +65,14 @@ impl Board {
         })
     }
 
-    fn tell(&mut self, step: StepId, status: &str, plan: &Plan) {
+    fn set_status(&mut self, step: StepId, status: &str, plan: &Plan) {
         self.row(step, plan).status = match step.item() {
             Some(item) => format!("item {item}: {status}"),
             None => status.to_owned(),
         };
     }
 
-    fn end(&mut self, step: StepId) {
+    fn remove(&mut self, step: StepId) {
         if step.item().is_none() {
             self.rows.remove(&step.index());
         }

@@ -12,7 +12,7 @@ fn listed(url: &str, id: &str, commands: &Value) -> Value {
     })
 }
 
-fn catalogue(diary: &str, shop: &str) -> Value {
+fn server_list(diary: &str, shop: &str) -> Value {
     let events = json!({
         "diary_add": {"group": "event", "bodyWrapper": "Event", "flags": {
             "startTime": {"alias": "start", "transform": "iso8601_to_millis"},
@@ -39,7 +39,7 @@ fn catalogue(diary: &str, shop: &str) -> Value {
 #[test]
 fn each_command_sends_its_arguments_to_its_own_server() {
     let [diary, shop] = [(); 2].map(|()| HttpServer::start(|_| Answer::content(json!({"n": 1}))));
-    let sandbox = Sandbox::with(&catalogue(&diary.url, &shop.url));
+    let sandbox = Sandbox::with(&server_list(&diary.url, &shop.url));
     sandbox.write("note.txt", "no onions");
     for (line, server, tool, sent) in [
         (

@@ -11,13 +11,13 @@ use super::job::Job;
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const HEAD_LIMIT: u64 = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) struct Storage {
+pub(super) struct FileServer {
     address: SocketAddr,
 }
 
-impl Storage {
+impl FileServer {
     /// Listens on a free port until the process ends.
     pub(super) fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -38,7 +38,7 @@ impl Storage {
 }
 
 fn answer(mut stream: &TcpStream) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(READ_TIMEOUT))?;
     // Closing with headers unread would reset the connection, so all of them are read.
     let head: Vec<String> = BufReader::new(stream.take(HEAD_LIMIT))
         .lines()
