@@ -68,7 +68,7 @@ pub(crate) struct TrailingArgs<'a> {
 }
 
 impl<'a> TrailingArgs<'a> {
-    pub(crate) fn of(line: &'a [OsString]) -> Result<Self, Error> {
+    pub(crate) fn split(line: &'a [OsString]) -> Result<Self, Error> {
         let mut line = line.iter();
         let file = line.next().map_or(Path::new(""), Path::new);
         let words = line.map(|word| word.to_str()).collect::<Option<_>>();

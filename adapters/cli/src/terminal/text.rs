@@ -3,22 +3,23 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
+use stepgraph_schema::text::is_unsafe;
+pub(crate) use stepgraph_schema::text::printable as escape_line;
 
-/// `text` on one line, with every control character escaped.
-pub(crate) fn escape_line(text: &str) -> Cow<'_, str> {
-    escape(text, steers)
-}
-
-/// `text` with its newlines and tabs, and every other control character escaped.
+/// `text` with its newlines and tabs, and every other unsafe character escaped.
 pub(crate) fn escape_block(text: &str) -> Cow<'_, str> {
-    escape(text, |c| steers(c) && !matches!(c, '\n' | '\t'))
+    let is_layout = |c| matches!(c, '\n' | '\t');
+    escape(
+        text,
+        |c| is_unsafe(c) && !is_layout(c),
+        |c| c.escape_default().collect(),
+    )
 }
 
-/// The same JSON, with `\u` escapes for the control characters that JSON lets through.
+/// The same JSON, with `\u` escapes for the unsafe characters that JSON lets through.
 pub(crate) fn escape_json(json: String) -> String {
-    let raw = |c| steers(c) && c != '\n';
     let encode = |c| format!("\\u{:04x}", u32::from(c));
-    match escape_with(&json, raw, encode) {
+    match escape(&json, |c| is_unsafe(c) && c != '\n', encode) {
         Cow::Owned(escaped) => escaped,
         Cow::Borrowed(_) => json,
     }
@@ -37,26 +38,17 @@ pub(crate) fn shell_quote(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or(word.into())
 }
 
-/// Control characters, line separators, and the marks that reorder what a terminal shows.
-fn steers(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn escape(text: &str, unsafe_char: impl Fn(char) -> bool) -> Cow<'_, str> {
-    escape_with(text, unsafe_char, |c| c.escape_default().collect())
-}
-
-fn escape_with(
+fn escape(
     text: &str,
-    unsafe_char: impl Fn(char) -> bool,
+    needs_escape: impl Fn(char) -> bool,
     encode: impl Fn(char) -> String,
 ) -> Cow<'_, str> {
-    if !text.contains(&unsafe_char) {
+    if !text.contains(&needs_escape) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::with_capacity(text.len() + 8);
     for c in text.chars() {
-        if unsafe_char(c) {
+        if needs_escape(c) {
             safe.push_str(&encode(c));
         } else {
             safe.push(c);
