@@ -1,4 +1,4 @@
-//! What a target's output turns out to be on this machine.
+//! Resolves a target's output to a folder, a file or a stream.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -16,7 +16,7 @@ pub(super) struct Destination {
     /// For a file, past any symbolic links, so that they stay links.
     pub(super) path: PathBuf,
     /// The path as the user knows it.
-    pub(super) shown: String,
+    pub(super) display_path: String,
 }
 
 pub(super) enum Kind {
@@ -24,7 +24,7 @@ pub(super) enum Kind {
     Directory,
     NewFile,
     /// It is replaced by a file with the same permissions.
-    OldFile(Permissions),
+    ExistingFile(Permissions),
     /// A device or a pipe. Renaming a file over it would destroy it, so it is written directly.
     Stream,
 }
@@ -34,27 +34,27 @@ impl Destination {
         let path = base.join(&target.output);
         let is_null = path == Path::new("/dev/null");
         if is_null || !(target.names_directory() || path.is_dir()) {
-            return Self::exactly(path, target.output.clone());
+            return Self::for_file(path, target.output.clone());
         }
         if let FileName::Chosen(_) = target.name {
             let name = target.file_name(None, None);
-            return Self::exactly(path.join(&name), target.path_of(&name));
+            return Self::for_file(path.join(&name), target.path_of(&name));
         }
         Ok(Self {
             kind: Kind::Directory,
             path,
-            shown: target.output.clone(),
+            display_path: target.output.clone(),
         })
     }
 
-    fn exactly(mut path: PathBuf, shown: String) -> io::Result<Self> {
+    fn for_file(mut path: PathBuf, display_path: String) -> io::Result<Self> {
         let kind = match fs::metadata(&path) {
             Ok(found) if found.is_dir() => return Err(Errno::ISDIR.into()),
             Ok(found) if !found.is_file() || is_descriptor(&path) => Kind::Stream,
             Ok(found) => {
                 // A rename would get past the protection that the owner gave it.
                 rustix::fs::access(&path, Access::WRITE_OK)?;
-                Kind::OldFile(Permissions::from_mode(found.permissions().mode() & 0o777))
+                Kind::ExistingFile(Permissions::from_mode(found.permissions().mode() & 0o777))
             }
             Err(error) if error.kind() == ErrorKind::NotFound => Kind::NewFile,
             Err(error) => return Err(error),
@@ -65,10 +65,14 @@ impl Destination {
         {
             path = parent(&path).join(linked);
         }
-        Ok(Self { kind, path, shown })
+        Ok(Self {
+            kind,
+            path,
+            display_path,
+        })
     }
 
-    /// Where the partial file goes: beside the whole one, since a rename stays on one file system.
+    /// Where the work files go: beside the whole one, since a rename stays on one file system.
     pub(super) fn directory(&self) -> &Path {
         match self.kind {
             Kind::Directory => &self.path,
@@ -76,14 +80,9 @@ impl Destination {
         }
     }
 
-    pub(super) fn partial(&self, target: &Target) -> PathBuf {
-        let name = format!(".stepgraph-{}.part", target.key);
-        self.directory().join(name)
-    }
-
-    /// Tries a nameless file in the nearest directory that exists. Permission bits alone say too
+    /// Creates an unnamed file in the nearest directory that exists. Permission bits alone say too
     /// little, above all for root.
-    pub(super) fn probe(&self) -> io::Result<()> {
+    pub(super) fn check_writable(&self) -> io::Result<()> {
         if let Kind::Stream = self.kind {
             return Ok(rustix::fs::access(&self.path, Access::WRITE_OK)?);
         }
@@ -93,10 +92,10 @@ impl Destination {
         let nearest = self.directory().ancestors().find(|path| !is_missing(path));
         let nearest = nearest.unwrap_or(Path::new("."));
         tempfile::tempfile_in(nearest).map(drop).map_err(|error| {
-            // tempfile adds the probe's name to the system's words, and hides the error within.
+            // tempfile appends its own file's name to the message, and hides the inner error.
             let text = error.to_string();
-            let words = text.split(" at path ").next().unwrap_or_default();
-            io::Error::new(error.kind(), words)
+            let message = text.split(" at path ").next().unwrap_or_default();
+            io::Error::new(error.kind(), message)
         })
     }
 }

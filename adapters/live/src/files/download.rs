@@ -1,16 +1,20 @@
 //! One attempt at a download.
 
-use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use percent_encoding::percent_decode_str;
-use stepgraph_engine::{Cause, Download, Fault, Progress, Reply, Update};
+use smol::Timer;
+use smol::future::FutureExt;
+use stepgraph_engine::{Cause, Download, Fault, Progress, Reply, Target, Update};
 use url::Url;
 
-use super::range::{self, Prefix, Span};
+use super::destination::Kind;
+use super::range::{self, BodyRange, PartialFile};
 use super::sink::Sink;
-use super::{Files, file_fault};
+use super::work_files::{self, WorkFile};
+use super::{Files, error_body, file_fault, web_page};
 use crate::http::{Address, Client, Request, Response};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -23,78 +27,127 @@ impl Files {
         progress: &Progress,
     ) -> Result<Reply, Fault> {
         let failed = |error| file_fault(&download.target, &error);
-        let (target, destination) = self.place(&download.target).map_err(failed)?;
-        let target = &*target;
-        let prefix = download.validator.as_deref().and_then(|validator| {
-            let partial = fs::symlink_metadata(destination.partial(target)).ok()?;
-            let length = partial.len();
-            (partial.is_file() && length > 0).then_some(Prefix { length, validator })
-        });
-        let (mut response, span) = fetch(client, download, prefix.as_ref()).await?;
-        let sink = Sink::open(self, target, destination, span.start).await;
+        let (target, destination) = self.resolve(&download.target).map_err(failed)?;
+        let (target, directory) = (&*target, destination.directory().to_owned());
+        if let Some(reply) = (self.find_saved(target, &destination).await).map_err(failed)? {
+            return Ok(reply);
+        }
+        let address = Address::parse(&download.url)?;
+        let partial = find_partial(&directory, target, download.validator.as_deref());
+        let (mut response, range) = fetch(client, &address, download, partial.as_ref()).await?;
+
+        let disposition = response.header("content-disposition");
+        let suggested = disposition.and_then(suggested_name);
+        let name = target.file_name(suggested.as_deref(), Some(naming_url(download, &response)));
+        if range.start == 0 {
+            let output_name = match destination.kind {
+                Kind::Directory => &name,
+                _ => &destination.display_path,
+            };
+            web_page::refuse_unexpected(&mut response, &address, output_name).await?;
+        }
+        let is_stream = matches!(destination.kind, Kind::Stream);
+        let sink = Sink::open(self, target, destination, range.start).await;
         let mut sink = sink.map_err(failed)?;
 
-        let validator = range::validator(&response).filter(|_| !has_own_range(download));
-        let is_resumable = span.start > 0 || validator.is_some();
-        if span.start == 0 && validator != download.validator.as_deref() {
+        let validator = range::strong_validator(&response).filter(|_| !has_own_range(download));
+        let is_resumable = range.start > 0 || validator.is_some();
+        if range.start == 0 && validator != download.validator.as_deref() {
             progress.report(Update::Validator(validator.map(str::to_owned)));
+        }
+        if let Some(date) = validator.filter(|text| range::is_date(text))
+            && range.start == 0
+            && !is_stream
+        {
+            (self.note_strong_date(&directory, target, date)).map_err(failed)?;
         }
         // Now, because after a signal or a stall this future is simply dropped.
         if is_resumable && self.keep_partial {
-            sink.preserve();
+            sink.keep_partial();
         }
         warn_of_encoding(&response, progress);
 
-        if let Err(fault) = copy(&mut response, &mut sink, span.total, download, progress).await {
-            report_length(&sink, span.total, progress);
+        if let Err(fault) = copy(&mut response, &mut sink, range.total, download, progress).await {
+            report_length(sink.length(), range.total, progress);
             if is_resumable {
-                sink.preserve();
+                sink.keep_partial();
             }
             return Err(fault);
         }
-        let suggested = response
-            .header("content-disposition")
-            .and_then(suggested_name);
-        let name = target.file_name(suggested.as_deref(), Some(naming_url(download, &response)));
-        sink.finish(&name).await.map_err(failed)
+        // A slow disk is not a stalled download, but a pipe that nobody reads is.
+        let length = sink.length();
+        let keep_reporting = async {
+            loop {
+                Timer::after(REPORT_INTERVAL).await;
+                if !is_stream {
+                    report_length(length, range.total, progress);
+                }
+            }
+        };
+        sink.finish(&name).or(keep_reporting).await.map_err(failed)
+    }
+
+    fn note_strong_date(&self, directory: &Path, target: &Target, date: &str) -> io::Result<()> {
+        // The note is removed with its partial file.
+        let partial = WorkFile::Partial.path(directory, target);
+        self.state().partials.insert(partial);
+        work_files::write_note(&WorkFile::StrongDate.path(directory, target), date).map(drop)
     }
 }
 
-/// Gets a body that continues `prefix` if the server has one, else the whole file.
+/// The partial file of an earlier attempt, if `validator` can tell whether the file has changed.
+fn find_partial<'a>(
+    directory: &Path,
+    target: &Target,
+    validator: Option<&'a str>,
+) -> Option<PartialFile<'a>> {
+    let validator = validator?;
+    // Older journals hold any `Last-Modified`, and the date itself does not show if it was strong.
+    if range::is_date(validator)
+        && work_files::read_note(&WorkFile::StrongDate.path(directory, target))? != validator
+    {
+        return None;
+    }
+    let metadata = fs::symlink_metadata(WorkFile::Partial.path(directory, target)).ok()?;
+    let length = metadata.len();
+    (metadata.is_file() && length > 0).then_some(PartialFile { length, validator })
+}
+
+/// Gets a body that continues `partial` if the server has one, else the whole file.
 async fn fetch(
     client: &Client,
+    address: &Address,
     download: &Download,
-    prefix: Option<&Prefix<'_>>,
-) -> Result<(Response, Span), Fault> {
-    let address = Address::parse(&download.url)?;
-    let mut request = Request::get(&address).without_decompression();
+    partial: Option<&PartialFile<'_>>,
+) -> Result<(Response, BodyRange), Fault> {
+    let mut request = Request::get(address).without_decompression();
     for (name, value) in &download.headers {
         request = request.credential(name, value);
     }
-    if let Some(prefix) = prefix {
+    if let Some(partial) = partial {
         let rest = request
             .clone()
-            .header("range", format!("bytes={}-", prefix.length))
-            .header("if-range", prefix.validator);
+            .header("range", format!("bytes={}-", partial.length))
+            .header("if-range", partial.validator);
         let response = client.send(rest).await?;
         if response.status() != 416 {
-            let response = accepted(response)?;
-            if let Some(span) = Span::of(&response, Some(prefix)) {
-                return Ok((response, span));
+            let response = check_status(response, download).await?;
+            if let Some(range) = BodyRange::of(&response, Some(partial)) {
+                return Ok((response, range));
             }
         }
     }
-    let response = accepted(client.send(request).await?)?;
-    let span = if has_own_range(download) {
-        Some(Span::whole(&response))
+    let response = check_status(client.send(request).await?, download).await?;
+    let range = if has_own_range(download) {
+        Some(BodyRange::whole(&response))
     } else {
-        Span::of(&response, None)
+        BodyRange::of(&response, None)
     };
-    let span = span.ok_or_else(|| {
+    let range = range.ok_or_else(|| {
         let message = format!("{address} sent only a part of the file, though none was asked for");
         Fault::new(Cause::Protocol, message)
     })?;
-    Ok((response, span))
+    Ok((response, range))
 }
 
 /// The step's own headers ask for a part, which is then all that is wanted.
@@ -103,16 +156,25 @@ fn has_own_range(download: &Download) -> bool {
     names.any(|name| name.eq_ignore_ascii_case("range"))
 }
 
-/// An error's body is left unread: storage services echo the link's signature in it.
-fn accepted(response: Response) -> Result<Response, Fault> {
-    let (cause, meaning) = match response.status() {
-        202 => (Cause::NotSent, ": the file is not ready yet"),
-        status @ (204 | 205) => (Cause::Http(status), ": it has no file to give"),
+async fn check_status(mut response: Response, download: &Download) -> Result<Response, Fault> {
+    let status = response.status();
+    let (cause, reason) = match status {
+        202 => (Cause::NotSent, Some("the file is not ready yet".into())),
+        204 | 205 => (Cause::Http(status), Some("it has no file to give".into())),
         _ if response.is_success() => return Ok(response),
-        status => (Cause::Http(status), ""),
+        _ => {
+            let reason = error_body::read_reason(&mut response, download).await;
+            (Cause::Http(status), reason)
+        }
     };
-    let message = format!("{} answered {}", response.address(), response.status_line());
-    Err(Fault::new(cause, message + meaning).retry_after(response.retry_after()))
+    let reason = reason
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
+    let (address, status) = (response.address(), response.status_line());
+    Err(
+        Fault::new(cause, format!("{address} answered {status}{reason}"))
+            .retry_after(response.retry_after()),
+    )
 }
 
 fn warn_of_encoding(response: &Response, progress: &Progress) {
@@ -132,13 +194,13 @@ async fn copy(
     download: &Download,
     progress: &Progress,
 ) -> Result<(), Fault> {
-    report_length(sink, total, progress);
+    report_length(sink.length(), total, progress);
     let mut reported = Instant::now();
     while let Some(chunk) = response.chunk().await? {
         let written = sink.write(chunk).await;
         written.map_err(|error| file_fault(&download.target, &error))?;
         if reported.elapsed() >= REPORT_INTERVAL {
-            report_length(sink, total, progress);
+            report_length(sink.length(), total, progress);
             reported = Instant::now();
         }
     }
@@ -153,12 +215,11 @@ async fn copy(
     }
 }
 
-fn report_length(sink: &Sink, total: Option<u64>, progress: &Progress) {
-    let received = sink.length();
+fn report_length(received: u64, total: Option<u64>, progress: &Progress) {
     progress.report(Update::Bytes { received, total });
 }
 
-/// The link's own name is the one that the user saw, unless it is only the likes of `/result`.
+/// The URL that names the file: the link, unless only its redirect's target has an extension.
 fn naming_url<'a>(download: &'a Download, response: &'a Response) -> &'a str {
     let has_extension = |url: &Url| Path::new(url.path()).extension().is_some();
     let last = response.address().url();

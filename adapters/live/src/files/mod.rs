@@ -1,15 +1,23 @@
-//! Downloads and saves. A file appears under its name only when it is whole.
+//! Downloads and saves. A file gets its name only once it is whole, and is reported only once it
+//! would outlast a power cut.
 
 mod destination;
 mod download;
+mod error_body;
+mod marker;
 mod range;
 mod sink;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod web_page;
+mod work_files;
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{fs, io};
 
 use stepgraph_engine::{Cause, Fault, Reply, Save, Target};
 
@@ -23,18 +31,20 @@ pub(crate) struct Files {
     base: PathBuf,
     /// Whether partial files outlive this value, for a later resume.
     keep_partial: bool,
-    memory: Mutex<Memory>,
+    state: Mutex<State>,
 }
 
-/// What one attempt leaves for the next ones.
+/// What attempts share.
 #[derive(Debug, Default)]
-struct Memory {
+struct State {
     /// The partial files that a later attempt could continue.
     partials: HashSet<PathBuf>,
     /// The keys whose bytes have begun to go into a pipe, which cannot take them back.
     piped: HashSet<String>,
-    /// For a name that was taken, the next number to try, so that a for-each stays linear.
-    numbers: HashMap<PathBuf, u64>,
+    /// For a name that was taken, the last suffix tried, so that a for-each stays linear.
+    last_suffixes: HashMap<PathBuf, u64>,
+    /// For each run that uses markers, those of the files that have been reported.
+    reported_markers: HashMap<String, Vec<PathBuf>>,
 }
 
 impl Files {
@@ -42,22 +52,22 @@ impl Files {
         Self {
             base: base.unwrap_or_default(),
             keep_partial,
-            memory: Mutex::default(),
+            state: Mutex::default(),
         }
     }
 
     /// Tells whether `target` could be written now, and leaves nothing behind.
     pub(crate) fn check(&self, target: &Target) -> Result<(), Fault> {
         Destination::of(&self.base, target)
-            .and_then(|destination| destination.probe())
+            .and_then(|destination| destination.check_writable())
             .map_err(|error| file_fault(target, &error))
     }
 
     /// Where `target` goes, which is not over a file that an earlier step of the run saved.
-    fn place<'a>(&self, target: &'a Target) -> io::Result<(Cow<'a, Target>, Destination)> {
+    fn resolve<'a>(&self, target: &'a Target) -> io::Result<(Cow<'a, Target>, Destination)> {
         let destination = Destination::of(&self.base, target)?;
-        let is_file = matches!(destination.kind, Kind::NewFile | Kind::OldFile(_))
-            && destination.shown == target.output;
+        let is_file = matches!(destination.kind, Kind::NewFile | Kind::ExistingFile(_))
+            && destination.display_path == target.output;
         match target.beside_taken_file().filter(|_| is_file) {
             Some(beside) => {
                 Destination::of(&self.base, &beside).map(|place| (Cow::Owned(beside), place))
@@ -69,7 +79,10 @@ impl Files {
     pub(crate) async fn save(&self, save: &Save) -> Result<Reply, Fault> {
         let target = &save.target;
         let saved = async {
-            let (target, destination) = self.place(target)?;
+            let (target, destination) = self.resolve(target)?;
+            if let Some(reply) = self.find_saved(&target, &destination).await? {
+                return Ok(reply);
+            }
             let mut sink = Sink::open(self, &target, destination, 0).await?;
             sink.write(&save.bytes).await?;
             sink.finish(&target.file_name(None, None)).await
@@ -77,15 +90,8 @@ impl Files {
         saved.await.map_err(|error| file_fault(target, &error))
     }
 
-    /// Removes the partial files that unfinished attempts have left.
-    pub(crate) fn discard_partials(&self) {
-        for partial in self.memory().partials.drain() {
-            let _ = fs::remove_file(partial);
-        }
-    }
-
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,23 +1,28 @@
 //! When a reply continues the bytes that are already here (RFC 9110, section 14).
 
+use std::time::{Duration, SystemTime};
+
 use http_content_range::ContentRange;
 
 use crate::http::Response;
 
+/// How old a file must be by our own clock, which may differ from the server's.
+const MIN_AGE_WITHOUT_DATE: Duration = Duration::from_secs(60);
+
 /// The start of a file, from an earlier attempt.
-pub(super) struct Prefix<'a> {
+pub(super) struct PartialFile<'a> {
     pub(super) length: u64,
     pub(super) validator: &'a str,
 }
 
 /// The part of the file that a reply's body is.
-pub(super) struct Span {
+pub(super) struct BodyRange {
     pub(super) start: u64,
     /// The length of the whole file.
     pub(super) total: Option<u64>,
 }
 
-impl Span {
+impl BodyRange {
     pub(super) fn whole(response: &Response) -> Self {
         Self {
             start: 0,
@@ -25,8 +30,8 @@ impl Span {
         }
     }
 
-    /// `None` if the body would leave a gap after `prefix`, or is from another version of the file.
-    pub(super) fn of(response: &Response, prefix: Option<&Prefix>) -> Option<Self> {
+    /// `None` if the body would leave a gap after `partial`, or is from another version of the file.
+    pub(super) fn of(response: &Response, partial: Option<&PartialFile>) -> Option<Self> {
         if response.status() != 206 {
             return Some(Self::whole(response));
         }
@@ -36,19 +41,35 @@ impl Span {
             ContentRange::UnboundBytes(_) | ContentRange::Unsatisfied(_) => return None,
         };
         // Some servers honour Range and ignore If-Range.
-        let continues = |prefix: &Prefix| {
+        let continues = |partial: &PartialFile| {
             let current = response.header("etag").or(response.header("last-modified"));
-            start <= prefix.length && current.is_none_or(|current| current == prefix.validator)
+            start <= partial.length && current.is_none_or(|current| current == partial.validator)
         };
-        (start == 0 || prefix.is_some_and(continues)).then_some(Self { start, total })
+        (start == 0 || partial.is_some_and(continues)).then_some(Self { start, total })
     }
 }
 
 /// What to send as `If-Range`. A weak tag does not promise the same bytes, and rules out the date.
-pub(super) fn validator(response: &Response) -> Option<&str> {
+pub(super) fn strong_validator(response: &Response) -> Option<&str> {
     match response.header("etag") {
-        Some(tag) if tag.starts_with("W/") => None,
+        Some("" | "\"\"") => None,
+        Some(tag) if tag.starts_with("W/") || tag.starts_with("w/") => None,
         Some(tag) => Some(tag),
-        None => response.header("last-modified"),
+        None => (response.header("last-modified")).filter(|_| has_strong_date(response)),
     }
+}
+
+/// A file can change again within the second of its `Last-Modified`, and keep that date. So the
+/// date counts only if that second was over when the response was made (RFC 9110, 8.8.2.2).
+fn has_strong_date(response: &Response) -> bool {
+    let settled_by = match response.date("date") {
+        Some(date) => date - Duration::from_secs(1),
+        None => SystemTime::now() - MIN_AGE_WITHOUT_DATE,
+    };
+    (response.date("last-modified")).is_some_and(|modified| modified <= settled_by)
+}
+
+/// Tells a `Last-Modified` in any format from an `ETag`, which some servers leave unquoted.
+pub(super) fn is_date(validator: &str) -> bool {
+    !validator.starts_with('"') && validator.contains([' ', ':'])
 }

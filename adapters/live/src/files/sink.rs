@@ -9,15 +9,15 @@ use std::path::Path;
 use futures_util::AsyncWriteExt;
 use rustix::fs::OFlags;
 use smol::Unblock;
+use smol::future::try_zip;
 use stepgraph_engine::{Reply, Target};
 use tempfile::TempPath;
 
-use super::Files;
 use super::destination::{Destination, Kind};
+use super::work_files::WorkFile;
+use super::{Files, sync};
 
 const PIPE_BUFFER: usize = 256 << 10;
-/// Up to this size, waiting for the disk is cheaper than starting a thread to do it.
-const QUICK_SYNC: u64 = 1 << 20;
 
 pub(super) struct Sink<'a> {
     files: &'a Files,
@@ -35,7 +35,7 @@ enum Writer {
 }
 
 impl<'a> Sink<'a> {
-    /// Goes on after the first `kept` bytes of the partial file.
+    /// Continues after the first `kept` bytes of the partial file.
     pub(super) async fn open(
         files: &'a Files,
         target: &'a Target,
@@ -44,7 +44,7 @@ impl<'a> Sink<'a> {
     ) -> io::Result<Self> {
         let writer = if let Kind::Stream = destination.kind {
             let path = destination.path.clone();
-            let is_first = files.memory().piped.insert(target.key.clone());
+            let is_first = files.state().piped.insert(target.key.clone());
             if !is_first && path != Path::new("/dev/null") {
                 return Err(io::Error::other(
                     "the download broke off, and a pipe or device cannot take back what it was \
@@ -54,7 +54,7 @@ impl<'a> Sink<'a> {
             let stream = smol::unblock(move || open_stream(&path)).await?;
             Writer::Stream(Unblock::with_capacity(PIPE_BUFFER, stream))
         } else {
-            let path = destination.partial(target);
+            let path = WorkFile::Partial.path(destination.directory(), target);
             let file = open_partial(&path, &destination, kept)?;
             Writer::Partial(file, TempPath::try_from_path(path)?)
         };
@@ -72,10 +72,10 @@ impl<'a> Sink<'a> {
     }
 
     /// Leaves the partial file on disk if this attempt does not finish it.
-    pub(super) fn preserve(&mut self) {
+    pub(super) fn keep_partial(&mut self) {
         if let Writer::Partial(_, path) = &mut self.writer {
             path.disable_cleanup(true);
-            self.files.memory().partials.insert(path.to_path_buf());
+            self.files.state().partials.insert(path.to_path_buf());
         }
     }
 
@@ -88,35 +88,37 @@ impl<'a> Sink<'a> {
         Ok(())
     }
 
-    /// Puts the file in its place. `name` is used if the destination is a directory.
+    /// Puts the file in its place, durably. `name` is used if the destination is a directory.
     pub(super) async fn finish(self, name: &str) -> io::Result<Reply> {
-        let Destination {
-            kind,
-            path,
-            mut shown,
-        } = self.destination;
+        let (files, target, destination) = (self.files, self.target, self.destination);
         let (file, partial) = match self.writer {
             Writer::Partial(file, partial) => (file, partial),
             Writer::Stream(mut stream) => {
                 stream.flush().await?;
-                return Ok(Reply::file(shown, self.length));
+                return Ok(Reply::file(destination.display_path, self.length));
             }
         };
-        let former_name = partial.to_path_buf();
-        match kind {
-            Kind::Directory => {
-                shown = self
-                    .target
-                    .path_of(&claim_name(self.files, partial, &path, name)?)
+        let (directory, partial_path) = (destination.directory(), partial.to_path_buf());
+        let marker = files.write_marker(target, directory, &file)?;
+        let sync_marker = async {
+            match marker {
+                Some(marker) => sync::file(marker).await,
+                None => Ok(()),
             }
-            Kind::OldFile(_) => {
-                sync(file, self.length).await?;
-                partial.persist(path)?;
-            }
-            Kind::NewFile | Kind::Stream => partial.persist(path)?,
-        }
-        self.files.memory().partials.remove(&former_name);
-        Ok(Reply::file(shown, self.length))
+        };
+        // After a failed sync, there is no telling which bytes the disk has.
+        let synced = try_zip(sync::file(file), sync_marker).await;
+        synced.inspect_err(|_| files.discard_partial(&partial_path))?;
+        let display_path = if let Kind::Directory = destination.kind {
+            target.path_of(&rename_to_free_name(files, partial, directory, name)?)
+        } else {
+            partial.persist(&destination.path)?;
+            destination.display_path.clone()
+        };
+        files.discard_partial(&partial_path);
+        sync::directory(directory).await?;
+        files.note_reported(target, directory);
+        Ok(Reply::file(display_path, self.length))
     }
 }
 
@@ -142,29 +144,21 @@ fn open_partial(path: &Path, destination: &Destination, kept: u64) -> io::Result
     options.create_new(true);
     let file = options.open(path).or_else(|error| {
         match error.kind() {
-            ErrorKind::NotFound => fs::create_dir_all(destination.directory())?,
+            ErrorKind::NotFound => sync::create_directories(destination.directory())?,
             ErrorKind::AlreadyExists => fs::remove_file(path)?,
             _ => return Err(error),
         }
         options.open(path)
     })?;
-    if let Kind::OldFile(permissions) = &destination.kind {
+    if let Kind::ExistingFile(permissions) = &destination.kind {
         // Some file systems have no permissions to set.
         let _ = file.set_permissions(permissions.clone());
     }
     Ok(file)
 }
 
-/// Before a file is replaced: a power cut must not leave neither the old bytes nor the new.
-async fn sync(file: File, length: u64) -> io::Result<()> {
-    if length <= QUICK_SYNC {
-        return file.sync_data();
-    }
-    smol::unblock(move || file.sync_data()).await
-}
-
 /// The rename itself refuses a name that is taken, so two writers cannot pick the same one.
-fn claim_name(
+fn rename_to_free_name(
     files: &Files,
     mut partial: TempPath,
     directory: &Path,
@@ -179,8 +173,8 @@ fn claim_name(
             Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => partial = taken.path,
             Err(failure) => return Err(failure.error),
         }
-        let mut memory = files.memory();
-        let last = memory.numbers.entry(wanted.clone()).or_default();
+        let mut state = files.state();
+        let last = state.last_suffixes.entry(wanted.clone()).or_default();
         *last += 1;
         number = *last;
     }

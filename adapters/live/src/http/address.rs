@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use stepgraph_engine::{Cause, Fault};
+use stepgraph_schema::mask::Masker;
 use url::{Host, Position, Url};
 
 /// The characters that a request line cannot hold.
@@ -124,6 +125,16 @@ impl Address {
         let pair = format!("{user}:{}", password.unwrap_or_default());
         let pair: Vec<u8> = percent_decode_str(&pair).collect();
         Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+    }
+
+    /// Adds the parts that [`Display`](fmt::Display) leaves out, for text that may echo them.
+    pub(crate) fn add_secrets_to(&self, masker: &mut Masker) {
+        masker.add(self.url.password().unwrap_or(self.url.username()));
+        if let Some(basic) = self.basic_auth() {
+            masker.add(basic.trim_start_matches("Basic "));
+        }
+        masker.add(self.url.query().unwrap_or_default());
+        (self.url.query_pairs()).for_each(|(_, value)| masker.add(&value));
     }
 }
 

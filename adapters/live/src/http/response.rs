@@ -111,7 +111,7 @@ impl Response {
         Some(wait.unwrap_or_default())
     }
 
-    fn date(&self, name: &str) -> Option<SystemTime> {
+    pub(crate) fn date(&self, name: &str) -> Option<SystemTime> {
         httpdate::parse_http_date(self.header(name)?).ok()
     }
 
@@ -128,6 +128,14 @@ impl Response {
         self.unconsumed = chunk.len();
         self.bytes_since_yield += chunk.len();
         Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
+    }
+
+    /// The start of the unread body, which stays unread. Empty at the body's end.
+    pub(crate) async fn peek(&mut self) -> Result<&[u8], Fault> {
+        self.body
+            .consume_unpin(std::mem::take(&mut self.unconsumed));
+        let chunk = self.body.fill_buf().await;
+        chunk.map_err(|error| body_fault(&self.address, &error))
     }
 
     /// The rest of the body, which must not be longer than `limit`.

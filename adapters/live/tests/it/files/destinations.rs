@@ -203,3 +203,16 @@ fn the_check_gives_the_systems_own_words() {
     let expected = "cannot write link/f: No such file or directory (os error 2)";
     assert_eq!(outcome.unwrap_err().message, expected);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_device_is_a_local_fault() {
+    let (folder, server) = (Folder::new(), storage(&[]));
+    let download = folder.get(&server.url("/"), "/dev/full");
+    assert_fault(download, Cause::File, "No space left");
+    assert_fault(
+        Folder::new().save(target("/dev/full")),
+        Cause::File,
+        "No space left",
+    );
+}

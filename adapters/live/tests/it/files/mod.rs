@@ -1,8 +1,9 @@
 //! Downloads and saves, from servers on loopback to real folders.
 
-mod continuing;
 mod destinations;
 mod http;
+mod refusals;
+mod resuming;
 
 use std::fs;
 use std::path::PathBuf;

@@ -170,3 +170,54 @@ fn kept_partial_files_can_be_discarded() {
     folder.client.transport.discard_partial_files();
     assert_eq!(folder.list(""), [""; 0]);
 }
+
+/// A file dated [`DATE`] whose first reply is cut. It is then rewritten, and keeps its date.
+fn rewritten_file(first_date: &'static str) -> Loopback {
+    Loopback::start(move |seen, wire| {
+        let headers = [DATE, ("Date", "Wed, 21 Oct 2015 09:00:00 GMT")];
+        let range = [headers[0], headers[1], ("Content-Range", "bytes 4-9/10")];
+        match (seen.target.as_str(), seen.header("range")) {
+            ("/cut", _) => begin_body(wire, &[DATE, ("Date", first_date)]),
+            (_, Some(_)) => wire.reply(206, &range, "efghij"),
+            (_, None) => wire.reply(200, &headers, "abcdefghij"),
+        }
+    })
+}
+
+#[test]
+fn a_date_is_a_validator_only_once_its_second_is_over() {
+    for (first_date, validator, content) in [
+        (DATE.1, None, "abcdefghij"),
+        ("Wed, 21 Oct 2015 07:27:00 GMT", None, "abcdefghij"),
+        ("Thu, 01 Jan 1970 00:00:00 GMT", None, "abcdefghij"),
+        ("Wed, 21 Oct 2015 07:28:01 GMT", Some(DATE.1), "0123efghij"),
+    ] {
+        let folder = Folder::over(TempDir::new().unwrap(), true);
+        let server = rewritten_file(first_date);
+        cut(&folder, &server);
+        let reported = Update::Validator(Some(DATE.1.into()));
+        let is_reported = folder.client.updates().contains(&reported);
+        assert_eq!(is_reported, validator.is_some(), "{first_date}");
+
+        let folder = Folder::over(folder.root, true);
+        let again = download(&server.url("/f"), "f", validator);
+        assert_eq!(folder.client.send(again), whole("f"));
+        assert_eq!(folder.read("f"), content);
+        assert_eq!(folder.list(""), ["f"]);
+    }
+}
+
+#[test]
+fn a_partial_file_of_an_older_release_is_continued_by_tag_but_not_by_date() {
+    for (validator, content) in [(DATE.1, "abcdefghij"), (TAG.1, "old-456789")] {
+        let server = match validator == TAG.1 {
+            true => server(rest),
+            false => rewritten_file(DATE.1),
+        };
+        let folder = Folder::new();
+        fs::write(folder.path(PARTIAL), "old-").unwrap();
+        let again = download(&server.url("/f"), "f", Some(validator));
+        assert_eq!(folder.client.send(again), whole("f"));
+        assert_eq!(folder.read("f"), content);
+    }
+}

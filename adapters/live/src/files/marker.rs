@@ -1,0 +1,110 @@
+//! Recognises a file that got its name just before the process was killed.
+//!
+//! The journal has no record of such a file, so a resume would save it again under the next free
+//! name. Before the rename, a marker therefore notes the file's inode, size and time, none of
+//! which the rename changes.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use stepgraph_engine::{Reply, Target};
+
+use super::destination::{Destination, Kind};
+use super::work_files::{self, WorkFile, run_of};
+use super::{Files, sync};
+
+impl Files {
+    /// Leaves a marker for each file that `target`'s run saves from now on.
+    ///
+    /// The caller removes them, with [`remove_reported_markers`](Self::remove_reported_markers) or
+    /// [`remove_work_files`](Self::remove_work_files).
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "the runner is about to call it")
+    )]
+    pub(crate) fn enable_markers(&self, target: &Target) {
+        let run = run_of(target).to_owned();
+        self.state().reported_markers.entry(run).or_default();
+    }
+
+    /// Ends the marking for `target`'s run, whose journal must hold every reply so far.
+    pub(crate) fn remove_reported_markers(&self, target: &Target) {
+        let markers = self.state().reported_markers.remove(run_of(target));
+        for marker in markers.into_iter().flatten() {
+            let _ = fs::remove_file(marker);
+        }
+    }
+
+    /// Writes the marker for the whole but still unnamed `file`, if its run uses markers.
+    pub(super) fn write_marker(
+        &self,
+        target: &Target,
+        directory: &Path,
+        file: &File,
+    ) -> io::Result<Option<File>> {
+        if !self.uses_markers(target) {
+            return Ok(None);
+        }
+        let path = WorkFile::Marker.path(directory, target);
+        work_files::write_note(&path, &identity(&file.metadata()?)).map(Some)
+    }
+
+    pub(super) fn note_reported(&self, target: &Target, directory: &Path) {
+        if let Some(markers) = self.state().reported_markers.get_mut(run_of(target)) {
+            markers.push(WorkFile::Marker.path(directory, target));
+        }
+    }
+
+    /// The file that an earlier attempt saved for `target`, if it is there and unchanged.
+    pub(super) async fn find_saved(
+        &self,
+        target: &Target,
+        destination: &Destination,
+    ) -> io::Result<Option<Reply>> {
+        let directory = destination.directory();
+        let Some(marked) = work_files::read_note(&WorkFile::Marker.path(directory, target)) else {
+            return Ok(None);
+        };
+        let found = match destination.kind {
+            Kind::Directory => {
+                let directory = directory.to_owned();
+                let found = smol::unblock(move || find_in(&directory, &marked)).await;
+                found.map(|(name, size)| Reply::file(target.path_of(&name), size))
+            }
+            Kind::ExistingFile(_) => Some(fs::metadata(&destination.path)?)
+                .filter(|metadata| identity(metadata) == marked)
+                .map(|metadata| Reply::file(&destination.display_path, metadata.len())),
+            Kind::NewFile | Kind::Stream => None,
+        };
+        if found.is_some() {
+            sync::directory(directory).await?;
+            self.discard_partial(&WorkFile::Partial.path(directory, target));
+            self.note_reported(target, directory);
+        }
+        Ok(found)
+    }
+
+    fn uses_markers(&self, target: &Target) -> bool {
+        self.state().reported_markers.contains_key(run_of(target))
+    }
+}
+
+/// An inode alone is not enough, since a deleted file's is given to the next new one.
+fn identity(file: &Metadata) -> String {
+    let (seconds, nanoseconds) = (file.mtime(), file.mtime_nsec());
+    format!("{} {} {seconds}.{nanoseconds:09}", file.ino(), file.len())
+}
+
+/// The name and size of the file in `directory` that has the identity `marked`.
+fn find_in(directory: &Path, marked: &str) -> Option<(String, u64)> {
+    fs::read_dir(directory).ok()?.flatten().find_map(|entry| {
+        let (name, metadata) = (
+            entry.file_name().into_string().ok()?,
+            entry.metadata().ok()?,
+        );
+        let is_marked = identity(&metadata) == marked && !work_files::is_work_file(&name);
+        is_marked.then_some((name, metadata.len()))
+    })
+}
