@@ -82,7 +82,6 @@ class SubmitsThatMayHaveRun(ServerCase):
         self.run_released(exits=1)
         self.assert_only_resend_repeats(exits=1)
 
-    @unittest.expectedFailure  # The resume takes the error for "not run", and submits again.
     def test_rpc_error_32601(self):
         self.server.fail("submit", after_job_starts(rpc_error(-32601)))
         self.run_released(exits=3)
@@ -144,7 +143,6 @@ class Polls(ServerCase):
         self.signal_released(SIGKILL)
         self.assert_finishes()
 
-    @unittest.expectedFailure  # The resume does not poll again.
     def test_success_without_a_url(self):
         self.server.fail("poll", job_status("SUCCESS"))
         self.run_released(exits=1)
@@ -160,7 +158,6 @@ class Downloads(ServerCase):
         has_half = any(path.stat().st_size == FILE_SIZE // 2 for path in self.dir.glob("out/.*.part"))
         return has_half and '"validator"' in self.journal.read_text()
 
-    @unittest.expectedFailure  # The resume asks for no fresh link.
     def test_400_link(self):
         self.server.link_status = 400
         self.run_released(exits=5)
@@ -228,7 +225,7 @@ class ForEach(ServerCase):
         self.assert_submitted_once(self.JOBS)
         self.assert_files("abdef")
 
-    @unittest.expectedFailure  # The resume takes the run for finished, and fetches nothing.
+    @unittest.expectedFailure
     def test_tolerated_timeouts(self):
         self.write_for_each(onError="continue")
         self.server.fail("poll", job_status("RUNNING"), only=("b", "c", "e"))

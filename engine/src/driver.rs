@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::future::{pending, poll_fn};
+use std::io;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Poll;
@@ -30,6 +31,7 @@ pub struct Driver<'a, C, T> {
     journal: Option<&'a mut dyn JournalSink>,
     observer: Observer<'a>,
     stop: BoxFuture<'a, Signal>,
+    drain: BoxFuture<'a, Signal>,
 }
 
 impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
@@ -41,10 +43,13 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
             journal: None,
             observer: Box::new(|_, _| ()),
             stop: Box::pin(pending()),
+            drain: Box::pin(pending()),
         }
     }
 
     /// Stores the records of a [journaled](Machine::journaled) or resumed machine in `sink`.
+    ///
+    /// Without a sink such a machine fails before it sends anything.
     #[must_use]
     pub fn journal(self, sink: &'a mut dyn JournalSink) -> Self {
         Self {
@@ -71,6 +76,16 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
         }
     }
 
+    /// Ends the run once `signal` is ready, as [`Event::Drain`] does: calls that are not safe to
+    /// repeat get a few seconds for their replies, so that none is left in doubt.
+    #[must_use]
+    pub fn drain_on(self, signal: impl Future<Output = Signal> + Send + 'a) -> Self {
+        Self {
+            drain: Box::pin(signal.fuse()),
+            ..self
+        }
+    }
+
     /// Runs `machine` until it finishes.
     pub async fn run(self, machine: Machine) -> Report {
         let Self {
@@ -79,6 +94,7 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
             mut journal,
             observer,
             mut stop,
+            mut drain,
         } = self;
         let start = clock.now();
         let now = || clock.now().saturating_sub(start);
@@ -111,6 +127,10 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
                 }
                 run.inbox.waker.register(cx.waker());
                 run.take_updates(now);
+                if let Poll::Ready(signal) = drain.poll_unpin(cx) {
+                    run.end(now(), Event::Drain(signal));
+                    continue;
+                }
                 if let Poll::Ready(signal) = stop.poll_unpin(cx) {
                     run.end(now(), Event::Stop(signal));
                     continue;
@@ -169,7 +189,7 @@ struct Run<'a> {
     lines: Vec<u8>,
     sync: bool,
     report: Option<Box<Report>>,
-    /// The machine has heard something in this round.
+    /// The machine has handled an event in this round.
     busy: bool,
 }
 
@@ -253,11 +273,10 @@ impl<'a> Run<'a> {
 
     fn store(&mut self, journal: &mut Option<&mut dyn JournalSink>, now: impl Fn() -> Duration) {
         let stored = match journal {
-            Some(sink) if !self.lines.is_empty() => sink.append(&self.lines, self.sync),
-            _ => Ok(()),
+            _ if self.lines.is_empty() => Ok(()),
+            Some(sink) => sink.append(&self.lines, self.sync),
+            None => Err(io::Error::other("none was given to `Driver::journal`")),
         };
-        self.lines = Vec::new();
-        self.sync = false;
         match (stored, &mut self.report) {
             (Ok(()), _) => {}
             (Err(error), Some(report)) => report
@@ -265,5 +284,7 @@ impl<'a> Run<'a> {
                 .push(journal_failure(&error.to_string())),
             (Err(error), None) => self.end(now(), Event::JournalFailed(error.to_string())),
         }
+        self.lines = Vec::new();
+        self.sync = false;
     }
 }

@@ -61,7 +61,7 @@ impl StepId {
     }
 
     /// The step at `position` in the same list and item.
-    pub(crate) fn beside(self, position: usize) -> Self {
+    pub(crate) fn sibling(self, position: usize) -> Self {
         match self.inner {
             None => Self::top(position),
             Some(inner) => {
@@ -75,6 +75,12 @@ impl StepId {
                 }
             }
         }
+    }
+
+    /// The same nested step in item 0, which stands for that step of all items.
+    pub(crate) fn in_first_item(self) -> Self {
+        let inner = self.inner.map(|inner| Inner { item: 0, ..inner });
+        Self { inner, ..self }
     }
 
     /// The for-each that this step is nested in.

@@ -7,30 +7,32 @@
 mod driver;
 mod eval;
 mod fault;
+mod file_name;
+mod host;
 mod id;
 mod journal;
 mod machine;
-mod naming;
 mod nodes;
 mod notice;
 mod plan;
-mod ports;
+mod protocol;
 mod random;
 mod report;
 mod request;
+mod rules;
 mod scheduler;
 mod secrets;
 mod time;
 
 pub use driver::Driver;
 #[doc(hidden)]
-pub use eval::{call_value, parse_server_json};
+pub use eval::{current_call_value as call_value, parse_server_json};
 pub use fault::{Cause, Fault};
+pub use host::{Clock, JournalSink, Progress, Transport, Update};
 pub use id::{AttemptId, StepId};
 pub use journal::{JournalError, Recording, Replayed, Resume};
 pub use machine::{Effect, Event, Machine};
 pub use notice::Notice;
 pub use plan::Plan;
-pub use ports::{Clock, JournalSink, Progress, Transport, Update};
-pub use report::{Failure, FailureKind, Report, Signal};
+pub use report::{Failure, FailureKind, Job, Report, Signal};
 pub use request::{Download, FileName, Reply, Request, Save, Target, Task, ToolCall};

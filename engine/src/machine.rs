@@ -9,7 +9,8 @@ use stepgraph_schema::Inputs;
 
 use crate::eval::Scope;
 use crate::journal::{Recorder, header_line};
-use crate::scheduler::{Happening, Scheduler};
+use crate::rules::Rules;
+use crate::scheduler::{Input, Output, Scheduler};
 use crate::secrets::Secrets;
 use crate::time::Millis;
 use crate::{
@@ -28,7 +29,11 @@ pub enum Event {
     Progress(AttemptId, Update),
     /// End the run at once.
     Stop(Signal),
-    /// An [`Effect::Record`] could not be stored, for this reason. The run ends at once.
+    /// End the run without leaving a doubt: nothing more starts, and calls that are not safe to
+    /// repeat get 5 seconds for their replies. A [`Stop`](Self::Stop) cuts that short.
+    Drain(Signal),
+    /// An [`Effect::Record`] could not be stored, for this reason. No further record comes, and
+    /// the run ends as after a [`Drain`](Self::Drain), so that it can report its jobs.
     JournalFailed(String),
 }
 
@@ -38,7 +43,7 @@ pub enum Event {
 pub enum Effect {
     /// Make one attempt, and hand in [`Event::Settled`] when it ends.
     Send(AttemptId, Request),
-    /// Give that attempt up.
+    /// Cancel that attempt.
     Cancel(AttemptId),
     /// Append to the journal.
     #[non_exhaustive]
@@ -81,14 +86,14 @@ impl Machine {
     pub fn new(plan: &Plan, mut inputs: Inputs, seed: u64) -> Result<Self, Failure> {
         let secrets = Secrets::extract(&mut inputs, seed)?;
         plan.check_flags(&Scope::new(&inputs, seed))?;
-        Ok(Self::around(
-            Scheduler::new(plan.clone(), inputs, seed),
+        Ok(Self::from_parts(
+            Scheduler::new(plan.clone(), inputs, seed, Rules::CURRENT),
             secrets,
             None,
         ))
     }
 
-    pub(crate) fn around(
+    pub(crate) fn from_parts(
         scheduler: Scheduler,
         secrets: Option<Secrets>,
         recorder: Option<Recorder>,
@@ -122,9 +127,7 @@ impl Machine {
 
     /// Where the run may write, so that the host can check those places before it starts.
     pub fn outputs(&self) -> Vec<Target> {
-        let mut outputs = self
-            .plan()
-            .outputs(&Scope::new(&self.scheduler.inputs, self.scheduler.seed));
+        let mut outputs = self.plan().outputs(&self.scheduler.empty_scope());
         if let Some(secrets) = &self.secrets {
             outputs
                 .iter_mut()
@@ -152,14 +155,18 @@ impl Machine {
             (Some(secrets), Event::Progress(_, update)) => secrets.mask_update(update),
             _ => {}
         }
-        let happening = match event {
-            Event::Tick => Happening::Tick,
-            Event::Settled(attempt, outcome) => Happening::Settled(attempt, outcome),
-            Event::Progress(attempt, update) => Happening::Progress(attempt, update),
-            Event::Stop(signal) => Happening::Stop(signal),
-            Event::JournalFailed(cause) => Happening::JournalFailed(cause),
+        let input = match event {
+            Event::Tick => Input::Tick,
+            Event::Settled(attempt, outcome) => Input::Settled(attempt, outcome),
+            Event::Progress(attempt, update) => Input::Progress(attempt, update),
+            Event::Stop(signal) => Input::Stop(signal),
+            Event::Drain(signal) => Input::Drain(signal),
+            Event::JournalFailed(cause) => {
+                self.recorder = None;
+                Input::JournalFailed(cause)
+            }
         };
-        self.apply(self.origin + Millis::reached(now), happening);
+        self.apply(self.origin + Millis::reached(now), input);
     }
 
     /// The run's own time, which goes on across resumes.
@@ -167,37 +174,34 @@ impl Machine {
         self.scheduler.now.into()
     }
 
-    pub(crate) fn apply(&mut self, now: Millis, happening: Happening) {
-        if !self.scheduler.expects(now, &happening) {
+    pub(crate) fn apply(&mut self, now: Millis, input: Input) {
+        if !self.scheduler.expects(now, &input) {
             return;
         }
         let report = match &mut self.recorder {
-            None => self.scheduler.handle(now, happening),
+            None => self.scheduler.handle(now, input),
             Some(recorder) => {
-                let (record, report) = recorder.handle(&mut self.scheduler, now, happening);
+                let (record, report) = recorder.handle(&mut self.scheduler, now, input);
                 self.effects.extend(record);
                 report
             }
         };
-        for mut notice in self.scheduler.notices.drain(..) {
-            let action = match &mut notice {
-                Notice::Sent {
+        for output in self.scheduler.outputs.drain(..) {
+            let effect = match &output {
+                Output::Send {
                     attempt, request, ..
                 } => {
-                    let mut real = request.clone();
-                    request.blank_headers();
+                    let mut request = request.clone();
                     if let Some(secrets) = &self.secrets {
-                        secrets.reveal_request(&mut real);
+                        secrets.reveal_request(&mut request);
                     }
-                    Some(Effect::Send(*attempt, real))
+                    Some(Effect::Send(*attempt, request))
                 }
-                Notice::Cancelled { attempt } => Some(Effect::Cancel(*attempt)),
+                Output::Cancel(attempt) => Some(Effect::Cancel(*attempt)),
                 _ => None,
             };
-            self.effects.push_back(Effect::Notice(notice));
-            if let Some(action) = action {
-                self.effects.push_back(action);
-            }
+            self.effects.push_back(Effect::Notice(output.into_notice()));
+            self.effects.extend(effect);
         }
         if let Some(report) = report {
             self.effects.push_back(Effect::Finished(report));

@@ -38,7 +38,7 @@ pub enum Notice {
         /// What it brought.
         outcome: Result<Reply, Fault>,
     },
-    /// A request was given up: its time ran out, or the run is stopping.
+    /// A request was cancelled: its time ran out, or the run is stopping.
     #[non_exhaustive]
     Cancelled {
         /// The request's id.
@@ -54,7 +54,7 @@ pub enum Notice {
         /// The time until the next poll.
         delay: Duration,
     },
-    /// A step will try again after a passing fault.
+    /// A step will try again after a transient error.
     #[non_exhaustive]
     Retrying {
         /// The step.
@@ -104,7 +104,7 @@ pub enum Notice {
         /// It failed under `onError: continue`, so the run goes on.
         tolerated: bool,
     },
-    /// The run was taken up again from its journal.
+    /// The run was resumed from its journal.
     #[non_exhaustive]
     Resumed {
         /// Calls that may have run are sent again.

@@ -19,15 +19,36 @@ pub struct Report {
     pub other_failures: Vec<Failure>,
     /// Every call that is not safe to repeat and may or may not have run.
     pub in_doubt: Vec<StepId>,
+    /// Every job that was started, and neither collected nor seen to fail. It may still be
+    /// running, also when the run succeeded under `onError: continue`.
+    pub jobs: Vec<Job>,
     /// The paths of the files that were downloaded or saved, in step order.
     pub files: Vec<String>,
     /// The run's time on its clock, without the pauses before a resume.
     pub elapsed: Duration,
-    /// Some request may have reached a server, so the journal is worth keeping.
+    /// Some request may have reached a server.
     pub sent: bool,
+    pub(crate) resumable: bool,
+}
+
+/// A job that a run has left on its server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Job {
+    /// The call that started it.
+    pub step: StepId,
+    /// Its id, if one is known. It comes from a server, so escape it for a terminal.
+    pub id: Option<String>,
 }
 
 impl Report {
+    /// Whether a resume could get more done, so that the journal and partial files must be kept.
+    ///
+    /// That can be so after a success, if steps failed under `onError: continue`.
+    pub fn is_resumable(&self) -> bool {
+        self.resumable
+    }
+
     /// The exit code of the command line for this run.
     pub fn exit_code(&self) -> u8 {
         self.failure
@@ -52,6 +73,19 @@ pub struct Failure {
     pub job_id: Option<String>,
     /// The step's call may have run, so a resume repeats it only when told to resend.
     pub needs_resend: bool,
+    pub(crate) origin: FailureOrigin,
+}
+
+/// Where a failure lies, as far as that decides what follows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailureOrigin {
+    /// The server said that the job failed.
+    Job,
+    /// A file could not be written on this machine.
+    Local,
+    /// An earlier step's reply lacks a value.
+    MissingValue,
+    Other,
 }
 
 impl Failure {
@@ -64,6 +98,7 @@ impl Failure {
             step: None,
             job_id: None,
             needs_resend: false,
+            origin: FailureOrigin::Other,
         }
     }
 

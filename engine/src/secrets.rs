@@ -14,7 +14,7 @@ use stepgraph_schema::mask::{
     DISTINCTIVE_LENGTH, Encoding, MIN_LENGTH, Matcher, URL_RESERVED, encodings,
 };
 
-use crate::eval::{parse_server_json, text_of};
+use crate::eval::{parse_server_json, starts_like_json, text_of};
 use crate::{Failure, FailureKind, Fault, Reply, Request, Update, random};
 
 /// Base64 of this length is a file, which a chance match would corrupt.
@@ -171,7 +171,7 @@ impl Secrets {
 
     /// JSON inside text may escape any character, so it is masked as JSON.
     fn mask_json_or_text(&self, text: &mut String) {
-        if text.trim_start().starts_with(['{', '['])
+        if starts_like_json(text)
             && let Ok(original) = parse_server_json(text)
         {
             let mut masked = original.clone();

@@ -21,13 +21,13 @@ impl<'a> Scope<'a> {
     }
 
     fn passes(&self, value: &Value, test: &'a Test) -> bool {
-        let (whole, value) = (value, sole(value));
+        let (whole, value) = (value, unwrap_single(value));
         match test {
             Test::Exists(expected) => exists(whole) == *expected,
             Test::Matches(pattern) => !value.is_null() && pattern.is_match(&text_of(value)),
             Test::Equals(other) => self
                 .evaluate(other)
-                .is_ok_and(|other| equal(value, sole(&other))),
+                .is_ok_and(|other| equal(value, unwrap_single(&other))),
             Test::In(list) => self.evaluate(list).is_ok_and(|list| match &*list {
                 Value::Array(items) => items.iter().any(|item| equal(value, item)),
                 single => equal(value, single),
@@ -49,7 +49,7 @@ impl<'a> Scope<'a> {
 }
 
 /// A filter that picks one status out of a list still gives a list, which tests look through.
-pub(crate) fn sole(value: &Value) -> &Value {
+pub(crate) fn unwrap_single(value: &Value) -> &Value {
     match value.as_array().map(Vec::as_slice) {
         Some([only]) => only,
         _ => value,

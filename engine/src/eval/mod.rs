@@ -1,10 +1,11 @@
 //! Evaluation of templates and conditions.
 
-mod absent;
 mod condition;
-mod kept;
+mod exact_numbers;
+mod missing;
 mod path;
 mod server_json;
+mod stored_value;
 mod template;
 mod value;
 
@@ -12,20 +13,23 @@ use serde_json::Value;
 use stepgraph_schema::Inputs;
 use stepgraph_schema::model::StepRef;
 
-pub(crate) use absent::{Absent, Found};
-pub(crate) use condition::{equal, exists, sole};
-pub(crate) use kept::Kept;
+use crate::rules::Rules;
+pub(crate) use condition::{equal, exists, unwrap_single};
+pub(crate) use missing::{Found, Missing};
 pub use server_json::parse_server_json;
-pub use value::call_value;
-pub(crate) use value::{deeper_than, excerpt, job_id_in, text_of};
+pub(crate) use server_json::{parse_json, starts_like_json};
+pub(crate) use stored_value::StoredValue;
+pub use value::current_call_value;
+pub(crate) use value::{deeper_than, excerpt, text_of};
 
 /// What references can read at one moment of one step.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
     pub(crate) inputs: &'a Inputs,
     pub(crate) seed: u64,
-    pub(crate) top: &'a [Option<Kept>],
-    pub(crate) siblings: &'a [Option<Kept>],
+    pub(crate) rules: &'static Rules,
+    pub(crate) top: &'a [Option<StoredValue>],
+    pub(crate) siblings: &'a [Option<StoredValue>],
     pub(crate) item: Option<(usize, &'a Value)>,
     pub(crate) reply: Option<&'a Value>,
 }
@@ -33,9 +37,14 @@ pub(crate) struct Scope<'a> {
 impl<'a> Scope<'a> {
     /// A scope in which no step has run.
     pub(crate) fn new(inputs: &'a Inputs, seed: u64) -> Self {
+        Self::with_rules(inputs, seed, Rules::CURRENT)
+    }
+
+    pub(crate) fn with_rules(inputs: &'a Inputs, seed: u64, rules: &'static Rules) -> Self {
         Self {
             inputs,
             seed,
+            rules,
             top: &[],
             siblings: &[],
             item: None,
@@ -48,10 +57,10 @@ impl<'a> Scope<'a> {
     }
 
     fn step(&self, step: StepRef) -> Option<&'a Value> {
-        let kept = match step {
+        let stored = match step {
             StepRef::Top(index) => self.top.get(index),
             StepRef::Sibling(index) => self.siblings.get(index),
         };
-        kept?.as_ref().map(Kept::get)
+        stored?.as_ref().map(StoredValue::get)
     }
 }

@@ -7,8 +7,10 @@ use jsonpath_rust::query::js_path_process;
 use serde_json::Value;
 use stepgraph_schema::model::{Query, Reference, Root};
 
-use super::value::CALL_KEYS;
-use super::{Absent, Found, Scope};
+use super::exact_numbers::select_exactly;
+use super::{Found, Missing, Scope};
+use crate::protocol::{CALL_KEYS, mcp};
+use crate::rules::Rules;
 
 impl<'a> Scope<'a> {
     pub(crate) fn read(&self, reference: &'a Reference) -> Found<'a> {
@@ -17,7 +19,7 @@ impl<'a> Scope<'a> {
                 self.inputs
                     .flags
                     .get(name)
-                    .ok_or(Absent::Unset(reference))?,
+                    .ok_or(Missing::Unset(reference))?,
             ),
             Root::Step(step) => self.step(*step),
             Root::Reply => self.reply,
@@ -27,11 +29,43 @@ impl<'a> Scope<'a> {
                 None => None,
             },
         };
-        follow(reference, root.ok_or(Absent::NoValue(reference))?)
+        let root = root.ok_or(Missing::NoValue(reference))?;
+        follow(reference, root, self.rules).or_else(|missing| {
+            // A path that names `result` is written for the wrapper, and its own error says more.
+            let names_wrapper = reference.path.keys.iter().any(|key| key == "result");
+            match unwrapped(root, self.rules).filter(|_| !names_wrapper) {
+                Some(root) => detach(reference, follow(reference, &root, self.rules)),
+                None => Err(missing),
+            }
+        })
     }
 }
 
-fn follow<'a>(reference: &'a Reference, root: &'a Value) -> Found<'a> {
+/// A call's value, or a for-each's list of them, with the wrapper taken off each `content`.
+fn unwrapped(value: &Value, rules: &Rules) -> Option<Value> {
+    if let Some(calls) = value.as_array() {
+        calls
+            .iter()
+            .find_map(|call| mcp::unwrapped_content(call, rules))?;
+        let each = |call| unwrapped(call, rules).unwrap_or_else(|| Value::clone(call));
+        return Some(calls.iter().map(each).collect());
+    }
+    let content = mcp::unwrapped_content(value, rules)?.into_owned();
+    let mut value = value.clone();
+    *value.get_mut("content")? = content;
+    Some(value)
+}
+
+/// What was found in a temporary value, in a form that outlives it.
+fn detach<'a>(reference: &'a Reference, found: Found<'_>) -> Found<'a> {
+    match found {
+        Ok(value) => Ok(Cow::Owned(value.into_owned())),
+        Err(Missing::NoneSelected(_)) => Err(Missing::NoneSelected(reference)),
+        Err(missing) => Err(Missing::Other(missing.to_string())),
+    }
+}
+
+fn follow<'a>(reference: &'a Reference, root: &'a Value, rules: &Rules) -> Found<'a> {
     let mut reached = root;
     for key in &reference.path.keys {
         if !CALL_KEYS.contains(&key.as_str()) {
@@ -41,7 +75,7 @@ fn follow<'a>(reference: &'a Reference, root: &'a Value) -> Found<'a> {
             Value::Array(items) => key.parse().ok().and_then(|index: usize| items.get(index)),
             other => other.get(key),
         };
-        reached = child.ok_or(Absent::DeadEnd {
+        reached = child.ok_or(Missing::NoSuchPath {
             reference,
             reached,
             key: Some(key),
@@ -51,13 +85,14 @@ fn follow<'a>(reference: &'a Reference, root: &'a Value) -> Found<'a> {
         return Ok(Cow::Borrowed(reached));
     };
     let Some(contents) = contents_for(reference, reached) else {
-        return select(reference, query, content_of(reached).unwrap_or(reached));
+        return select(
+            reference,
+            query,
+            content_of(reached).unwrap_or(reached),
+            rules,
+        );
     };
-    match select(reference, query, &contents) {
-        Ok(selected) => Ok(Cow::Owned(selected.into_owned())),
-        Err(Absent::NoneSelected(_)) => Err(Absent::NoneSelected(reference)),
-        Err(absent) => Err(Absent::Other(absent.to_string())),
-    }
+    detach(reference, select(reference, query, &contents, rules))
 }
 
 /// Looks through a call's value, wherever it stands: a for-each hands them on as items.
@@ -86,8 +121,19 @@ fn contents_for(reference: &Reference, list: &Value) -> Option<Value> {
     calls.iter().map(|call| content_of(call).cloned()).collect()
 }
 
-fn select<'a>(reference: &'a Reference, query: &Query, reached: &'a Value) -> Found<'a> {
-    let nodes = run(reference, &query.compiled, reached)?;
+fn select<'a>(
+    reference: &'a Reference,
+    query: &Query,
+    reached: &'a Value,
+    rules: &Rules,
+) -> Found<'a> {
+    // A literal is a small number, so only a comparison of two members can go wrong.
+    let compares_members = reference.path.text.matches('@').nth(1).is_some();
+    let nodes = if rules.exact_filters && compares_members {
+        select_exactly(reached, |root| run(reference, &query.compiled, root))?
+    } else {
+        run(reference, &query.compiled, reached)?
+    };
     match nodes.first() {
         Some(&node) if query.singular => return Ok(Cow::Borrowed(node)),
         Some(_) => return Ok(Cow::Owned(nodes.into_iter().cloned().collect())),
@@ -104,11 +150,11 @@ fn select<'a>(reference: &'a Reference, query: &Query, reached: &'a Value) -> Fo
     };
     let reached = match run(reference, &stem, reached)?.first() {
         None if !query.singular && (query.selective || holds_nothing) => {
-            return Err(Absent::NoneSelected(reference));
+            return Err(Missing::NoneSelected(reference));
         }
         first => first.copied().unwrap_or(reached),
     };
-    Err(Absent::DeadEnd {
+    Err(Missing::NoSuchPath {
         reference,
         reached,
         key: None,
@@ -119,8 +165,8 @@ fn run<'a>(
     reference: &Reference,
     query: &JpQuery,
     root: &'a Value,
-) -> Result<Vec<&'a Value>, Absent<'a>> {
+) -> Result<Vec<&'a Value>, Missing<'static>> {
     let nodes = js_path_process(query, root)
-        .map_err(|error| Absent::Other(format!("{} failed: {error}", reference.text)))?;
+        .map_err(|error| Missing::Other(format!("{} failed: {error}", reference.text)))?;
     Ok(nodes.into_iter().map(|node| node.val()).collect())
 }

@@ -6,7 +6,8 @@ use regex::Regex;
 use serde_json::{Map, Value};
 use stepgraph_schema::model::{Part, Template};
 
-use super::{Absent, Found, Scope, excerpt, exists, parse_server_json, text_of};
+use super::{Found, Missing, Scope, excerpt, exists, parse_json, text_of};
+use crate::rules::Rules;
 use crate::secrets;
 
 impl<'a> Scope<'a> {
@@ -38,7 +39,7 @@ impl<'a> Scope<'a> {
                 input,
                 all,
             } => capture(pattern, &text_of(&*self.evaluate(input)?), *all)?,
-            Template::Parse(input) => return parse(self.evaluate(input)?),
+            Template::Parse(input) => return parse(self.evaluate(input)?, self.rules),
             Template::Arguments => Value::Object(self.inputs.arguments.clone()),
         };
         Ok(Cow::Owned(value))
@@ -47,7 +48,7 @@ impl<'a> Scope<'a> {
     /// A value that has to be there.
     pub(crate) fn required(&self, template: &'a Template) -> Found<'a> {
         match self.evaluate(template) {
-            Err(Absent::NoneSelected(_)) => Ok(Cow::Owned(Value::Array(Vec::new()))),
+            Err(Missing::NoneSelected(_)) => Ok(Cow::Owned(Value::Array(Vec::new()))),
             found => found,
         }
     }
@@ -56,9 +57,9 @@ impl<'a> Scope<'a> {
     pub(crate) fn optional(
         &self,
         template: &'a Template,
-    ) -> Result<Option<Cow<'a, Value>>, Absent<'a>> {
+    ) -> Result<Option<Cow<'a, Value>>, Missing<'a>> {
         match self.required(template) {
-            Err(Absent::Unset(_)) => Ok(None),
+            Err(Missing::Unset(_)) => Ok(None),
             found => found.map(Some),
         }
     }
@@ -70,13 +71,13 @@ impl<'a> Scope<'a> {
 
     fn first(&self, choices: &'a [Template]) -> Found<'a> {
         let Some((last, others)) = choices.split_last() else {
-            return Err(Absent::Other("$first has no choices".into()));
+            return Err(Missing::Other("$first has no choices".into()));
         };
         let existing = others.iter().find_map(|choice| self.existing(choice));
         existing.map_or_else(|| self.evaluate(last), Ok)
     }
 
-    pub(crate) fn interpolate(&self, parts: &'a [Part]) -> Result<String, Absent<'a>> {
+    pub(crate) fn interpolate(&self, parts: &'a [Part]) -> Result<String, Missing<'a>> {
         let mut text = String::new();
         for part in parts {
             let (reference, percent_encode) = match part {
@@ -90,13 +91,13 @@ impl<'a> Scope<'a> {
                 } => (reference, *percent_encode),
             };
             // Text with a hole in it is neither sent nor silently left out.
-            let value = self.read(reference).map_err(|absent| match absent {
-                Absent::Unset(_) => Absent::NoValue(reference),
-                Absent::NoneSelected(_) => Absent::Other(absent.to_string()),
+            let value = self.read(reference).map_err(|missing| match missing {
+                Missing::Unset(_) => Missing::NoValue(reference),
+                Missing::NoneSelected(_) => Missing::Other(missing.to_string()),
                 other => other,
             })?;
             if value.is_null() {
-                return Err(Absent::Other(format!("{} is null", reference.text)));
+                return Err(Missing::Other(format!("{} is null", reference.text)));
             }
             if percent_encode {
                 text.push_str(&secrets::percent_encode(&text_of(&value), self.seed));
@@ -108,14 +109,14 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn capture(pattern: &Regex, text: &str, all: bool) -> Result<Value, Absent<'static>> {
+fn capture(pattern: &Regex, text: &str, all: bool) -> Result<Value, Missing<'static>> {
     let mut found = pattern.captures_iter(text).map(|groups| {
         let first_group = groups.iter().skip(1).flatten().next();
         Value::from(first_group.unwrap_or_else(|| groups.get_match()).as_str())
     });
     let Some(first) = found.next() else {
         let text = excerpt(text, 500);
-        return Err(Absent::Other(format!(
+        return Err(Missing::Other(format!(
             "$match /{pattern}/ finds nothing in \"{text}\""
         )));
     };
@@ -126,12 +127,12 @@ fn capture(pattern: &Regex, text: &str, all: bool) -> Result<Value, Absent<'stat
     })
 }
 
-fn parse(input: Cow<'_, Value>) -> Found<'_> {
+fn parse<'a>(input: Cow<'a, Value>, rules: &Rules) -> Found<'a> {
     let Value::String(text) = &*input else {
         return Ok(input);
     };
-    parse_server_json(text).map(Cow::Owned).map_err(|error| {
-        Absent::Other(format!(
+    parse_json(text, rules).map(Cow::Owned).map_err(|error| {
+        Missing::Other(format!(
             "$parse found no JSON in \"{}\": {error}",
             excerpt(text, 300)
         ))

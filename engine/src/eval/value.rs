@@ -1,62 +1,15 @@
-//! A call's value, and small readings of JSON that several nodes share.
+//! Small readings of JSON that several nodes share.
 
 use std::borrow::Cow;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{exists, parse_server_json};
-
-pub(super) const CALL_KEYS: [&str; 3] = ["content", "text", "raw"];
+use crate::protocol::mcp;
+use crate::rules::Rules;
 
 /// What templates see of a `tools/call` result: `{content, text, raw}`.
-pub fn call_value(raw: &Value) -> Value {
-    let blocks = raw["content"].as_array().map_or(&[][..], Vec::as_slice);
-    let texts: Vec<&str> = blocks
-        .iter()
-        .filter_map(|block| block["text"].as_str())
-        .collect();
-    let text = raw["content"]
-        .as_str()
-        .map_or_else(|| texts.join("\n"), str::to_owned);
-    let content = match (&raw["content"], raw.get("structuredContent")) {
-        (own @ Value::Object(_), _) => own.clone(),
-        (_, Some(structured)) if !structured.is_null() => structured.clone(),
-        _ => json_in(blocks).unwrap_or_else(|| Value::String(text.clone())),
-    };
-    let values = [content, Value::String(text), raw.clone()];
-    Value::Object(
-        CALL_KEYS
-            .map(String::from)
-            .into_iter()
-            .zip(values)
-            .collect::<Map<_, _>>(),
-    )
-}
-
-fn json_in(blocks: &[Value]) -> Option<Value> {
-    let mut parsed: Vec<Value> = blocks
-        .iter()
-        .filter_map(|block| {
-            block["text"]
-                .as_str()
-                .or_else(|| block["resource"]["text"].as_str())
-        })
-        .filter(|text| text.trim_start().starts_with(['{', '[']))
-        .filter_map(|text| parse_server_json(text).ok())
-        .collect();
-    if parsed.len() > 1 {
-        Some(Value::Array(parsed))
-    } else {
-        parsed.pop()
-    }
-}
-
-/// The job id that a call's value carries in one of the usual places.
-pub(crate) fn job_id_in(value: &Value) -> Option<&Value> {
-    let content = value.get("content").unwrap_or(value);
-    [&content["jobId"], &content["result"]["jobId"]]
-        .into_iter()
-        .find(|id| exists(id))
+pub fn current_call_value(raw: &Value) -> Value {
+    mcp::call_value(raw, Rules::CURRENT)
 }
 
 /// Text as it is, anything else as compact JSON.

@@ -1,4 +1,4 @@
-//! The records of format version 1, as they are spelled in the file.
+//! The records of a journal, as they are written in the file.
 //!
 //! They are types of their own so that no change to the API can change the format. JSON from
 //! outside is held as raw text, so its depth does not add to the record's.
@@ -11,9 +11,7 @@ use serde_json::value::RawValue;
 use stepgraph_schema::Timing;
 
 use crate::time::Millis;
-use crate::{AttemptId, Cause};
-
-pub(super) const VERSION: u64 = 1;
+use crate::{AttemptId, Cause, Signal};
 
 pub(super) type Json = Box<RawValue>;
 
@@ -131,7 +129,11 @@ pub(super) enum EventRecord {
     },
     Interrupt,
     Terminate,
+    Drain(#[serde(with = "SignalRecord")] Signal),
     Resume {
+        /// The rules from here on. Version 1 did not write it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        version: Option<u64>,
         resend: bool,
         timing: Times,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -151,6 +153,13 @@ enum CauseRecord {
     Protocol,
     Failed,
     File,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Signal", rename_all = "camelCase")]
+enum SignalRecord {
+    Interrupt,
+    Terminate,
 }
 
 /// Effects are only ever compared, never read back. They hold no wording that might change.

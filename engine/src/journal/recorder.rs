@@ -1,4 +1,4 @@
-//! Turning what the scheduler hears and decides into records, and records back into events.
+//! Turning the scheduler's inputs and outputs into records, and records back into inputs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,12 +7,12 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use stepgraph_schema::Command;
 
-use super::format::{EffectRecord, EventRecord, Header, Record, VERSION, to_json};
-use crate::scheduler::{Happening, Scheduler};
+use super::format::{EffectRecord, EventRecord, Header, Record, to_json};
+use crate::rules::Rules;
+use crate::scheduler::{Input, Output, ResumeInput, Scheduler};
 use crate::time::Millis;
 use crate::{
-    AttemptId, Effect, Fault, Notice, Plan, Reply, Report, Request, Signal, StepId, Task, ToolCall,
-    Update,
+    AttemptId, Effect, Fault, Plan, Reply, Report, Request, Signal, StepId, Task, ToolCall, Update,
 };
 
 /// Remembers each working step's last call and result, so that neither is stored twice in a row.
@@ -31,7 +31,7 @@ pub(crate) fn header_line(scheduler: &Scheduler, host: &Value) -> Vec<u8> {
             .collect()
     };
     line(&Header {
-        version: VERSION,
+        version: scheduler.rules.version,
         envelope: to_json(&scheduler.plan.command().definition()),
         flags: each_to_json(&inputs.flags),
         arguments: each_to_json(&inputs.arguments),
@@ -54,29 +54,29 @@ fn line(record: &impl Serialize) -> Vec<u8> {
 }
 
 impl Recorder {
-    /// Hands `happening` to the scheduler, and gives its record with the report, if any.
+    /// Hands `input` to the scheduler, and gives its record with the report, if any.
     pub(crate) fn handle(
         &mut self,
         scheduler: &mut Scheduler,
         now: Millis,
-        happening: Happening,
+        input: Input,
     ) -> (Option<Effect>, Option<Box<Report>>) {
         let ends_submit =
-            matches!(&happening, Happening::Settled(attempt, _) if scheduler.is_submit(*attempt));
-        let resumes = matches!(happening, Happening::Resume { .. });
-        let event = self.event(&happening);
-        let report = scheduler.handle(now, happening);
+            matches!(&input, Input::Settled(attempt, _) if scheduler.is_submit(*attempt));
+        let resumes = matches!(input, Input::Resume(_));
+        let event = self.event(&input);
+        let report = scheduler.handle(now, input);
         let record = event.map(|event| {
-            let starts_submit = |notice: &Notice| {
+            let starts_submit = |output: &Output| {
                 matches!(
-                    notice,
-                    Notice::Sent {
+                    output,
+                    Output::Send {
                         repeatable: false,
                         ..
                     }
                 )
             };
-            let effects = self.effects(&scheduler.notices, report.as_deref());
+            let effects = self.effects(&scheduler.outputs, report.as_deref());
             let effects = Some(effects).filter(|effects| !effects.is_empty());
             Effect::Record {
                 line: line(&Record {
@@ -84,18 +84,18 @@ impl Recorder {
                     event,
                     effects,
                 }),
-                sync: resumes || ends_submit || scheduler.notices.iter().any(starts_submit),
+                sync: resumes || ends_submit || scheduler.outputs.iter().any(starts_submit),
             }
         });
         (record, report)
     }
 
     /// `None` for what changes nothing that a replay could see.
-    fn event(&mut self, happening: &Happening) -> Option<EventRecord> {
-        Some(match *happening {
-            Happening::Tick => EventRecord::Tick,
-            Happening::Settled(attempt, ref outcome) => self.outcome(attempt, outcome),
-            Happening::Progress(attempt, ref update) => match *update {
+    fn event(&mut self, input: &Input) -> Option<EventRecord> {
+        Some(match *input {
+            Input::Tick => EventRecord::Tick,
+            Input::Settled(attempt, ref outcome) => self.outcome(attempt, outcome),
+            Input::Progress(attempt, ref update) => match *update {
                 Update::Connecting => EventRecord::Connecting(attempt),
                 Update::Sending => EventRecord::Sending(attempt),
                 Update::Validator(ref value) => EventRecord::Validator {
@@ -109,18 +109,21 @@ impl Recorder {
                 },
                 Update::Message(_) | Update::Warning(_) => return None,
             },
-            Happening::Stop(Signal::Interrupt) => EventRecord::Interrupt,
-            Happening::Stop(Signal::Terminate) => EventRecord::Terminate,
-            Happening::Resume {
+            Input::Stop(Signal::Interrupt) => EventRecord::Interrupt,
+            Input::Stop(Signal::Terminate) => EventRecord::Terminate,
+            Input::Drain(signal) => EventRecord::Drain(signal),
+            Input::Resume(ResumeInput {
+                rules,
                 resend,
                 timing,
                 ref plan,
-            } => EventRecord::Resume {
+            }) => EventRecord::Resume {
+                version: Some(rules.version),
                 envelope: plan.as_ref().map(|plan| plan.command().definition()),
                 resend,
                 timing: timing.into(),
             },
-            Happening::JournalFailed(_) => return None,
+            Input::JournalFailed(_) => return None,
         })
     }
 
@@ -158,10 +161,10 @@ impl Recorder {
     }
 
     /// The inverse of [`Self::event`].
-    pub(super) fn happening(&mut self, event: EventRecord) -> Result<Happening, String> {
-        let settled = |attempt, reply| Happening::Settled(attempt, Ok(reply));
+    pub(super) fn to_input(&mut self, event: EventRecord) -> Result<Input, String> {
+        let settled = |attempt, reply| Input::Settled(attempt, Ok(reply));
         Ok(match event {
-            EventRecord::Tick => Happening::Tick,
+            EventRecord::Tick => Input::Tick,
             EventRecord::Reply { attempt, result } => {
                 let result: Arc<Value> =
                     serde_json::from_str(result.get()).map_err(|error| error.to_string())?;
@@ -205,53 +208,56 @@ impl Recorder {
                 retry_after_ms,
             } => {
                 let fault = Fault::new(cause, message).retry_after(retry_after_ms.map(Into::into));
-                Happening::Settled(attempt, Err(fault))
+                Input::Settled(attempt, Err(fault))
             }
-            EventRecord::Connecting(attempt) => Happening::Progress(attempt, Update::Connecting),
-            EventRecord::Sending(attempt) => Happening::Progress(attempt, Update::Sending),
+            EventRecord::Connecting(attempt) => Input::Progress(attempt, Update::Connecting),
+            EventRecord::Sending(attempt) => Input::Progress(attempt, Update::Sending),
             EventRecord::Validator { attempt, value } => {
-                Happening::Progress(attempt, Update::Validator(value))
+                Input::Progress(attempt, Update::Validator(value))
             }
             EventRecord::Bytes {
                 attempt,
                 received,
                 total,
-            } => Happening::Progress(attempt, Update::Bytes { received, total }),
-            EventRecord::Interrupt => Happening::Stop(Signal::Interrupt),
-            EventRecord::Terminate => Happening::Stop(Signal::Terminate),
+            } => Input::Progress(attempt, Update::Bytes { received, total }),
+            EventRecord::Interrupt => Input::Stop(Signal::Interrupt),
+            EventRecord::Terminate => Input::Stop(Signal::Terminate),
+            EventRecord::Drain(signal) => Input::Drain(signal),
             EventRecord::Resume {
+                version,
                 resend,
                 timing,
                 envelope,
-            } => Happening::Resume {
+            } => Input::Resume(ResumeInput {
+                rules: Rules::of_version(version.unwrap_or(1)).ok_or("its version is unknown")?,
                 plan: envelope.as_ref().map(plan_of).transpose()?,
                 resend,
                 timing: timing.into(),
-            },
+            }),
         })
     }
 
     pub(super) fn effects<'a>(
         &mut self,
-        notices: &'a [Notice],
+        outputs: &'a [Output],
         report: Option<&Report>,
     ) -> Vec<EffectRecord<'a>> {
-        let effects = notices.iter().filter_map(|notice| match notice {
-            Notice::Sent {
+        let effects = outputs.iter().filter_map(|output| match output {
+            Output::Send {
                 attempt, request, ..
             } => Some(self.request(*attempt, request)),
-            Notice::Cancelled { attempt } => Some(EffectRecord::Cancel(*attempt)),
-            Notice::Skipped { step } => Some(EffectRecord::Skipped(step.to_string())),
-            Notice::Done { step } => {
+            Output::Cancel(attempt) => Some(EffectRecord::Cancel(*attempt)),
+            Output::Skipped(step) => Some(EffectRecord::Skipped(step.to_string())),
+            Output::Done(step) => {
                 self.calls.remove(step);
                 self.results.remove(step);
                 Some(EffectRecord::Done(step.to_string()))
             }
-            Notice::Failed { failure, .. } => Some(EffectRecord::Failed {
+            Output::Failed { failure, .. } => Some(EffectRecord::Failed {
                 step: failure.step.map(|step| step.to_string()),
                 kind: failure.kind.name(),
             }),
-            _ => None,
+            Output::Notice(_) => None,
         });
         effects
             .chain(report.map(|report| EffectRecord::Exit(report.exit_code())))

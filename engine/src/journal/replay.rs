@@ -11,14 +11,15 @@ use serde_json::{Map, Value};
 use stepgraph_schema::{Command, Inputs};
 
 use super::difference::{Difference, first_difference};
-use super::format::{EffectRecord, Header, Json, Record, VERSION, Version, to_json};
+use super::format::{EffectRecord, Header, Json, Record, Version, to_json};
 use super::recorder::plan_of;
 use super::{Recorder, Replayed};
+use crate::rules::Rules;
 use crate::scheduler::Scheduler;
 use crate::{Notice, Plan, Report};
 
 /// Room for a reply at its limit and the calls that it starts, but not for an endless line.
-const LONGEST_LINE: u64 = 1 << 30;
+const MAX_LINE: u64 = 1 << 30;
 const HEADER_START: &[u8] = b"{\"stepgraphJournal\":";
 
 /// Why a journal cannot be replayed.
@@ -33,7 +34,8 @@ pub enum JournalError {
     NotAJournal,
     /// A later release wrote it.
     #[error(
-        "the journal has format version {version}, and this release reads up to {VERSION}; use a newer stepgraph"
+        "the journal has format version {version}, and this release reads up to {}; use a newer stepgraph",
+        Rules::CURRENT.version
     )]
     #[non_exhaustive]
     Newer {
@@ -90,12 +92,12 @@ impl<R: BufRead> Recording<R> {
         if lines.text != HEADER_START || !lines.finish_line()? {
             return Err(JournalError::NotAJournal);
         }
-        match lines.parse::<Version>()?.version {
-            VERSION => {}
+        let rules = match lines.parse::<Version>()?.version {
             0 => return Err(JournalError::NotAJournal),
-            version => return Err(JournalError::Newer { version }),
-        }
-        let (scheduler, host) = open(lines.parse()?).map_err(|reason| lines.damaged(reason))?;
+            version => Rules::of_version(version).ok_or(JournalError::Newer { version })?,
+        };
+        let (scheduler, host) =
+            open(lines.parse()?, rules).map_err(|reason| lines.damaged(reason))?;
         Ok(Self {
             lines,
             scheduler,
@@ -114,13 +116,11 @@ impl<R: BufRead> Recording<R> {
     }
 
     /// The run's inputs, with placeholders for secret flags.
-    #[doc(hidden)]
     pub fn inputs(&self) -> &Inputs {
         &self.scheduler.inputs
     }
 
-    /// The run's seed.
-    #[doc(hidden)]
+    /// The seed that was given to [`Machine::new`](crate::Machine::new).
     pub fn seed(&self) -> u64 {
         self.scheduler.seed
     }
@@ -149,14 +149,14 @@ impl<R: BufRead> Recording<R> {
         let mut report: Option<Box<Report>> = None;
         while lines.advance()? {
             let record: Record<Json> = lines.parse()?;
-            let happening = recorder
-                .happening(record.event)
+            let input = recorder
+                .to_input(record.event)
                 .map_err(|reason| lines.damaged(reason))?;
-            if record.at < scheduler.now || !scheduler.expects(record.at, &happening) {
+            if record.at < scheduler.now || !scheduler.expects(record.at, &input) {
                 return Err(lines.damaged("its event cannot follow from the lines before it"));
             }
-            report = scheduler.handle(record.at, happening);
-            let effects = recorder.effects(&scheduler.notices, report.as_deref());
+            report = scheduler.handle(record.at, input);
+            let effects = recorder.effects(&scheduler.outputs, report.as_deref());
             let difference = compare(record.effects.as_deref(), &effects)
                 .map_err(|error| lines.damaged(error))?;
             if let Some(Difference {
@@ -172,11 +172,8 @@ impl<R: BufRead> Recording<R> {
                     replayed,
                 });
             }
-            for mut notice in scheduler.notices.drain(..) {
-                if let Notice::Sent { request, .. } = &mut notice {
-                    request.blank_headers();
-                }
-                observer(record.at.into(), &notice);
+            for output in scheduler.outputs.drain(..) {
+                observer(record.at.into(), &output.into_notice());
             }
         }
         Ok(Replayed {
@@ -194,7 +191,10 @@ impl<R> fmt::Debug for Recording<R> {
     }
 }
 
-fn open(header: Header) -> Result<(Scheduler, Value), Box<dyn std::error::Error>> {
+fn open(
+    header: Header,
+    rules: &'static Rules,
+) -> Result<(Scheduler, Value), Box<dyn std::error::Error>> {
     let parse = |json: &RawValue| serde_json::from_str::<Value>(json.get());
     let parse_each = |values: BTreeMap<String, Json>| {
         let parsed = values
@@ -209,7 +209,10 @@ fn open(header: Header) -> Result<(Scheduler, Value), Box<dyn std::error::Error>
     inputs.secrets = header.secrets;
     inputs.timing = header.timing.into();
     let seed = u64::from_str_radix(&header.seed, 16)?;
-    Ok((Scheduler::new(plan, inputs, seed), parse(&header.host)?))
+    Ok((
+        Scheduler::new(plan, inputs, seed, rules),
+        parse(&header.host)?,
+    ))
 }
 
 /// Equal text is the quick case. Another build may order keys or spell numbers differently.
@@ -252,12 +255,12 @@ impl<R: BufRead> Lines<R> {
         let length = self
             .reader
             .by_ref()
-            .take(LONGEST_LINE)
+            .take(MAX_LINE)
             .read_until(b'\n', &mut self.text)?;
         if self.text.ends_with(b"\n") {
             self.intact_len += self.text.len() as u64;
             Ok(true)
-        } else if length as u64 == LONGEST_LINE {
+        } else if length as u64 == MAX_LINE {
             Err(self.damaged("it passes the limit of 1 GiB"))
         } else {
             Ok(false)
@@ -269,6 +272,13 @@ impl<R: BufRead> Lines<R> {
     }
 
     fn damaged(&self, reason: impl fmt::Display) -> JournalError {
+        // A later release may have resumed the run, and written what this one cannot read.
+        let record: Value = serde_json::from_slice(&self.text).unwrap_or_default();
+        if let Some(version) = record["event"]["resume"]["version"].as_u64()
+            && version > Rules::CURRENT.version
+        {
+            return JournalError::Newer { version };
+        }
         JournalError::Damaged {
             line: self.number,
             reason: reason.to_string(),

@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 use stepgraph_schema::{Command, Inputs, Timing};
 
 use super::Recorder;
-use crate::eval::Scope;
-use crate::scheduler::{Happening, Scheduler};
+use crate::rules::Rules;
+use crate::scheduler::{Input, ResumeInput, Scheduler};
 use crate::secrets::Secrets;
 use crate::{Failure, FailureKind, Machine, Plan, Report};
 
@@ -59,7 +59,7 @@ impl Replayed {
         self.intact_len
     }
 
-    /// A machine that keeps the finished steps and takes up the others.
+    /// A machine that keeps the finished steps and goes on with the others.
     ///
     /// Its [`Effect::Record`](crate::Effect::Record)s continue the journal, and must be stored:
     /// a later resume would otherwise repeat what this one sends.
@@ -67,14 +67,15 @@ impl Replayed {
         let secrets = self.secrets(resume.secrets)?;
         let corrected = self.take_command(resume.command)?;
         let now = self.scheduler.now;
-        let mut machine = Machine::around(self.scheduler, secrets, Some(self.recorder));
+        let mut machine = Machine::from_parts(self.scheduler, secrets, Some(self.recorder));
         machine.apply(
             now,
-            Happening::Resume {
+            Input::Resume(ResumeInput {
+                rules: Rules::CURRENT,
                 resend: resume.resend,
                 timing: resume.timing,
                 plan: corrected,
-            },
+            }),
         );
         Ok(machine)
     }
@@ -96,10 +97,10 @@ impl Replayed {
             self.scheduler.plan = plan;
             return Ok(None);
         }
-        if let Some(objection) = self.scheduler.objection_to(&plan) {
-            return refuse(&objection);
+        if let Err(why) = self.scheduler.check_reload(&plan, Rules::CURRENT) {
+            return refuse(&why);
         }
-        plan.check_flags(&Scope::new(&self.scheduler.inputs, self.scheduler.seed))?;
+        plan.check_flags(&self.scheduler.empty_scope())?;
         Ok(Some(plan))
     }
 

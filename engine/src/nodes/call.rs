@@ -5,31 +5,26 @@ use std::sync::Arc;
 use serde_json::Value;
 use stepgraph_schema::model;
 
-use super::exchange::{Delivery, Exchange, Heard, arguments, patience};
-use super::judge::{Verdict, judge, reason, rejection};
-use super::retry::{CALL_ATTEMPTS, Strikes};
-use super::{Context, Decision, Input, Next, Purpose, advised};
-use crate::eval::call_value;
+use super::exchange::{Delivery, Exchange, ExchangeOutcome, arguments, request_timeout};
+use super::retry::{CALL_ATTEMPTS, RetryState};
+use super::verdict::{Verdict, job_failure, judge, reason, rejection};
+use super::{Context, Next, NodeInput, NodeResult, Purpose, Reopen, advised};
+use crate::protocol::mcp::call_value;
 use crate::time::Millis;
 use crate::{Failure, FailureKind, Fault};
 
-const CALL_PATIENCE: Millis = Millis::seconds(3600);
+const CALL_TIMEOUT: Millis = Millis::seconds(3600);
 
 pub(crate) struct Call {
     pub(super) exchange: Exchange,
-    strikes: Strikes,
+    retries: RetryState,
 }
 
 impl Call {
     pub(super) fn new(call: &model::Call) -> Self {
-        let purpose = if call.idempotent {
-            Purpose::Fetch
-        } else {
-            Purpose::Submit
-        };
         Self {
-            exchange: Exchange::new(purpose),
-            strikes: Strikes::default(),
+            exchange: Exchange::new(Purpose::of(call)),
+            retries: RetryState::default(),
         }
     }
 
@@ -37,8 +32,8 @@ impl Call {
         &mut self,
         cx: &mut Context<'_>,
         call: &model::Call,
-        input: Input,
-    ) -> Decision {
+        input: NodeInput,
+    ) -> NodeResult {
         self.handle_with(cx, call, input, |_| ())
     }
 
@@ -47,43 +42,44 @@ impl Call {
         &mut self,
         cx: &mut Context<'_>,
         call: &model::Call,
-        input: Input,
+        input: NodeInput,
         adjust: impl FnOnce(&mut Value),
-    ) -> Decision {
-        let patience = patience(cx, CALL_PATIENCE);
-        match self.exchange.handle(cx, call, patience, input) {
-            Heard::Pending(next) => Ok(next),
-            Heard::Idle { .. } => {
+    ) -> NodeResult {
+        let timeout = request_timeout(cx, CALL_TIMEOUT);
+        match self.exchange.handle(cx, call, timeout, input) {
+            ExchangeOutcome::Pending(next) => Ok(next),
+            ExchangeOutcome::Idle { .. } => {
                 let mut arguments = arguments(&cx.scope, call)?;
                 adjust(&mut arguments);
                 Ok(self
                     .exchange
-                    .send(cx.now, call, Arc::new(arguments), patience))
+                    .send(cx.now, call, Arc::new(arguments), timeout))
             }
-            Heard::Result(result) => self.answered(cx, call, call_value(&result)),
-            Heard::Fault(fault) => self.faulted(cx, fault),
-            Heard::TaskFailed(failure) => Err(failure),
+            ExchangeOutcome::Result(result) => {
+                self.answered(cx, call, call_value(&result, cx.scope.rules))
+            }
+            ExchangeOutcome::Fault(fault) => self.faulted(cx, fault),
+            ExchangeOutcome::TaskFailed(failure) => Err(failure),
         }
     }
 
-    pub(super) fn reopen(&mut self, resend: bool) {
-        self.exchange.reopen(resend);
-        self.strikes = Strikes::default();
+    pub(super) fn reopen(&mut self, call: &model::Call, reopen: Reopen) {
+        self.exchange.reopen(call, reopen);
+        self.retries = RetryState::default();
     }
 
-    fn answered(&mut self, cx: &mut Context<'_>, call: &model::Call, reply: Value) -> Decision {
+    fn answered(&mut self, cx: &mut Context<'_>, call: &model::Call, reply: Value) -> NodeResult {
         match judge(cx.scope, call, &reply) {
             Verdict::Accepted => Ok(Next::Done(reply)),
-            Verdict::ToolError | Verdict::Refused => {
-                Err(rejection(cx.scope, call, &reply, "the tool failed"))
-            }
+            Verdict::ToolError => Err(rejection(cx.scope, call, &reply, "the tool failed")),
+            Verdict::Refused => Err(job_failure(cx.scope, call, &reply, "the tool failed")),
             Verdict::Again => {
                 self.exchange.reset();
-                if self.strikes.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
+                if self.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
                     let cause = reason(cx.scope, call, &reply);
-                    Ok(self.strikes.pause(cx, cause, Millis(0)))
+                    Ok(self.retries.pause(cx, cause, Millis(0)))
                 } else {
-                    Err(self.strikes.give_up(rejection(
+                    Err(self.retries.give_up(rejection(
                         cx.scope,
                         call,
                         &reply,
@@ -94,18 +90,18 @@ impl Call {
         }
     }
 
-    fn faulted(&mut self, cx: &mut Context<'_>, fault: Fault) -> Decision {
+    fn faulted(&mut self, cx: &mut Context<'_>, fault: Fault) -> NodeResult {
         if self.exchange.delivery() == Delivery::InDoubt {
             return Err(doubt(&fault.message));
         }
-        if !fault.is_passing() {
+        if !fault.is_transient() {
             return Err(fault.to_failure());
         }
-        if self.strikes.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
+        if self.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
             let at_least = fault.requested_delay();
-            Ok(self.strikes.pause(cx, fault.message, at_least))
+            Ok(self.retries.pause(cx, fault.message, at_least))
         } else {
-            Err(self.strikes.give_up(fault.to_failure()))
+            Err(self.retries.give_up(fault.to_failure()))
         }
     }
 }

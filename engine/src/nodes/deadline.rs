@@ -1,21 +1,34 @@
 //! The end of a series of polls, of a job or of an MCP task.
 
+use super::Context;
 use crate::time::Millis;
+use crate::{Cause, Fault};
 
 /// How long one poll may take by default.
-pub(super) const POLL_PATIENCE: Millis = Millis::seconds(60);
+pub(super) const POLL_REQUEST_TIMEOUT: Millis = Millis::seconds(60);
 /// How long a poll in flight may outlast the deadline.
 const GRACE: Millis = Millis::seconds(5);
 
 pub(super) struct Deadline {
+    started: Millis,
     at: Millis,
-    /// No further poll may start: the last one has, or the server wants quiet until the end.
+    /// No further poll may start: the last one has, or the server asked for a pause that lasts until the end.
     closed: bool,
 }
 
 impl Deadline {
-    pub(super) fn at(at: Millis) -> Self {
-        Self { at, closed: false }
+    pub(super) fn new(started: Millis, at: Millis) -> Self {
+        Self {
+            started,
+            at,
+            closed: false,
+        }
+    }
+
+    /// Whether polling goes on after `fault`. A new job may take a moment to become visible.
+    pub(super) fn tolerates(&self, cx: &Context<'_>, fault: &Fault) -> bool {
+        let is_new = cx.now < self.started + cx.scope.rules.not_found_grace;
+        fault.is_transient() || (is_new && fault.cause == Cause::Http(404))
     }
 
     /// Starts a poll and gives its time limit, unless it is too late.
@@ -25,28 +38,28 @@ impl Deadline {
         &mut self,
         now: Millis,
         delayed: bool,
-        patience: Millis,
+        timeout: Millis,
     ) -> Option<Millis> {
         if self.closed || (delayed && now > self.at) {
             return None;
         }
         self.closed = now >= self.at;
-        Some(patience.min(self.at - now + GRACE))
+        Some(timeout.min(self.at - now + GRACE))
     }
 
     /// When to go on after an unfinished reply, unless time is up.
     ///
-    /// The last interval is cut short to end at the deadline. The server's `quiet` is not.
+    /// The last interval is cut short to end at the deadline. The server's `retry_after` is not.
     pub(super) fn next_poll(
         &mut self,
         now: Millis,
         interval: Millis,
-        quiet: Millis,
+        retry_after: Millis,
     ) -> Option<Millis> {
         if self.closed || now > self.at {
             return None;
         }
-        self.closed = now + quiet > self.at;
-        Some((now + interval.max(quiet)).min(self.at))
+        self.closed = now + retry_after > self.at;
+        Some((now + interval.max(retry_after)).min(self.at))
     }
 }

@@ -1,4 +1,4 @@
-//! One `tools/call` from request to result, through the MCP task that it may become.
+//! One call from request to result, through the MCP task that it may become.
 //!
 //! | stage    | on                                   | becomes  |
 //! |----------|--------------------------------------|----------|
@@ -14,15 +14,12 @@ use std::sync::Arc;
 use serde_json::Value;
 use stepgraph_schema::model::{self, MAX_DEPTH};
 
-use super::deadline::{Deadline, POLL_PATIENCE};
-use super::{Attempt, Context, Input, Next, Purpose, advised, failure};
+use super::task::TaskPoll;
+use super::{Context, Next, NodeInput, Outgoing, Purpose, Reopen, failure};
 use crate::eval::{Scope, deeper_than, excerpt};
+use crate::protocol::FaultClass;
 use crate::time::Millis;
 use crate::{Cause, Failure, FailureKind, Fault, Reply, Request, ToolCall};
-
-const TASK_INTERVAL: Millis = Millis::seconds(2);
-/// Keeps a server that asks for no pause from being flooded.
-const SHORTEST_TASK_INTERVAL: Millis = Millis(50);
 
 /// How far a call that is not safe to repeat has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,27 +37,19 @@ pub(super) struct Exchange {
     stage: Stage,
     /// When the call's time is up, its task included.
     expires: Millis,
+    /// The causes that were taken to mean "not run", which later rules may read differently.
+    refusals: Vec<Cause>,
 }
 
 enum Stage {
     Unsent,
     Sent,
     Answered,
-    Task(Box<Watch>),
-}
-
-struct Watch {
-    id: String,
-    session: Option<String>,
-    status: Arc<str>,
-    interval: Millis,
-    /// `None` after a resume, until the first look sets a fresh one.
-    deadline: Option<Deadline>,
-    ended: bool,
+    Task(Box<TaskPoll>),
 }
 
 /// What became of an input.
-pub(super) enum Heard {
+pub(super) enum ExchangeOutcome {
     /// The exchange goes on by itself.
     Pending(Next),
     /// Nothing is under way, so the node may send the call.
@@ -80,6 +69,7 @@ impl Exchange {
             purpose,
             stage: Stage::Unsent,
             expires: Millis(0),
+            refusals: Vec::new(),
         }
     }
 
@@ -88,57 +78,58 @@ impl Exchange {
         now: Millis,
         call: &model::Call,
         arguments: Arc<Value>,
-        patience: Millis,
+        timeout: Millis,
     ) -> Next {
         self.stage = Stage::Sent;
-        self.expires = now + patience;
+        self.expires = now + timeout;
         let request = Request::Call(ToolCall {
             server: call.server.clone(),
             tool: call.tool.clone(),
             arguments,
             repeatable: self.purpose != Purpose::Submit,
         });
-        Next::Send(Attempt {
+        Next::Send(Outgoing {
             request,
-            patience,
+            timeout,
             purpose: self.purpose,
         })
     }
 
-    /// `patience` is the call's time limit, which a task gets afresh after a resume.
+    /// `timeout` is the call's time limit, which a task gets afresh after a resume.
     pub(super) fn handle(
         &mut self,
         cx: &mut Context<'_>,
         call: &model::Call,
-        patience: Millis,
-        input: Input,
-    ) -> Heard {
+        timeout: Millis,
+        input: NodeInput,
+    ) -> ExchangeOutcome {
         match (input, &mut self.stage) {
-            (Input::Settled(Ok(Reply::Result(result))), _) => {
+            (NodeInput::Settled(Ok(Reply::Result(result))), _) => {
                 self.stage = Stage::Answered;
-                Heard::Result(result)
+                ExchangeOutcome::Result(result)
             }
-            (input, Stage::Task(watch)) => watch.handle(cx, call, patience, input),
-            (Input::Admitted { delayed }, _) => Heard::Idle { delayed },
-            (Input::Settled(Ok(Reply::Task(task))), _) => {
-                self.stage = Stage::Task(Box::new(Watch {
-                    id: task.id.clone(),
-                    session: None,
-                    status: "".into(),
-                    interval: TASK_INTERVAL,
-                    deadline: Some(Deadline::at(self.expires)),
-                    ended: false,
-                }));
-                self.handle(cx, call, patience, Input::Settled(Ok(Reply::Task(task))))
+            (input, Stage::Task(task)) => task
+                .handle(cx, call, timeout, input)
+                .map_or_else(ExchangeOutcome::TaskFailed, ExchangeOutcome::Pending),
+            (NodeInput::Admitted { delayed }, _) => ExchangeOutcome::Idle { delayed },
+            (NodeInput::Settled(Ok(Reply::Task(task))), _) => {
+                let poll = TaskPoll::new(task.id.clone(), cx.now, self.expires);
+                self.stage = Stage::Task(Box::new(poll));
+                self.handle(cx, call, timeout, NodeInput::Settled(Ok(Reply::Task(task))))
             }
-            (Input::Settled(Ok(_)), _) => Heard::Fault(wrong_reply()),
-            (Input::Settled(Err(fault)), _) => {
-                if fault.surely_did_not_run() {
-                    self.stage = Stage::Unsent;
-                } else if fault.is_answer() {
-                    self.stage = Stage::Answered;
+            (NodeInput::Settled(Ok(_)), _) => ExchangeOutcome::Fault(unexpected_reply()),
+            (NodeInput::Settled(Err(fault)), _) => {
+                match fault.class(cx.scope.rules) {
+                    FaultClass::NotRun => {
+                        self.stage = Stage::Unsent;
+                        if !self.refusals.contains(&fault.cause) {
+                            self.refusals.push(fault.cause);
+                        }
+                    }
+                    FaultClass::Answered => self.stage = Stage::Answered,
+                    FaultClass::MayHaveRun => {}
                 }
-                Heard::Fault(fault)
+                ExchangeOutcome::Fault(fault)
             }
         }
     }
@@ -146,11 +137,13 @@ impl Exchange {
     /// Forgets the call, which is about to be made anew.
     pub(super) fn reset(&mut self) {
         self.stage = Stage::Unsent;
+        self.refusals.clear();
     }
 
-    pub(super) fn recall(&mut self) {
+    /// The request in flight was cancelled before it left.
+    pub(super) fn mark_unsent(&mut self) {
         if matches!(self.stage, Stage::Sent) {
-            self.reset();
+            self.stage = Stage::Unsent;
         }
     }
 
@@ -158,92 +151,36 @@ impl Exchange {
         match (&self.stage, self.purpose) {
             (Stage::Sent, Purpose::Submit) => Delivery::InDoubt,
             (Stage::Answered, Purpose::Submit) => Delivery::Ran,
-            (Stage::Task(watch), Purpose::Submit) if watch.ended => Delivery::TaskEnded,
+            (Stage::Task(task), Purpose::Submit) if task.ended => Delivery::TaskEnded,
             _ => Delivery::Unsent,
         }
     }
 
-    /// A task is watched on, even one that ended, unless the call may be made again.
-    pub(super) fn reopen(&mut self, resend: bool) {
-        let may_repeat = resend || self.purpose != Purpose::Submit;
+    pub(super) fn task_id(&self) -> Option<&str> {
+        match &self.stage {
+            Stage::Task(task) => Some(&task.id),
+            _ => None,
+        }
+    }
+
+    /// A task is polled on, even one that ended, unless the call may be made again.
+    pub(super) fn reopen(&mut self, call: &model::Call, reopen: Reopen) {
+        if reopen.rules.reload_rebuilds_steps {
+            self.purpose = Purpose::of(call);
+        }
+        let may_repeat = reopen.resend || self.purpose != Purpose::Submit;
+        let may_have_run =
+            |cause: &Cause| Fault::new(*cause, "").class(reopen.rules) != FaultClass::NotRun;
         match &mut self.stage {
-            Stage::Task(watch) if !(watch.ended && may_repeat) => watch.deadline = None,
+            Stage::Task(task) if !(task.ended && may_repeat) => task.reopen(),
             _ if may_repeat => self.reset(),
+            Stage::Unsent if self.refusals.iter().any(may_have_run) => self.stage = Stage::Sent,
             _ => {}
         }
     }
 }
 
-impl Watch {
-    fn handle(
-        &mut self,
-        cx: &mut Context<'_>,
-        call: &model::Call,
-        patience: Millis,
-        input: Input,
-    ) -> Heard {
-        let deadline = self
-            .deadline
-            .get_or_insert_with(|| Deadline::at(cx.now + patience));
-        let next =
-            match input {
-                Input::Admitted { delayed } => deadline
-                    .start_poll(cx.now, delayed, POLL_PATIENCE)
-                    .map(|patience| {
-                        let request = Request::Task {
-                            server: call.server.clone(),
-                            id: self.id.clone(),
-                            session: self.session.clone(),
-                        };
-                        Next::Send(Attempt {
-                            request,
-                            patience,
-                            purpose: Purpose::Look,
-                        })
-                    }),
-                Input::Settled(Ok(Reply::Task(task))) => {
-                    self.ended = false;
-                    self.session = task.session.or(self.session.take());
-                    self.status = excerpt(&task.status, 200).into();
-                    if let Some(interval) = task.interval {
-                        self.interval = Millis::from(interval).max(SHORTEST_TASK_INTERVAL);
-                    }
-                    let moment = deadline.next_poll(cx.now, self.interval, Millis(0));
-                    moment.map(|moment| cx.poll_at(moment, self.status.clone()))
-                }
-                Input::Settled(Err(fault)) if fault.is_passing() => {
-                    let moment = deadline.next_poll(cx.now, self.interval, fault.requested_delay());
-                    moment.map(|moment| cx.retry_at(moment, fault.message))
-                }
-                Input::Settled(outcome) => {
-                    let fault = outcome.err().unwrap_or_else(wrong_reply);
-                    self.ended = fault.is_answer();
-                    return self.failed(fault.to_failure());
-                }
-            };
-        next.map_or_else(
-            || {
-                let cause = format!(
-                    "the task did not end within {patience}; its last status was \"{}\"",
-                    self.status
-                );
-                self.failed(advised(
-                    FailureKind::Timeout,
-                    cause,
-                    "It may still be running. Allow more time with --timeout.",
-                ))
-            },
-            Heard::Pending,
-        )
-    }
-
-    fn failed(&self, mut failure: Box<Failure>) -> Heard {
-        failure.job_id = Some(self.id.clone());
-        Heard::TaskFailed(failure)
-    }
-}
-
-pub(super) fn wrong_reply() -> Fault {
+pub(super) fn unexpected_reply() -> Fault {
     Fault::new(
         Cause::Protocol,
         "the transport's reply does not fit the request",
@@ -272,7 +209,7 @@ pub(super) fn arguments<'a>(
 }
 
 /// `--timeout`, else the step's `timeoutSec`, else `default`.
-pub(super) fn patience(cx: &Context<'_>, default: Millis) -> Millis {
+pub(super) fn request_timeout(cx: &Context<'_>, default: Millis) -> Millis {
     let chosen = cx.scope.inputs.timing.call_timeout.or(cx.step.timeout);
     chosen.map_or(default, Millis::from)
 }

@@ -1,86 +1,124 @@
-//! Reading a download's URL, at first and after the step that gave it has answered again.
+//! Reading a link's URL, at first and after the step that gave it has answered again.
 
 use serde_json::Value;
-use stepgraph_schema::model::{Download, Root};
+use stepgraph_schema::model::{Download, Root, Save, Template};
 
+use super::payload::{Content, payload};
 use super::source::item_list;
 use super::transfer::is_web_url;
-use super::{Context, advised, failure};
-use crate::eval::{Scope, excerpt};
+use super::{CORRECT_THE_ENVELOPE, Context, advised, failure, missing_value};
+use crate::eval::{Scope, excerpt, exists, text_of};
 use crate::{Failure, FailureKind};
 
-pub(super) fn link<'a>(scope: &Scope<'a>, download: &'a Download) -> Result<String, Box<Failure>> {
-    let value = scope.evaluate(&download.url)?;
-    match value.as_str().map(str::trim) {
-        Some(url) if !url.is_empty() => Ok(url.to_owned()),
-        _ => {
-            let cause = format!(
-                "`downloadURLField` gives {}, not a URL",
-                excerpt(&value.to_string(), 200)
-            );
-            let advice = if value.is_array() {
-                "Fetch a list with `forEach`."
-            } else {
-                super::CORRECT_THE_ENVELOPE
-            };
-            Err(advised(FailureKind::Failed, cause, advice))
+/// The step that names a link to fetch.
+#[derive(Clone, Copy)]
+pub(super) enum Link<'a> {
+    Url(&'a Download),
+    /// A save whose value is a `resource_link` block.
+    Block(&'a Save),
+}
+
+impl<'a> Link<'a> {
+    pub(super) fn template(self) -> &'a Template {
+        match self {
+            Self::Url(download) => &download.url,
+            Self::Block(save) => &save.value,
         }
+    }
+
+    pub(super) fn filename(self) -> Option<&'a Template> {
+        match self {
+            Self::Url(download) => download.filename.as_ref(),
+            Self::Block(save) => save.filename.as_ref(),
+        }
+    }
+
+    pub(super) fn output_flag(self) -> Option<&'a str> {
+        match self {
+            Self::Url(download) => download.output_flag.as_deref(),
+            Self::Block(save) => Some(&save.output_flag),
+        }
+    }
+
+    pub(super) fn headers(self, scope: &Scope<'a>) -> Result<Vec<(String, String)>, Box<Failure>> {
+        let Self::Url(download) = self else {
+            return Ok(Vec::new());
+        };
+        let mut headers = Vec::new();
+        for (name, template) in &download.headers {
+            let value = scope.optional(template)?;
+            headers.extend(value.map(|value| (name.clone(), text_of(&value).into_owned())));
+        }
+        Ok(headers)
+    }
+
+    pub(super) fn url(self, scope: &Scope<'a>) -> Result<String, Box<Failure>> {
+        let value = scope.evaluate(self.template())?;
+        let url = match self {
+            Self::Url(_) => value.as_str().map(|url| url.trim().to_owned()),
+            Self::Block(save) => match payload(&value, save.format).map(|block| block.content) {
+                Ok(Content::Link(uri)) => Some(uri),
+                _ => None,
+            },
+        };
+        url.filter(|url| !url.is_empty()).ok_or_else(|| {
+            let field = match self {
+                Self::Url(_) => "downloadURLField",
+                Self::Block(_) => "value",
+            };
+            let shown = excerpt(&value.to_string(), 200).into_owned();
+            let cause = format!("`{field}` gives {shown}, not a URL");
+            match &*value {
+                Value::Array(_) => {
+                    advised(FailureKind::Failed, cause, "Fetch a list with `forEach`.")
+                }
+                value if exists(value) => advised(FailureKind::Failed, cause, CORRECT_THE_ENVELOPE),
+                _ => missing_value(cause),
+            }
+        })
+    }
+
+    /// The URL in the newest values. A for-each keeps the items it began with, so a link that is
+    /// in an item has to be found again in the newest list.
+    pub(super) fn newest_url(self, cx: &Context<'a>) -> Result<String, Box<Failure>> {
+        let mut reads_item = false;
+        self.template()
+            .visit(&mut |reference| reads_item |= reference.root == Root::Item);
+        let (true, Some(list), Some((index, old))) = (reads_item, item_list(cx), cx.scope.item)
+        else {
+            return self.url(&cx.scope);
+        };
+        let list = cx.scope.required(list)?;
+        let items = list
+            .as_array()
+            .map_or(std::slice::from_ref(&*list), Vec::as_slice);
+        let with = |item| Scope {
+            item: Some((index, item)),
+            ..cx.scope
+        };
+        let name = |item| self.filename().and_then(|name| with(item).existing(name));
+        let old_item = without_queries(old);
+        let is_same = |item: &&Value| without_queries(item) == old_item;
+        let in_place = items.get(index);
+        let item = in_place
+            .filter(is_same)
+            .or_else(|| items.iter().find(is_same))
+            // Links that differ in their very paths can only be told apart by place and name.
+            .or_else(|| in_place.filter(|item| name(item) == name(old)))
+            .ok_or_else(|| failure(FailureKind::Download, "the item is no longer in the list"))?;
+        self.url(&with(item))
     }
 }
 
-/// The link in the newest values. A for-each keeps the items it began with, so a link that is in
-/// an item has to be found again in the newest list.
-pub(super) fn newest_link(cx: &Context<'_>, download: &Download) -> Result<String, Box<Failure>> {
-    let mut reads_item = false;
-    download
-        .url
-        .visit(&mut |reference| reads_item |= reference.root == Root::Item);
-    let (true, Some(list), Some((index, old))) = (reads_item, item_list(cx), cx.scope.item) else {
-        return link(&cx.scope, download);
-    };
-    let list = cx.scope.required(list)?;
-    let items = list
-        .as_array()
-        .map_or(std::slice::from_ref(&*list), Vec::as_slice);
-    let with = |item| Scope {
-        item: Some((index, item)),
-        ..cx.scope
-    };
-    let name = |item| {
-        download
-            .filename
-            .as_ref()
-            .and_then(|name| with(item).existing(name))
-    };
-    let in_place = items.get(index);
-    let item = in_place
-        .filter(|item| alike(item, old))
-        .or_else(|| items.iter().find(|item| alike(item, old)))
-        // Links that differ in their very paths can only be told apart by place and name.
-        .or_else(|| in_place.filter(|item| name(item) == name(old)))
-        .ok_or_else(|| failure(FailureKind::Download, "the item is no longer in the list"))?;
-    link(&with(item), download)
-}
-
-/// Equal but for the queries of URLs, where signatures stand.
-fn alike(left: &Value, right: &Value) -> bool {
-    match (left, right) {
-        (Value::String(left), Value::String(right)) if is_web_url(left) => {
-            left.split('?').next() == right.split('?').next()
-        }
-        (Value::Array(left), Value::Array(right)) => {
-            left.len() == right.len()
-                && left
-                    .iter()
-                    .zip(right)
-                    .all(|(left, right)| alike(left, right))
-        }
-        (Value::Object(left), Value::Object(right)) => {
-            left.len() == right.len()
-                && left
-                    .iter()
-                    .all(|(key, left)| right.get(key).is_some_and(|right| alike(left, right)))
-        }
-        _ => left == right,
+/// `value` without the queries of its URLs, where signatures stand.
+pub(crate) fn without_queries(value: &Value) -> Value {
+    match value {
+        Value::String(text) if is_web_url(text) => text.split('?').next().into(),
+        Value::Array(items) => items.iter().map(without_queries).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, field)| (key, without_queries(field)))
+            .collect(),
+        other => other.clone(),
     }
 }

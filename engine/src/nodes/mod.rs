@@ -7,9 +7,8 @@ mod call;
 mod deadline;
 mod download;
 mod exchange;
-mod judge;
+mod intervals;
 mod link;
-mod pace;
 mod pages;
 mod payload;
 mod poll;
@@ -17,22 +16,29 @@ mod retry;
 mod save;
 mod source;
 pub(crate) mod target;
+mod task;
 mod transfer;
+mod verdict;
 
 use serde_json::Value;
 use stepgraph_schema::model::{self, Action, Step};
 
-use crate::eval::{Absent, Scope};
+use crate::eval::{Missing, Scope};
+use crate::report::FailureOrigin;
+use crate::rules::Rules;
+use crate::scheduler::Output;
 use crate::time::Millis;
 use crate::{Failure, FailureKind, Fault, Notice, Plan, Reply, Request, StepId, Update};
 use call::Call;
 pub(crate) use call::doubt;
 use download::Download;
 pub(crate) use exchange::Delivery;
+use link::Link;
+pub(crate) use link::without_queries;
 use pages::Pages;
 use poll::Poll;
 use save::Save;
-use target::Claims;
+use target::PathClaims;
 
 pub(crate) const CORRECT_THE_ENVELOPE: &str =
     "Correct the envelope, and resume with --reload to keep the job.";
@@ -43,12 +49,27 @@ pub(crate) struct Context<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) id: StepId,
     pub(crate) step: &'a Step,
+    /// How often the step has started over, which gives its files other keys.
+    pub(crate) generation: u32,
     pub(crate) scope: Scope<'a>,
     pub(crate) scopes: &'a dyn Scopes,
     /// The job id that the steps before this one found.
     pub(crate) job: Option<&'a Value>,
-    pub(crate) notices: &'a mut Vec<Notice>,
-    pub(crate) claims: &'a mut Claims,
+    pub(crate) outputs: &'a mut Vec<Output>,
+    pub(crate) claims: &'a mut PathClaims,
+}
+
+impl Context<'_> {
+    fn notify(&mut self, notice: Notice) {
+        self.outputs.push(Output::Notice(notice));
+    }
+}
+
+/// What a resume allows.
+#[derive(Clone, Copy)]
+pub(crate) struct Reopen {
+    pub(crate) resend: bool,
+    pub(crate) rules: &'static Rules,
 }
 
 /// What any step of the run sees.
@@ -56,7 +77,7 @@ pub(crate) trait Scopes {
     fn of(&self, id: StepId) -> Scope<'_>;
 }
 
-pub(crate) enum Input {
+pub(crate) enum NodeInput {
     /// The node may send one request. `delayed` if it had to wait for others to end first.
     Admitted {
         delayed: bool,
@@ -66,7 +87,7 @@ pub(crate) enum Input {
 
 /// What a node wants, unless it fails.
 pub(crate) enum Next {
-    Send(Attempt),
+    Send(Outgoing),
     /// To be admitted again, no earlier than this.
     WaitUntil(Millis),
     Done(Value),
@@ -74,23 +95,35 @@ pub(crate) enum Next {
     Renewed(StepId, Value),
 }
 
-pub(crate) type Decision = Result<Next, Box<Failure>>;
+pub(crate) type NodeResult = Result<Next, Box<Failure>>;
 
-pub(crate) struct Attempt {
+pub(crate) struct Outgoing {
     pub(crate) request: Request,
-    /// How long it may go without a sign of life.
-    pub(crate) patience: Millis,
+    /// How long it may go without a reply or progress.
+    pub(crate) timeout: Millis,
     pub(crate) purpose: Purpose,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// It only looks at a job, so it is dropped when the run fails.
-    Look,
+    /// It only asks how a job is doing, so it is dropped when the run fails.
+    Poll,
     /// It is safe to repeat.
     Fetch,
     /// It is not safe to repeat.
     Submit,
+}
+
+impl Purpose {
+    fn of(call: &model::Call) -> Self {
+        match call {
+            model::Call { poll: Some(_), .. } => Self::Poll,
+            model::Call {
+                idempotent: true, ..
+            } => Self::Fetch,
+            _ => Self::Submit,
+        }
+    }
 }
 
 pub(crate) enum Node {
@@ -102,7 +135,7 @@ pub(crate) enum Node {
 }
 
 pub(crate) fn is_repeatable(call: &model::Call) -> bool {
-    call.idempotent || call.poll.is_some()
+    Purpose::of(call) != Purpose::Submit
 }
 
 impl Node {
@@ -118,7 +151,7 @@ impl Node {
         }))
     }
 
-    pub(crate) fn handle(&mut self, cx: &mut Context<'_>, input: Input) -> Decision {
+    pub(crate) fn handle(&mut self, cx: &mut Context<'_>, input: NodeInput) -> NodeResult {
         match (self, &cx.step.action) {
             (Self::Call(node), Action::Call(call)) => node.handle(cx, call, input),
             (Self::Poll(node), Action::Call(call)) if let Some(poll) = &call.poll => {
@@ -127,7 +160,9 @@ impl Node {
             (Self::Pages(node), Action::Call(call)) if let Some(pages) = &call.paginate => {
                 node.handle(cx, call, pages, input)
             }
-            (Self::Download(node), Action::Download(download)) => node.handle(cx, download, input),
+            (Self::Download(node), Action::Download(download)) => {
+                node.handle(cx, Link::Url(download), input)
+            }
             (Self::Save(node), Action::Save(save)) => node.handle(cx, save, input),
             _ => Err(failure(
                 FailureKind::Invalid,
@@ -152,10 +187,10 @@ impl Node {
         }
     }
 
-    /// The request in flight was given up before it left.
-    pub(crate) fn recall(&mut self) {
+    /// The request in flight was cancelled before it left.
+    pub(crate) fn mark_unsent(&mut self) {
         if let Self::Call(call) | Self::Pages(Pages { call, .. }) = self {
-            call.exchange.recall();
+            call.exchange.mark_unsent();
         }
     }
 
@@ -167,14 +202,27 @@ impl Node {
         }
     }
 
-    /// Makes the node ready to go on after a resume, with its counts and deadlines reset.
-    pub(crate) fn reopen(&mut self, resend: bool) {
+    /// The id of the MCP task that a call has become.
+    pub(crate) fn task_id(&self) -> Option<&str> {
         match self {
-            Self::Call(node) => node.reopen(resend),
-            Self::Pages(node) => node.call.reopen(resend),
-            Self::Poll(node) => node.reopen(),
-            Self::Download(node) => node.reopen(),
-            Self::Save(node) => node.reopen(),
+            Self::Call(call) | Self::Pages(Pages { call, .. }) => call.exchange.task_id(),
+            _ => None,
+        }
+    }
+
+    /// Makes the node ready to go on after a resume, with its counts and deadlines reset.
+    pub(crate) fn reopen(&mut self, step: &Step, reopen: Reopen) {
+        match (self, &step.action) {
+            (Self::Call(node) | Self::Pages(Pages { call: node, .. }), Action::Call(call)) => {
+                node.reopen(call, reopen);
+            }
+            (Self::Poll(node), _) => node.reopen(),
+            (Self::Download(node), Action::Download(download)) => {
+                node.reopen(Link::Url(download), reopen.rules);
+            }
+            (Self::Save(node), Action::Save(save)) => node.reopen(save, reopen.rules),
+            // `handle` reports a node that does not fit its step.
+            _ => {}
         }
     }
 }
@@ -187,12 +235,14 @@ pub(crate) fn advised(kind: FailureKind, cause: impl Into<String>, advice: &str)
     Box::new(Failure::new(kind, cause).advise(advice))
 }
 
-impl From<Absent<'_>> for Box<Failure> {
-    fn from(absent: Absent<'_>) -> Self {
-        advised(
-            FailureKind::Failed,
-            absent.to_string(),
-            CORRECT_THE_ENVELOPE,
-        )
+impl From<Missing<'_>> for Box<Failure> {
+    fn from(missing: Missing<'_>) -> Self {
+        missing_value(missing.to_string())
     }
+}
+
+fn missing_value(cause: String) -> Box<Failure> {
+    let mut failure = advised(FailureKind::Failed, cause, CORRECT_THE_ENVELOPE);
+    failure.origin = FailureOrigin::MissingValue;
+    failure
 }

@@ -7,8 +7,9 @@ use serde_json::Value;
 use stepgraph_schema::model::{self, Paginate};
 
 use super::call::Call;
-use super::{Context, Decision, Input, Next, advised};
+use super::{Context, Next, NodeInput, NodeResult, advised};
 use crate::eval::{Scope, excerpt, text_of};
+use crate::protocol::content;
 use crate::{Failure, FailureKind};
 
 pub(crate) struct Pages {
@@ -38,8 +39,8 @@ impl Pages {
         cx: &mut Context<'_>,
         call: &model::Call,
         paging: &Paginate,
-        input: Input,
-    ) -> Decision {
+        input: NodeInput,
+    ) -> NodeResult {
         let (cursor, count) = (&self.cursor, self.items.len() as u64);
         let turn_page = |arguments: &mut Value| {
             let Value::Object(arguments) = arguments else {
@@ -113,8 +114,7 @@ impl Pages {
             ));
         }
         self.pages += 1;
-        self.known_keys
-            .extend(keys_of(scope).into_iter().flatten().cloned());
+        self.known_keys.extend(keys_of(scope).into_iter().flatten());
         self.items.extend(items);
         self.cursor = cursor.map(Cow::into_owned);
         Ok(more)
@@ -142,17 +142,17 @@ impl Pages {
             // Many servers leave an empty list out. A page with new keys is more likely an error.
             Err(_)
                 if self.pages > 0
-                    && keys_of(scope)
-                        .is_some_and(|mut keys| keys.all(|key| self.known_keys.contains(key))) =>
+                    && keys_of(scope).is_some_and(|keys| keys.is_subset(&self.known_keys)) =>
             {
                 Ok(Vec::new())
             }
-            Err(absent) => Err(absent.into()),
+            Err(missing) => Err(missing.into()),
         }
     }
 }
 
 /// The keys of the page, if its content is an object.
-fn keys_of(scope: Scope<'_>) -> Option<serde_json::map::Keys<'_>> {
-    Some(scope.reply?["content"].as_object()?.keys())
+fn keys_of(scope: Scope<'_>) -> Option<BTreeSet<String>> {
+    let page = content(scope.reply?, scope.rules);
+    Some(page.as_object()?.keys().cloned().collect())
 }

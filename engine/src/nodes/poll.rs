@@ -5,32 +5,35 @@ use std::sync::Arc;
 use serde_json::Value;
 use stepgraph_schema::model::{self, Root};
 
-use super::deadline::{Deadline, POLL_PATIENCE};
-use super::exchange::{Exchange, Heard, arguments, patience};
-use super::judge::{Verdict, judge, reason, rejection};
-use super::pace::Pace;
-use super::retry::{CALL_ATTEMPTS, Strikes};
-use super::{Context, Decision, Input, Next, Purpose, advised};
-use crate::eval::{Scope, call_value, equal, excerpt, sole, text_of};
+use super::deadline::{Deadline, POLL_REQUEST_TIMEOUT};
+use super::exchange::{Exchange, ExchangeOutcome, arguments, request_timeout};
+use super::intervals::Intervals;
+use super::retry::{CALL_ATTEMPTS, RetryState};
+use super::verdict::{Verdict, job_failure, judge, reason, rejection};
+use super::{Context, Next, NodeInput, NodeResult, Purpose, advised};
+use crate::eval::{Scope, equal, excerpt, text_of, unwrap_single};
+use crate::protocol::{FaultClass, content, mcp::call_value};
 use crate::time::Millis;
 use crate::{Cause, Failure, FailureKind, Fault};
 
-const LONGEST_STATUS: usize = 200;
+const MAX_STATUS: usize = 200;
+const CHECK_THE_FIELD: &str = "If `pollUntilField` is wrong, correct it and resume with --reload. \
+                               Otherwise allow more time with --poll-timeout.";
 
 pub(crate) struct Poll {
     exchange: Exchange,
     /// Set by the first poll.
     deadline: Option<Deadline>,
-    pace: Pace,
+    intervals: Intervals,
     /// Kept from poll to poll, unless they read `$reply`.
     arguments: Option<Arc<Value>>,
-    newest: Option<Seen>,
-    /// What has gone wrong since the last sound reply.
-    trouble: Option<String>,
-    strikes: Strikes,
+    newest: Option<LastReply>,
+    /// What has gone wrong since the last good reply.
+    last_error: Option<String>,
+    retries: RetryState,
 }
 
-struct Seen {
+struct LastReply {
     result: Arc<Value>,
     /// Set if the reply says that the job is still at work.
     status: Option<Arc<str>>,
@@ -39,20 +42,20 @@ struct Seen {
 impl Poll {
     pub(super) fn new() -> Self {
         Self {
-            exchange: Exchange::new(Purpose::Look),
+            exchange: Exchange::new(Purpose::Poll),
             deadline: None,
-            pace: Pace::default(),
+            intervals: Intervals::default(),
             arguments: None,
             newest: None,
-            trouble: None,
-            strikes: Strikes::default(),
+            last_error: None,
+            retries: RetryState::default(),
         }
     }
 
     pub(super) fn reopen(&mut self) {
         *self = Self {
             // The step may have been corrected, so the same reply is judged afresh.
-            newest: self.newest.take().map(|seen| Seen {
+            newest: self.newest.take().map(|seen| LastReply {
                 status: None,
                 ..seen
             }),
@@ -65,28 +68,28 @@ impl Poll {
         cx: &mut Context<'_>,
         call: &model::Call,
         poll: &model::Poll,
-        input: Input,
-    ) -> Decision {
-        let patience = patience(cx, POLL_PATIENCE);
-        match self.exchange.handle(cx, call, patience, input) {
-            Heard::Pending(next) => Ok(next),
-            Heard::Idle { delayed } => {
+        input: NodeInput,
+    ) -> NodeResult {
+        let timeout = request_timeout(cx, POLL_REQUEST_TIMEOUT);
+        match self.exchange.handle(cx, call, timeout, input) {
+            ExchangeOutcome::Pending(next) => Ok(next),
+            ExchangeOutcome::Idle { delayed } => {
                 let deadline = self
                     .deadline
-                    .get_or_insert_with(|| Deadline::at(cx.now + limit(cx, poll)));
-                let Some(patience) = deadline.start_poll(cx.now, delayed, patience) else {
+                    .get_or_insert_with(|| Deadline::new(cx.now, cx.now + limit(cx, poll)));
+                let Some(timeout) = deadline.start_poll(cx.now, delayed, timeout) else {
                     return Err(self.timed_out(cx, poll));
                 };
                 let arguments = self.arguments(cx.scope, call)?;
-                Ok(self.exchange.send(cx.now, call, arguments, patience))
+                Ok(self.exchange.send(cx.now, call, arguments, timeout))
             }
-            Heard::Result(result) => self.answered(cx, call, poll, result),
-            Heard::Fault(fault) => self.faulted(cx, poll, &fault),
-            Heard::TaskFailed(failure) => {
+            ExchangeOutcome::Result(result) => self.answered(cx, call, poll, result),
+            ExchangeOutcome::Fault(fault) => self.faulted(cx, poll, &fault),
+            ExchangeOutcome::TaskFailed(failure) => {
                 self.exchange.reset();
                 match failure.kind {
-                    FailureKind::Timeout => self.go_again(cx, poll, failure.message, Millis(0)),
-                    FailureKind::Failed => self.errored(cx, poll, failure),
+                    FailureKind::Timeout => self.retry(cx, poll, failure.message, Millis(0)),
+                    FailureKind::Failed => self.handle_error(cx, poll, failure),
                     _ => Err(failure),
                 }
             }
@@ -101,7 +104,10 @@ impl Poll {
         if let Some(kept) = &self.arguments {
             return Ok(kept.clone());
         }
-        let reply = self.newest.as_ref().map(|seen| call_value(&seen.result));
+        let reply = self
+            .newest
+            .as_ref()
+            .map(|seen| call_value(&seen.result, scope.rules));
         let arguments = Arc::new(arguments(&scope.with_reply(reply.as_ref()), call)?);
         let mut reads_reply = false;
         call.args
@@ -116,9 +122,9 @@ impl Poll {
         call: &model::Call,
         poll: &model::Poll,
         result: Arc<Value>,
-    ) -> Decision {
+    ) -> NodeResult {
         // Most replies repeat the one before, and so would their verdict.
-        if let Some(Seen {
+        if let Some(LastReply {
             result: before,
             status: Some(status),
         }) = &self.newest
@@ -126,25 +132,29 @@ impl Poll {
         {
             return self.wait(cx, poll, status.clone());
         }
-        let value = call_value(&result);
+        let value = call_value(&result, cx.scope.rules);
         let scope = cx.scope.with_reply(Some(&value));
         let reject = |what: &str| rejection(scope, call, &value, what);
+        let fail = |what: &str| job_failure(scope, call, &value, what);
         let reading = match judge(cx.scope, call, &value) {
             Verdict::Again => Reading::Again(reason(scope, call, &value)),
             Verdict::ToolError => Reading::Error(reject("the tool failed")),
-            Verdict::Refused => return Err(reject("the job failed")),
+            Verdict::Refused => return Err(fail("the job failed")),
             Verdict::Accepted => match job_state(scope, poll) {
                 JobState::Done => return Ok(Next::Done(value)),
                 JobState::Failed => {
-                    return Err(reject(&format!(
+                    return Err(fail(&format!(
                         "the job ended as \"{}\"",
                         status(scope, poll, &value)
                     )));
                 }
+                JobState::Working if is_unreadable(scope, poll, &value) => {
+                    Reading::Error(reject("the reply looks like JSON, and is not"))
+                }
                 JobState::Working => Reading::Working(status(scope, poll, &value)),
             },
         };
-        let seen = self.newest.insert(Seen {
+        let seen = self.newest.insert(LastReply {
             result,
             status: None,
         });
@@ -154,58 +164,61 @@ impl Poll {
                 self.wait(cx, poll, status)
             }
             Reading::Again(cause) => {
-                self.strikes.forgive();
-                self.go_again(cx, poll, cause, Millis(0))
+                self.retries.reset_count();
+                self.retry(cx, poll, cause, Millis(0))
             }
-            Reading::Error(failure) => self.errored(cx, poll, failure),
+            Reading::Error(failure) => self.handle_error(cx, poll, failure),
         }
     }
 
-    fn faulted(&mut self, cx: &mut Context<'_>, poll: &model::Poll, fault: &Fault) -> Decision {
-        if fault.is_passing() {
-            self.go_again(cx, poll, fault.message.clone(), fault.requested_delay())
-        } else if fault.is_answer() && fault.cause != Cause::Failed {
-            self.errored(cx, poll, fault.to_failure())
+    fn faulted(&mut self, cx: &mut Context<'_>, poll: &model::Poll, fault: &Fault) -> NodeResult {
+        let deadline = self.deadline.as_ref();
+        if deadline.is_some_and(|deadline| deadline.tolerates(cx, fault)) {
+            self.retry(cx, poll, fault.message.clone(), fault.requested_delay())
+        } else if fault.class(cx.scope.rules) == FaultClass::Answered
+            && fault.cause != Cause::Failed
+        {
+            self.handle_error(cx, poll, fault.to_failure())
         } else {
             Err(fault.to_failure())
         }
     }
 
-    /// Servers report their own upstream hiccups as tool errors, so a few in a row are borne.
-    fn errored(
+    /// Servers report their own transient errors as tool errors, so a few in a row are tolerated.
+    fn handle_error(
         &mut self,
         cx: &mut Context<'_>,
         poll: &model::Poll,
         failure: Box<Failure>,
-    ) -> Decision {
-        if self.strikes.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
-            self.go_again(cx, poll, failure.message, Millis(0))
+    ) -> NodeResult {
+        if self.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
+            self.retry(cx, poll, failure.message, Millis(0))
         } else {
-            Err(self.strikes.give_up(failure))
+            Err(self.retries.give_up(failure))
         }
     }
 
-    fn wait(&mut self, cx: &mut Context<'_>, poll: &model::Poll, status: Arc<str>) -> Decision {
-        self.trouble = None;
-        self.strikes = Strikes::default();
-        let interval = self.pace.next_interval(cx, poll);
+    fn wait(&mut self, cx: &mut Context<'_>, poll: &model::Poll, status: Arc<str>) -> NodeResult {
+        self.last_error = None;
+        self.retries = RetryState::default();
+        let interval = self.intervals.next_interval(cx, poll);
         let moment = self.next_poll(cx, poll, interval, Millis(0))?;
         Ok(cx.poll_at(moment, status))
     }
 
-    fn go_again(
+    fn retry(
         &mut self,
         cx: &mut Context<'_>,
         poll: &model::Poll,
         cause: String,
-        quiet: Millis,
-    ) -> Decision {
-        self.trouble = Some(cause.clone());
+        retry_after: Millis,
+    ) -> NodeResult {
+        self.last_error = Some(cause.clone());
         let interval = match cx.step.retry.delay {
-            Some(_) => self.strikes.next_delay(&cx.step.retry).max(Millis(1)),
-            None => self.pace.next_interval(cx, poll),
+            Some(_) => self.retries.next_delay(&cx.step.retry).max(Millis(1)),
+            None => self.intervals.next_interval(cx, poll),
         };
-        let moment = self.next_poll(cx, poll, interval, quiet)?;
+        let moment = self.next_poll(cx, poll, interval, retry_after)?;
         Ok(cx.retry_at(moment, cause))
     }
 
@@ -214,36 +227,37 @@ impl Poll {
         cx: &Context<'_>,
         poll: &model::Poll,
         interval: Millis,
-        quiet: Millis,
+        retry_after: Millis,
     ) -> Result<Millis, Box<Failure>> {
         let moment = self
             .deadline
             .as_mut()
-            .and_then(|deadline| deadline.next_poll(cx.now, interval, quiet));
+            .and_then(|deadline| deadline.next_poll(cx.now, interval, retry_after));
         moment.ok_or_else(|| self.timed_out(cx, poll))
     }
 
     fn timed_out(&self, cx: &Context<'_>, poll: &model::Poll) -> Box<Failure> {
         let mut advice = "The job may still be running. Allow more time with --poll-timeout.";
         let mut parts = vec![format!("the job was not done within {}", limit(cx, poll))];
-        if let Some(Seen {
+        if let Some(LastReply {
             result,
             status: Some(status),
         }) = &self.newest
         {
-            let reply = call_value(result);
+            let reply = call_value(result, cx.scope.rules);
             let scope = cx.scope.with_reply(Some(&reply));
             parts.push(match poll.field.as_ref().map(|field| scope.read(field)) {
-                Some(Err(absent)) => {
-advice = "If `pollUntilField` is wrong, correct it and resume with --reload. Otherwise allow more time with --poll-timeout.";
-format!("in the last reply, {absent}") }
+                Some(Err(missing)) => {
+                    advice = CHECK_THE_FIELD;
+                    format!("in the last reply, {missing}")
+                }
                 _ => format!("its last status was \"{status}\""),
             });
         }
         parts.extend(
-            self.trouble
+            self.last_error
                 .as_ref()
-                .map(|trouble| format!("the last poll went wrong: {trouble}")),
+                .map(|last_error| format!("the last poll went wrong: {last_error}")),
         );
         advised(FailureKind::Timeout, parts.join("; "), advice)
     }
@@ -265,9 +279,11 @@ enum JobState {
 fn job_state<'a>(scope: Scope<'a>, poll: &'a model::Poll) -> JobState {
     let field = poll.field.as_ref().and_then(|field| scope.read(field).ok());
     let among = |values: &[Value]| {
-        field
-            .as_ref()
-            .is_some_and(|field| values.iter().any(|value| equal(sole(field), value)))
+        field.as_ref().is_some_and(|field| {
+            values
+                .iter()
+                .any(|value| equal(unwrap_single(field), value))
+        })
     };
     if among(&poll.done_values) || poll.until.as_ref().is_some_and(|until| scope.holds(until)) {
         JobState::Done
@@ -278,9 +294,29 @@ fn job_state<'a>(scope: Scope<'a>, poll: &'a model::Poll) -> JobState {
     }
 }
 
+/// Whether the reply is broken JSON, in which no path of the poll can ever find anything.
+fn is_unreadable<'a>(scope: Scope<'a>, poll: &'a model::Poll, reply: &Value) -> bool {
+    let content = content(reply, scope.rules);
+    // Prose may start with `[INFO]`.
+    let opens_json = |text: &str| {
+        let text = text.trim_start();
+        let rest = text.strip_prefix('[').map_or(text, str::trim_start);
+        rest.starts_with('{') || (rest.len() < text.len() && rest.starts_with(['[', '"', '\'']))
+    };
+    if !scope.rules.reads_loose_json || !content.as_str().is_some_and(opens_json) {
+        return false;
+    }
+    let mut references = Vec::from_iter(&poll.field);
+    if let Some(until) = &poll.until {
+        until.visit(&mut |reference| references.push(reference));
+    }
+    references.retain(|reference| reference.root == Root::Reply);
+    !references.is_empty() && references.iter().all(|path| scope.read(path).is_err())
+}
+
 /// The polled field, or for an `until` the likeliest word on how the job is doing.
 fn status(scope: Scope<'_>, poll: &model::Poll, reply: &Value) -> Arc<str> {
-    let content = &reply["content"];
+    let content = &*content(reply, scope.rules);
     let words = match &poll.field {
         Some(field) => scope
             .with_reply(Some(reply))
@@ -289,7 +325,7 @@ fn status(scope: Scope<'_>, poll: &model::Poll, reply: &Value) -> Arc<str> {
             .unwrap_or_default(),
         None => text_of(content.get("status").unwrap_or(content)).into_owned(),
     };
-    excerpt(&words, LONGEST_STATUS).into()
+    excerpt(&words, MAX_STATUS).into()
 }
 
 fn limit(cx: &Context<'_>, poll: &model::Poll) -> Millis {

@@ -4,26 +4,29 @@ use std::sync::Arc;
 
 use stepgraph_schema::model::{self, Action, Step};
 
-use super::download::file_value;
-use super::exchange::{patience, wrong_reply};
+use super::download::{Download, file_value};
+use super::exchange::{request_timeout, unexpected_reply};
+use super::link::Link;
 use super::payload::{Content, payload, resource};
-use super::retry::{CALL_ATTEMPTS, Strikes};
+use super::retry::{CALL_ATTEMPTS, RetryState};
 use super::source::sources;
 use super::target::{required_output, target};
-use super::transfer::{Fetched, Transfer, file_failure, is_web_url};
-use super::{Attempt, Context, Decision, Input, Next, Purpose, advised};
+use super::transfer::{Transfer, file_failure, is_web_url};
+use super::{Context, Next, NodeInput, NodeResult, Outgoing, Purpose, advised};
+use crate::eval::exists;
 use crate::plan::nested;
+use crate::rules::Rules;
 use crate::time::Millis;
 use crate::{Failure, FailureKind, Reply, Request, Target};
 
-const PATIENCE: Millis = Millis::seconds(3600);
+const SAVE_TIMEOUT: Millis = Millis::seconds(3600);
 
 #[derive(Default)]
 pub(crate) enum Save {
     #[default]
     Unstarted,
     Writing(Box<crate::Save>),
-    Fetching(Box<Transfer>),
+    Fetching(Box<Download>),
     Reading(Box<Read>),
 }
 
@@ -32,20 +35,20 @@ pub(crate) struct Read {
     server: Arc<str>,
     uri: String,
     target: Target,
-    strikes: Strikes,
+    retries: RetryState,
 }
 
 impl Save {
     pub(super) fn transfer(&mut self) -> Option<&mut Transfer> {
         match self {
-            Self::Fetching(transfer) => Some(transfer),
+            Self::Fetching(download) => download.transfer(),
             _ => None,
         }
     }
 
-    pub(super) fn reopen(&mut self) {
+    pub(super) fn reopen(&mut self, save: &model::Save, rules: &Rules) {
         match self {
-            Self::Fetching(transfer) => transfer.reopen(),
+            Self::Fetching(download) => download.reopen(Link::Block(save), rules),
             _ => *self = Self::Unstarted,
         }
     }
@@ -54,39 +57,31 @@ impl Save {
         &mut self,
         cx: &mut Context<'_>,
         save: &model::Save,
-        input: Input,
-    ) -> Decision {
-        let done = |cx: &Context<'_>, url, path, size| {
-            Ok(Next::Done(file_value(cx.job, url, Some((path, size)))))
-        };
+        input: NodeInput,
+    ) -> NodeResult {
         match (&mut *self, input) {
             (Self::Unstarted, input) => {
                 *self = Self::start(cx, save)?;
                 self.handle(cx, save, input)
             }
-            (Self::Fetching(transfer), input) => match transfer.handle(cx, Vec::new(), input)? {
-                Fetched::Pending(next) => Ok(next),
-                Fetched::File { path, size } => done(cx, Some(transfer.url.clone()), path, size),
-                Fetched::DeadLink(failure) => Err(failure),
-            },
-            (Self::Writing(file), Input::Admitted { .. }) => {
-                let patience = cx.step.timeout.map_or(PATIENCE, Millis::from);
-                Ok(send(Request::Save(file.clone()), patience))
+            (Self::Fetching(download), input) => download.handle(cx, Link::Block(save), input),
+            (Self::Writing(file), NodeInput::Admitted { .. }) => {
+                Ok(write(cx, crate::Save::clone(file)))
             }
-            (Self::Writing(_), Input::Settled(Ok(Reply::File { path, size }))) => {
-                done(cx, None, path, size)
+            (Self::Writing(_), NodeInput::Settled(Ok(Reply::File { path, size }))) => {
+                Ok(Next::Done(file_value(cx.job, None, Some((path, size)))))
             }
-            (Self::Writing(_), Input::Settled(outcome)) => {
-                Err(file_failure(&outcome.err().unwrap_or_else(wrong_reply)))
-            }
-            (Self::Reading(read), Input::Admitted { .. }) => {
+            (Self::Writing(_), NodeInput::Settled(outcome)) => Err(file_failure(
+                &outcome.err().unwrap_or_else(unexpected_reply),
+            )),
+            (Self::Reading(read), NodeInput::Admitted { .. }) => {
                 let request = Request::Resource {
                     server: read.server.clone(),
                     uri: read.uri.clone(),
                 };
-                Ok(send(request, patience(cx, PATIENCE)))
+                Ok(send(request, request_timeout(cx, SAVE_TIMEOUT)))
             }
-            (Self::Reading(read), Input::Settled(Ok(Reply::Result(result)))) => {
+            (Self::Reading(read), NodeInput::Settled(Ok(Reply::Result(result)))) => {
                 let bytes = resource(&result, &read.uri).map_err(unusable)?.into();
                 *self = Self::Writing(Box::new(crate::Save {
                     bytes,
@@ -94,13 +89,14 @@ impl Save {
                 }));
                 Ok(Next::WaitUntil(cx.now))
             }
-            (Self::Reading(read), Input::Settled(outcome)) => {
-                let fault = outcome.err().unwrap_or_else(wrong_reply);
-                if fault.is_passing() && read.strikes.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
+            (Self::Reading(read), NodeInput::Settled(outcome)) => {
+                let fault = outcome.err().unwrap_or_else(unexpected_reply);
+                if fault.is_transient() && read.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS)
+                {
                     let at_least = fault.requested_delay();
-                    return Ok(read.strikes.pause(cx, fault.message, at_least));
+                    return Ok(read.retries.pause(cx, fault.message, at_least));
                 }
-                Err(read.strikes.give_up(fault.to_failure()))
+                Err(read.retries.give_up(fault.to_failure()))
             }
         }
     }
@@ -108,7 +104,13 @@ impl Save {
     fn start(cx: &mut Context<'_>, save: &model::Save) -> Result<Self, Box<Failure>> {
         let output = required_output(&cx.scope, &save.output_flag)
             .map_err(|cause| super::failure(FailureKind::Download, cause))?;
-        let payload = payload(&*cx.scope.required(&save.value)?, save.format).map_err(unusable)?;
+        let value = cx.scope.required(&save.value)?;
+        let fail = if exists(&value) {
+            unusable
+        } else {
+            super::missing_value
+        };
+        let payload = payload(&value, save.format).map_err(fail)?;
         let target = target(cx, output, save.filename.as_ref(), payload.name)?;
         Ok(match payload.content {
             Content::Bytes(bytes) => Self::Writing(Box::new(crate::Save {
@@ -116,7 +118,7 @@ impl Save {
                 target,
             })),
             Content::Link(uri) if is_web_url(&uri) => {
-                Self::Fetching(Box::new(Transfer::new(uri, target)))
+                Self::Fetching(Box::new(Download::of_link(uri, target)))
             }
             Content::Link(uri) => {
                 let origin = sources(cx, &save.value)
@@ -127,7 +129,7 @@ impl Save {
                     server,
                     uri,
                     target,
-                    strikes: Strikes::default(),
+                    retries: RetryState::default(),
                 }))
             }
         })
@@ -142,10 +144,15 @@ fn server_of(step: &Step) -> Option<&Arc<str>> {
     }
 }
 
-fn send(request: Request, patience: Millis) -> Next {
-    Next::Send(Attempt {
+pub(super) fn write(cx: &Context<'_>, file: crate::Save) -> Next {
+    let timeout = cx.step.timeout.map_or(SAVE_TIMEOUT, Millis::from);
+    send(Request::Save(Box::new(file)), timeout)
+}
+
+fn send(request: Request, timeout: Millis) -> Next {
+    Next::Send(Outgoing {
         request,
-        patience,
+        timeout,
         purpose: Purpose::Fetch,
     })
 }

@@ -1,23 +1,33 @@
 //! Which earlier step a link came from.
 
 use serde_json::Value;
-use stepgraph_schema::model::{Action, Root, StepRef, Template};
+use stepgraph_schema::model::{Action, Reference, Root, StepRef, Template};
 
 use super::{Context, is_repeatable};
 use crate::StepId;
-use crate::eval::exists;
+use crate::eval::{Missing, exists};
 use crate::plan::nested;
 
 /// The steps whose values `template` draws on now, also by way of the for-each's list.
 pub(super) fn sources<'a>(cx: &Context<'a>, template: &'a Template) -> Vec<StepId> {
+    sources_where(cx, template, |reference| {
+        cx.scope.read(reference).is_ok_and(|value| exists(&value))
+    })
+}
+
+fn sources_where<'a>(
+    cx: &Context<'a>,
+    template: &'a Template,
+    counts: impl Fn(&'a Reference) -> bool,
+) -> Vec<StepId> {
     let mut found = Vec::new();
     template.visit(&mut |reference| {
-        if !cx.scope.read(reference).is_ok_and(|value| exists(&value)) {
+        if !counts(reference) {
             return;
         }
         match reference.root {
             Root::Step(StepRef::Top(index)) => found.push(StepId::top(index)),
-            Root::Step(StepRef::Sibling(position)) => found.push(cx.id.beside(position)),
+            Root::Step(StepRef::Sibling(position)) => found.push(cx.id.sibling(position)),
             // A for-each's list cannot read `$item`, so this goes one level deep.
             Root::Item => {
                 found.extend(item_list(cx).into_iter().flat_map(|list| sources(cx, list)))
@@ -28,26 +38,48 @@ pub(super) fn sources<'a>(cx: &Context<'a>, template: &'a Template) -> Vec<StepI
     found
 }
 
-/// The call that gave `url` and is safe to ask again. In a for-each that is one item's last step.
-pub(super) fn renewable<'a>(cx: &Context<'a>, template: &'a Template, url: &str) -> Option<StepId> {
-    let askable = |action: &Action| matches!(action, Action::Call(call) if is_repeatable(call));
-    sources(cx, template).into_iter().find_map(|source| {
+/// The call that gave `url`, or should have given one, if it is safe to ask again. In a for-each
+/// that is one item's last step.
+pub(super) fn renewable<'a>(
+    cx: &Context<'a>,
+    template: &'a Template,
+    url: Option<&str>,
+) -> Option<StepId> {
+    let is_safe_call =
+        |action: &Action| matches!(action, Action::Call(call) if is_repeatable(call));
+    let has_run = |reference| !matches!(cx.scope.read(reference), Err(Missing::NoValue(_)));
+    let candidates = match url {
+        Some(_) => sources(cx, template),
+        None => sources_where(cx, template, has_run),
+    };
+    candidates.into_iter().find_map(|source| {
         let step = cx.plan.step(source)?;
         let Some((last, before)) = nested(step).split_last() else {
-            return askable(&step.action).then_some(source);
+            return is_safe_call(&step.action).then_some(source);
         };
-        let of_item = |item| source.in_item(item).beside(before.len());
+        let of_item = |item| source.in_item(item).sibling(before.len());
         let all = (0..)
             .map(of_item)
             .take_while(|id| cx.scopes.of(*id).item.is_some());
         let gave_url = |id: &StepId| {
             let value = cx.scopes.of(*id).siblings.last().and_then(Option::as_ref);
-            value.is_some_and(|value| mentions(value.get(), url))
+            value.is_some_and(|value| match url {
+                Some(url) => mentions(value.get(), url),
+                None => cx
+                    .scope
+                    .item
+                    .is_some_and(|(_, item)| mentions_item(value.get(), item)),
+            })
         };
         // Our own item's number is nearly always the right one.
         let mut candidates = cx.id.item().map(of_item).into_iter().chain(all);
-        askable(&last.action).then(|| candidates.find(gave_url))?
+        is_safe_call(&last.action).then(|| candidates.find(gave_url))?
     })
+}
+
+/// Whether a for-each made `item` of this call's value.
+fn mentions_item(value: &Value, item: &Value) -> bool {
+    value == item || value["content"] == *item
 }
 
 fn mentions(value: &Value, url: &str) -> bool {

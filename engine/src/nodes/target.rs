@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use stepgraph_schema::model::{Root, Template};
 
 use super::Context;
+use super::source::item_list;
 use crate::eval::{Scope, exists, text_of};
 use crate::{Failure, FileName, StepId, Target, random};
 
@@ -13,9 +14,9 @@ pub(crate) const DEFAULT_NAME: &str = "download";
 /// Which steps have asked for each path that would replace a file. Only the first gets it, so a
 /// run never overwrites what it has saved itself.
 #[derive(Default)]
-pub(crate) struct Claims(BTreeMap<String, BTreeMap<StepId, u64>>);
+pub(crate) struct PathClaims(BTreeMap<String, BTreeMap<StepId, u64>>);
 
-impl Claims {
+impl PathClaims {
     /// How many other steps asked for `path` before `step`. Some file systems ignore letter case.
     fn rank(&mut self, path: &str, step: StepId) -> u64 {
         let claimants = self.0.entry(path.to_lowercase()).or_default();
@@ -38,12 +39,16 @@ pub(crate) fn required_output(scope: &Scope<'_>, flag: &str) -> Result<String, S
     output(scope, Some(flag)).ok_or_else(|| format!("--{flag} must be set, to say where to save"))
 }
 
-pub(crate) fn key(seed: u64, step: StepId) -> String {
+pub(crate) fn key(seed: u64, step: StepId, generation: u32) -> String {
     // Drawn apart from the mark of secrets, which a file name must not give away.
     let run = random::draw(seed, &[0]);
-    match step.item() {
+    let key = match step.item() {
         Some(item) => format!("{run:016x}-{}-{item}-{}", step.index(), step.position()),
         None => format!("{run:016x}-{}", step.index()),
+    };
+    match generation {
+        0 => key,
+        _ => format!("{key}-g{generation}"),
     }
 }
 
@@ -53,8 +58,18 @@ pub(super) fn target(
     filename: Option<&Template>,
     inferred: String,
 ) -> Result<Target, Box<Failure>> {
-    let name = name(&cx.scope, filename)?.unwrap_or(FileName::Inferred(inferred));
-    let mut target = Target::new(output, name, cx.id.item(), key(cx.scope.seed, cx.id));
+    let name = name(cx, filename)?.unwrap_or(FileName::Inferred(inferred));
+    let key = key(cx.scope.seed, cx.id, cx.generation);
+    // A save that runs again for a newer value replaces its own file.
+    let earlier = cx
+        .scope
+        .siblings
+        .get(cx.id.position())
+        .and_then(Option::as_ref);
+    if let Some(path) = earlier.and_then(|value| value.get()["output"].as_str()) {
+        return Ok(Target::new(path.to_owned(), name, None, key));
+    }
+    let mut target = Target::new(output, name, cx.id.item(), key);
     if !target.names_directory() {
         target.rank = cx.claims.rank(&target.output, cx.id);
     }
@@ -69,19 +84,30 @@ pub(super) fn target(
 
 /// Only a name that no server had a say in replaces a file.
 fn name<'a>(
-    scope: &Scope<'a>,
+    cx: &Context<'a>,
     filename: Option<&'a Template>,
 ) -> Result<Option<FileName>, Box<Failure>> {
     let Some(template) = filename else {
         return Ok(None);
     };
-    let mut own = true;
-    template.visit(&mut |reference| own &= matches!(reference.root, Root::Flag(_) | Root::Index));
-    let value = scope.optional(template)?.filter(|value| exists(value));
+    let own = is_from_user(cx, template);
+    let value = cx.scope.optional(template)?.filter(|value| exists(value));
     let text = value.map(|value| text_of(&value).into_owned());
     Ok(text.map(if own {
         FileName::Chosen
     } else {
         FileName::Supplied
     }))
+}
+
+fn is_from_user(cx: &Context<'_>, template: &Template) -> bool {
+    let mut own = true;
+    template.visit(&mut |reference| {
+        own &= match reference.root {
+            Root::Flag(_) | Root::Index => true,
+            Root::Item => item_list(cx).is_some_and(|list| is_from_user(cx, list)),
+            Root::Step(_) | Root::Reply => false,
+        };
+    });
+    own
 }

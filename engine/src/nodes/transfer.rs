@@ -1,14 +1,21 @@
 //! The attempts at fetching one URL into one file.
 
-use super::exchange::wrong_reply;
-use super::retry::Strikes;
-use super::{Attempt, Context, Input, Next, Purpose, advised};
-use crate::eval::excerpt;
-use crate::time::Millis;
-use crate::{Cause, Download, Failure, FailureKind, Fault, Reply, Request, Target, Update};
+use data_url::DataUrl;
+use mime2ext::mime2ext;
 
-const ATTEMPTS: u32 = 5;
-const STALL: Millis = Millis::seconds(60);
+use super::exchange::unexpected_reply;
+use super::retry::RetryState;
+use super::save::write;
+use super::{Context, Next, NodeInput, NodeResult, Outgoing, Purpose, advised};
+use crate::eval::excerpt;
+use crate::report::FailureOrigin;
+use crate::time::Millis;
+use crate::{
+    Cause, Download, Failure, FailureKind, Fault, FileName, Reply, Request, Target, Update,
+};
+
+pub(super) const DOWNLOAD_ATTEMPTS: u32 = 5;
+const STALL_TIMEOUT: Millis = Millis::seconds(60);
 
 pub(crate) struct Transfer {
     pub(super) url: String,
@@ -17,17 +24,28 @@ pub(crate) struct Transfer {
     /// The most bytes that the partial file has held.
     furthest: u64,
     got_further: bool,
-    strikes: Strikes,
+    retries: RetryState,
 }
 
-pub(super) enum Fetched {
+pub(super) enum TransferOutcome {
     Pending(Next),
     File {
         path: String,
         size: u64,
     },
-    /// The link is refused, gone or out of reach, as an expired one is.
-    DeadLink(Box<Failure>),
+    /// The server refused the link, as it does one that has expired.
+    Refused(Box<Failure>),
+    /// No attempt got a connection.
+    Unreachable(Box<Failure>),
+    Failed(Box<Failure>),
+}
+
+/// `url`, but only the media type of a `data:` URL, which can be as long as its file.
+pub(super) fn without_data(url: &str) -> String {
+    match url.split_once(',') {
+        Some((start, _)) if DataUrl::process(url).is_ok() => format!("{},…", excerpt(start, 100)),
+        _ => url.to_owned(),
+    }
 }
 
 pub(super) fn is_web_url(url: &str) -> bool {
@@ -46,12 +64,12 @@ impl Transfer {
             validator: None,
             furthest: 0,
             got_further: false,
-            strikes: Strikes::default(),
+            retries: RetryState::default(),
         }
     }
 
     pub(super) fn reopen(&mut self) {
-        self.strikes = Strikes::default();
+        self.retries = RetryState::default();
     }
 
     pub(super) fn note_progress(&mut self, update: &Update) {
@@ -69,30 +87,35 @@ impl Transfer {
         &mut self,
         cx: &mut Context<'_>,
         headers: Vec<(String, String)>,
-        input: Input,
-    ) -> Result<Fetched, Box<Failure>> {
+        input: NodeInput,
+    ) -> TransferOutcome {
         match input {
-            Input::Admitted { .. } => self.request(cx, headers).map(Fetched::Pending),
-            Input::Settled(Ok(Reply::File { path, size })) => Ok(Fetched::File { path, size }),
-            Input::Settled(outcome) => self.faulted(cx, outcome.err().unwrap_or_else(wrong_reply)),
+            NodeInput::Admitted { .. } => self
+                .request(cx, headers)
+                .map_or_else(TransferOutcome::Failed, TransferOutcome::Pending),
+            NodeInput::Settled(Ok(Reply::File { path, size })) => {
+                TransferOutcome::File { path, size }
+            }
+            NodeInput::Settled(outcome) => {
+                self.faulted(cx, outcome.err().unwrap_or_else(unexpected_reply))
+            }
         }
     }
 
-    fn request(
-        &mut self,
-        cx: &Context<'_>,
-        headers: Vec<(String, String)>,
-    ) -> Result<Next, Box<Failure>> {
+    fn request(&mut self, cx: &Context<'_>, headers: Vec<(String, String)>) -> NodeResult {
+        if let Some(data) = DataUrl::process(&self.url)
+            .ok()
+            .filter(|_| cx.scope.rules.saves_data_urls)
+        {
+            return self.save(cx, &data);
+        }
         if !is_web_url(&self.url) {
             let cause = format!(
-                "\"{}\" is not an http or https URL",
+                "\"{}\" is not an http, https or data URL",
                 excerpt(&self.url, 200)
             );
-            return Err(advised(
-                FailureKind::Download,
-                cause,
-                "Check the step's `downloadURLField`.",
-            ));
+            let advice = "Check the step's `downloadURLField`.";
+            return Err(advised(FailureKind::Download, cause, advice));
         }
         self.got_further = false;
         let download = Download {
@@ -101,43 +124,82 @@ impl Transfer {
             target: self.target.clone(),
             validator: self.validator.clone(),
         };
-        Ok(Next::Send(Attempt {
+        Ok(Next::Send(Outgoing {
             request: Request::Download(Box::new(download)),
-            patience: cx.step.timeout.map_or(STALL, Millis::from),
+            timeout: cx.step.timeout.map_or(STALL_TIMEOUT, Millis::from),
             purpose: Purpose::Fetch,
         }))
     }
 
-    fn faulted(&mut self, cx: &mut Context<'_>, fault: Fault) -> Result<Fetched, Box<Failure>> {
-        if matches!(fault.cause, Cause::Http(401 | 403 | 404 | 410)) {
-            return Ok(Fetched::DeadLink(file_failure(&fault)));
+    fn save(&self, cx: &Context<'_>, data: &DataUrl<'_>) -> NodeResult {
+        let (bytes, _) = data.decode_to_vec().map_err(|error| {
+            let cause = format!("{} cannot be decoded: {error}", without_data(&self.url));
+            advised(
+                FailureKind::Download,
+                cause,
+                "The server's reply is damaged.",
+            )
+        })?;
+        let mut target = self.target.clone();
+        let media_type = format!("{}/{}", data.mime_type().type_, data.mime_type().subtype);
+        if let (FileName::Inferred(name), Some(extension)) =
+            (&mut target.name, mime2ext(media_type))
+        {
+            *name = format!("{name}.{extension}");
         }
-        if !fault.is_passing() {
-            return Err(file_failure(&fault));
+        Ok(write(
+            cx,
+            crate::Save {
+                bytes: bytes.into(),
+                target,
+            },
+        ))
+    }
+
+    fn faulted(&mut self, cx: &mut Context<'_>, fault: Fault) -> TransferOutcome {
+        let is_refused = match fault.cause {
+            Cause::Http(401 | 403 | 404 | 410) => true,
+            Cause::Http(400..500) | Cause::Auth => {
+                cx.scope.rules.retries_links && !fault.is_transient()
+            }
+            _ => false,
+        };
+        if is_refused {
+            return TransferOutcome::Refused(file_failure(&fault));
+        }
+        if !fault.is_transient() {
+            return TransferOutcome::Failed(file_failure(&fault));
         }
         if self.got_further {
-            self.strikes = Strikes::default();
-        } else if !self.strikes.allow_another(&cx.step.retry, ATTEMPTS) {
-            let failure = self.strikes.give_up(file_failure(&fault));
+            self.retries = RetryState::default();
+        } else if !self
+            .retries
+            .allow_another(&cx.step.retry, DOWNLOAD_ATTEMPTS)
+        {
+            let failure = self.retries.give_up(file_failure(&fault));
             // A local server that was started again has its files on another port.
             return match fault.cause {
-                Cause::NotSent => Ok(Fetched::DeadLink(failure)),
-                _ => Err(failure),
+                Cause::NotSent => TransferOutcome::Unreachable(failure),
+                _ => TransferOutcome::Failed(failure),
             };
         }
         let at_least = fault.requested_delay();
-        Ok(Fetched::Pending(self.strikes.pause(
-            cx,
-            fault.message,
-            at_least,
-        )))
+        TransferOutcome::Pending(self.retries.pause(cx, fault.message, at_least))
     }
 }
 
 pub(super) fn file_failure(fault: &Fault) -> Box<Failure> {
-    let advice = match fault.cause {
-        Cause::File => "Make room or fix the output's permissions.",
-        _ => "The job itself is done, and only its file is missing. Check the link.",
+    let (origin, advice) = match fault.cause {
+        Cause::File => (
+            FailureOrigin::Local,
+            "Make room or fix the output's permissions.",
+        ),
+        _ => (
+            FailureOrigin::Other,
+            "The job itself is done, and only its file is missing. Check the link.",
+        ),
     };
-    advised(FailureKind::Download, &fault.message, advice)
+    let mut failure = advised(FailureKind::Download, &fault.message, advice);
+    failure.origin = origin;
+    failure
 }

@@ -2,9 +2,10 @@
 
 use petgraph::visit::EdgeRef;
 use stepgraph_schema::model::{Action, Call, OnError, Poll, Step};
+use stepgraph_schema::text::is_unsafe;
 
+use super::display::{condition_text, template_text};
 use super::graph::{Edge, Graph};
-use super::written::{condition_text, template_text};
 use super::{Kind, Plan, nested};
 use crate::eval::{excerpt, text_of};
 use crate::time::Millis;
@@ -103,7 +104,7 @@ impl Canvas {
                 );
             }
             Action::Save(save) => {
-                let format = super::written::save_format(save.format);
+                let format = super::display::save_format(save.format);
                 lines.push(format!("{format} to --{}", save.output_flag));
             }
             Action::ForEach(for_each) => {
@@ -205,7 +206,7 @@ impl Syntax {
     /// entities through and has no clusters.
     fn label(self, lines: &[String]) -> String {
         let escape = |letter: char| match (self, letter) {
-            (_, control) if stepgraph_schema::text::is_unsafe(control) => " ".to_owned(),
+            _ if is_unsafe(letter) => " ".to_owned(),
             (Self::Dot, '"' | '\\') => format!("\\{letter}"),
             (Self::Dot, '&') => "&amp;".to_owned(),
             (Self::Mermaid, '"' | '#' | '&' | '<' | '>' | '`' | '|' | '\\' | '$' | '%' | '*') => {

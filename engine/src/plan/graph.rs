@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use petgraph::Direction;
-use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::graph::{DiGraph, EdgeReference, NodeIndex};
+use petgraph::visit::EdgeRef;
 use stepgraph_schema::model::{Action, Reference, Root, Step, StepRef, Template};
 
 use super::nested;
@@ -120,6 +121,27 @@ impl Graph {
         self.neighbours(position, Direction::Outgoing)
     }
 
+    /// The steps whose values the one at `position` reads.
+    pub(crate) fn sources(&self, position: usize) -> impl Iterator<Item = usize> {
+        let edges = self.data_edges(position, Direction::Incoming);
+        edges.map(|edge| edge.source().index())
+    }
+
+    /// The steps that read the value of the one at `position`.
+    pub(crate) fn readers(&self, position: usize) -> impl Iterator<Item = usize> {
+        let edges = self.data_edges(position, Direction::Outgoing);
+        edges.map(|edge| edge.target().index())
+    }
+
+    fn data_edges(
+        &self,
+        position: usize,
+        direction: Direction,
+    ) -> impl Iterator<Item = EdgeReference<'_, Edge>> {
+        let edges = self.0.edges_directed(NodeIndex::new(position), direction);
+        edges.filter(|edge| matches!(edge.weight(), Edge::Data(_)))
+    }
+
     fn neighbours(&self, position: usize, direction: Direction) -> impl Iterator<Item = usize> {
         self.0
             .neighbors_directed(NodeIndex::new(position), direction)
@@ -169,7 +191,8 @@ fn edges_into(step: &Step, position: usize, level: Level) -> BTreeMap<usize, Edg
     edges
 }
 
-fn visit_references<'a>(step: &'a Step, visit: &mut impl FnMut(&'a Reference)) {
+/// Every reference in the step's own fields, without those of its nested steps.
+pub(crate) fn visit_references<'a>(step: &'a Step, visit: &mut impl FnMut(&'a Reference)) {
     let mut conditions = vec![step.when.as_ref()];
     let mut templates: Vec<Option<&Template>> = Vec::new();
     match &step.action {

@@ -1,10 +1,10 @@
 //! A command compiled to a graph.
 
+mod display;
 mod draw;
-mod foresight;
 mod graph;
+mod preflight;
 mod preview;
-mod written;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,8 +14,8 @@ use stepgraph_schema::Command;
 use stepgraph_schema::model::{Action, Pipeline, Step};
 
 use crate::StepId;
-pub(crate) use graph::{Graph, Kind};
-pub(crate) use written::template_json;
+pub(crate) use display::{condition_text, save_format, template_json};
+pub(crate) use graph::{Graph, Kind, visit_references};
 
 /// A command's steps as a graph of data and order edges. Cloning is cheap.
 #[derive(Clone)]
@@ -80,11 +80,11 @@ impl Plan {
     }
 
     pub(crate) fn step(&self, id: StepId) -> Option<&Step> {
-        self.steps_beside(id).get(id.position())
+        self.sibling_steps(id).get(id.position())
     }
 
     /// The list of steps that `id` is one of.
-    pub(crate) fn steps_beside(&self, id: StepId) -> &[Step] {
+    pub(crate) fn sibling_steps(&self, id: StepId) -> &[Step] {
         let top = &self.pipeline().steps;
         match id.inner {
             None => top,
@@ -93,7 +93,7 @@ impl Plan {
     }
 
     /// The graph that `id` is a node of.
-    pub(crate) fn graph_around(&self, id: StepId) -> Option<&Graph> {
+    pub(crate) fn graph_of(&self, id: StepId) -> Option<&Graph> {
         match id.inner {
             None => Some(&self.0.graph),
             Some(_) => self.0.graph.body(id.index()),

@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 use stepgraph_schema::Inputs;
 use stepgraph_schema::model::{Action, Call, OnError, Poll, Step, Template};
 
-use super::foresight::{sketch, will_run};
+use super::display::{condition_text, save_format, template_json};
 use super::graph::Graph;
-use super::written::{condition_text, save_format, template_json};
+use super::preflight::{fill_flags, will_run};
 use super::{Kind, Plan};
 use crate::Failure;
 use crate::eval::Scope;
@@ -91,7 +91,7 @@ impl<'a> Fields<'a> {
     /// A step that may not run can lack a flag, and is then shown as written.
     fn template(&mut self, key: &str, template: Option<&Template>) {
         let shown = |template| {
-            sketch(template, self.scope).unwrap_or_else(|_| Some(template_json(template)))
+            fill_flags(template, self.scope).unwrap_or_else(|_| Some(template_json(template)))
         };
         self.maybe(key, template.and_then(shown));
     }

@@ -1,52 +1,66 @@
 //! Decides which step does what, and when. It sees no secret and writes no journal.
-//!
-//! Everything it decides comes out as a [`Notice`]. Lookups by [`StepId`] return `Option`, and
-//! functions return `Option<()>` to pass a miss on, so that no journal can make them panic.
 
+mod failures;
 mod for_each;
+mod jobs;
 mod lifecycle;
-mod outcome;
+mod output;
+mod reload;
+mod report;
 mod requests;
 mod resume;
 mod state;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use stepgraph_schema::{Inputs, Timing};
 
 use crate::eval::Scope;
-use crate::nodes::target::Claims;
+use crate::nodes::Purpose;
+use crate::nodes::target::PathClaims;
+use crate::rules::Rules;
 use crate::time::Millis;
-use crate::{
-    AttemptId, Failure, FailureKind, Fault, Notice, Plan, Reply, Report, Signal, StepId, Update,
-};
-use state::{Frame, Status};
+use crate::{AttemptId, Failure, FailureKind, Fault, Plan, Reply, Report, Signal, StepId, Update};
+pub(crate) use output::Output;
+use state::{Checked, Frame, InternalError, Status};
 
 /// The most requests in flight, which bounds connections and open files.
-const MOST_IN_FLIGHT: usize = 128;
+const MAX_IN_FLIGHT: usize = 128;
+/// How long a run that is stopping waits for the replies of calls that are not safe to repeat.
+const DRAIN_TIMEOUT: Millis = Millis::seconds(5);
 
 /// What can happen to a run. All but `JournalFailed` are recorded.
 #[derive(Clone, Debug)]
-pub(crate) enum Happening {
+pub(crate) enum Input {
     Tick,
     Settled(AttemptId, Result<Reply, Fault>),
     Progress(AttemptId, Update),
     Stop(Signal),
-    Resume {
-        resend: bool,
-        timing: Timing,
-        /// A corrected plan of the same shape.
-        plan: Option<Plan>,
-    },
+    Drain(Signal),
+    Resume(ResumeInput),
     JournalFailed(String),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Debug)]
+pub(crate) struct ResumeInput {
+    pub(crate) rules: &'static Rules,
+    pub(crate) resend: bool,
+    pub(crate) timing: Timing,
+    /// A corrected plan of the same shape.
+    pub(crate) plan: Option<Plan>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum Phase {
     Unstarted,
     Running,
     /// This step's failure ends the run: requests in flight settle, and nothing starts.
     Halting(StepId),
+    /// The host ends the run: submits in flight may settle until then, and nothing starts.
+    Draining {
+        until: Millis,
+        cause: Box<Failure>,
+    },
     Finished,
 }
 
@@ -54,8 +68,9 @@ pub(crate) struct Scheduler {
     pub(crate) plan: Plan,
     pub(crate) inputs: Inputs,
     pub(crate) seed: u64,
+    pub(crate) rules: &'static Rules,
     pub(crate) now: Millis,
-    pub(crate) notices: Vec<Notice>,
+    pub(crate) outputs: Vec<Output>,
     phase: Phase,
     top: Frame,
     /// Steps with nothing left to wait for.
@@ -64,27 +79,33 @@ pub(crate) struct Scheduler {
     queue: BTreeSet<(Millis, StepId)>,
     timers: BTreeSet<(Millis, StepId)>,
     in_flight: usize,
-    claims: Claims,
+    claims: PathClaims,
+    /// How many items in a row have failed at each nested step, by its id in item 0.
+    failure_streaks: BTreeMap<StepId, u32>,
+    is_resumed: bool,
     /// Calls that may have run can be sent again, as the last resume allowed.
     resend: bool,
     sent: bool,
 }
 
 impl Scheduler {
-    pub(crate) fn new(plan: Plan, inputs: Inputs, seed: u64) -> Self {
+    pub(crate) fn new(plan: Plan, inputs: Inputs, seed: u64, rules: &'static Rules) -> Self {
         Self {
             top: Frame::new(plan.pipeline().steps.len()),
             plan,
             inputs,
             seed,
+            rules,
             now: Millis(0),
-            notices: Vec::new(),
+            outputs: Vec::new(),
             phase: Phase::Unstarted,
             startable: BTreeSet::new(),
             queue: BTreeSet::new(),
             timers: BTreeSet::new(),
             in_flight: 0,
-            claims: Claims::default(),
+            claims: PathClaims::default(),
+            failure_streaks: BTreeMap::new(),
+            is_resumed: false,
             resend: false,
             sent: false,
         }
@@ -95,101 +116,137 @@ impl Scheduler {
     }
 
     pub(crate) fn deadline(&self) -> Option<Millis> {
+        let timer = self.timers.first().map(|(moment, _)| *moment);
         match self.phase {
             Phase::Unstarted => Some(self.now),
-            _ => self.timers.first().map(|(moment, _)| *moment),
+            Phase::Draining { until, .. } => Some(timer.map_or(until, |timer| timer.min(until))),
+            _ => timer,
         }
     }
 
-    /// Whether `happening` would mean anything: early ticks and late replies do not.
-    pub(crate) fn expects(&self, now: Millis, happening: &Happening) -> bool {
-        match happening {
-            Happening::Tick => self.deadline().is_some_and(|deadline| deadline <= now),
-            Happening::Settled(attempt, _) | Happening::Progress(attempt, _) => {
-                self.flight(*attempt).is_some()
+    /// Whether `input` would mean anything: early ticks and late replies do not.
+    pub(crate) fn expects(&self, now: Millis, input: &Input) -> bool {
+        match input {
+            Input::Tick => self.deadline().is_some_and(|deadline| deadline <= now),
+            Input::Settled(attempt, _) | Input::Progress(attempt, _) => {
+                self.request_in_flight(*attempt).is_some()
             }
-            Happening::Stop(_) | Happening::JournalFailed(_) => self.phase != Phase::Finished,
-            Happening::Resume { plan, .. } => plan
+            Input::Stop(_) | Input::JournalFailed(_) => self.phase != Phase::Finished,
+            Input::Drain(_) => !matches!(self.phase, Phase::Finished | Phase::Draining { .. }),
+            Input::Resume(ResumeInput { plan, rules, .. }) => plan
                 .as_ref()
-                .is_none_or(|plan| self.objection_to(plan).is_none()),
+                .is_none_or(|plan| self.check_reload(plan, rules).is_ok()),
         }
     }
 
     /// Takes in something that is expected, and gives the report if that ends the run.
-    pub(crate) fn handle(&mut self, now: Millis, happening: Happening) -> Option<Box<Report>> {
+    pub(crate) fn handle(&mut self, now: Millis, input: Input) -> Option<Box<Report>> {
         self.now = self.now.max(now);
-        match happening {
-            Happening::Tick if self.phase == Phase::Unstarted => {
+        if let Err(error) = self.dispatch(input).and_then(|()| self.advance()) {
+            return Some(self.stop(error.into()));
+        }
+        match &self.phase {
+            Phase::Draining { until, cause } if self.in_flight == 0 || *until <= self.now => {
+                let cause = Failure::clone(cause);
+                Some(self.stop(cause))
+            }
+            Phase::Halting(_) if self.in_flight == 0 => Some(self.finish(None)),
+            Phase::Running if self.top.active == 0 => Some(self.finish(None)),
+            _ => None,
+        }
+    }
+
+    fn dispatch(&mut self, input: Input) -> Checked {
+        match input {
+            Input::Tick if self.phase == Phase::Unstarted => {
                 self.phase = Phase::Running;
                 self.open_frame(StepId::top(0))
             }
-            Happening::Tick => self.fire_timers(),
-            Happening::Settled(attempt, outcome) => self.settle(attempt, outcome),
-            Happening::Progress(attempt, update) => self.note_progress(attempt, update),
-            Happening::Resume {
-                resend,
-                timing,
-                plan,
-            } => self.resume(resend, timing, plan),
-            Happening::Stop(signal) => {
-                return Some(self.stop(Failure::new(
-                    FailureKind::Interrupted(signal),
-                    "interrupted",
-                )));
+            Input::Tick => self.fire_timers(),
+            Input::Settled(attempt, outcome) => self.settle(attempt, outcome),
+            Input::Progress(attempt, update) => self.note_progress(attempt, update),
+            Input::Resume(resume) => self.resume(resume),
+            Input::Stop(signal) => {
+                self.phase = self.draining(interrupted(signal), Millis(0));
+                Ok(())
             }
-            Happening::JournalFailed(cause) => return Some(self.stop(journal_failure(&cause))),
-        };
-        self.advance();
-        let over = match self.phase {
-            Phase::Halting(_) => self.in_flight == 0,
-            _ => self.top.active == 0,
-        };
-        over.then(|| self.finish(None))
+            Input::Drain(signal) => self.drain(interrupted(signal)),
+            Input::JournalFailed(cause) => self.drain(journal_failure(&cause)),
+        }
+    }
+
+    /// Starts nothing more, and waits only for the replies whose loss would leave a doubt.
+    fn drain(&mut self, cause: Failure) -> Checked {
+        self.phase = self.draining(cause, DRAIN_TIMEOUT);
+        self.cancel_requests(|request| request.purpose != Purpose::Submit || request.connecting)
+    }
+
+    /// A drain that has begun can be cut short, and keeps its cause.
+    fn draining(&self, cause: Failure, timeout: Millis) -> Phase {
+        match &self.phase {
+            Phase::Draining { until, cause } => Phase::Draining {
+                until: (*until).min(self.now + timeout),
+                cause: cause.clone(),
+            },
+            _ => Phase::Draining {
+                until: self.now + timeout,
+                cause: Box::new(cause),
+            },
+        }
     }
 
     /// Begins and admits steps until all of them wait for a reply or a timer.
-    fn advance(&mut self) {
+    fn advance(&mut self) -> Checked {
         while self.phase == Phase::Running {
             if let Some(id) = self.startable.pop_first() {
-                self.begin(id);
-            } else if self.in_flight < MOST_IN_FLIGHT
+                self.begin(id)?;
+            } else if self.in_flight < MAX_IN_FLIGHT
                 && let Some((since, id)) = self.queue.pop_first()
             {
-                self.admit(id, since);
+                self.admit(id, since)?;
             } else {
                 break;
             }
         }
+        Ok(())
     }
 
     /// The one place where a status changes, so the timers and counts always agree with it.
-    fn set_status(&mut self, id: StepId, status: Status) -> Option<()> {
-        let frame = self.top.around_mut(id)?;
-        let before = std::mem::replace(&mut frame.slots.get_mut(id.position())?.status, status);
+    fn set_status(&mut self, id: StepId, status: Status) -> Checked {
+        let before = std::mem::replace(&mut self.top.slot_mut(id)?.status, status);
+        let frame = self.top.frame_mut(id)?;
         frame.active =
             frame.active + usize::from(status.is_active()) - usize::from(before.is_active());
-        let flying = |status| usize::from(matches!(status, Status::InFlight(_)));
-        self.in_flight = self.in_flight + flying(status) - flying(before);
+        let in_flight = |status| usize::from(matches!(status, Status::InFlight(_)));
+        self.in_flight = self.in_flight + in_flight(status) - in_flight(before);
         if let Some(moment) = before.timer() {
             self.timers.remove(&(moment, id));
         }
         self.timers
             .extend(status.timer().map(|moment| (moment, id)));
-        Some(())
+        Ok(())
     }
 
     fn scope(&self, id: StepId) -> Scope<'_> {
-        scope_in(&self.top, &self.inputs, self.seed, id)
+        self.top.scope(self.empty_scope(), id)
+    }
+
+    /// What a step would see if no other had run.
+    pub(crate) fn empty_scope(&self) -> Scope<'_> {
+        Scope::with_rules(&self.inputs, self.seed, self.rules)
     }
 }
 
-fn scope_in<'a>(top: &'a Frame, inputs: &'a Inputs, seed: u64, id: StepId) -> Scope<'a> {
-    Scope {
-        top: &top.values,
-        siblings: top.around(id).map_or(&[], |frame| &frame.values),
-        item: top.item(id),
-        ..Scope::new(inputs, seed)
+impl From<InternalError> for Failure {
+    fn from(InternalError(step): InternalError) -> Self {
+        let message = format!("internal error: the state of step {step} does not fit its plan");
+        Self::new(FailureKind::Failed, message)
+            .advise("This is a bug in stepgraph. Keep the journal, and report it.")
     }
+}
+
+fn interrupted(signal: Signal) -> Failure {
+    Failure::new(FailureKind::Interrupted(signal), "interrupted")
 }
 
 pub(crate) fn journal_failure(cause: &str) -> Failure {
@@ -197,5 +254,5 @@ pub(crate) fn journal_failure(cause: &str) -> Failure {
         FailureKind::Download,
         format!("the journal could not be written: {cause}"),
     )
-    .advise("Nothing more was sent, since a resume would not have known of it.")
+    .advise("Nothing more was sent, since a resume would not have known of it. Make room first.")
 }

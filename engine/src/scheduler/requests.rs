@@ -1,57 +1,48 @@
-//! A step's requests: admitting, timing, settling and giving them up.
-
-use stepgraph_schema::Inputs;
+//! A step's requests: admitting, timing, settling and cancelling them.
 
 use super::lifecycle::named_job;
-use super::state::{Flight, Frame, Status, Work};
-use super::{Scheduler, scope_in};
+use super::state::{Checked, Frame, InternalError, PendingRequest, Status, Work, step_of};
+use super::{Output, Scheduler};
 use crate::eval::Scope;
-use crate::nodes::{Attempt, Context, Input, Next, Purpose, Scopes};
+use crate::nodes::{Context, Next, NodeInput, Outgoing, Purpose, Scopes};
 use crate::time::Millis;
 use crate::{AttemptId, Cause, Fault, Notice, Reply, StepId, Update};
 
 /// The parts of the scheduler that a node may read while it writes to others.
 struct View<'a> {
     top: &'a Frame,
-    inputs: &'a Inputs,
-    seed: u64,
+    empty: Scope<'a>,
 }
 
 impl Scopes for View<'_> {
     fn of(&self, id: StepId) -> Scope<'_> {
-        scope_in(self.top, self.inputs, self.seed, id)
+        self.top.scope(self.empty, id)
     }
 }
 
 impl Scheduler {
-    /// The attempt's flight, unless the attempt is over or was never made.
-    pub(super) fn flight(&self, attempt: AttemptId) -> Option<Flight> {
-        self.flight_of(attempt.step)
-            .filter(|(current, _)| *current == attempt)
-            .map(|(_, flight)| flight)
+    /// The attempt's request, unless the attempt is over or was never made.
+    pub(super) fn request_in_flight(&self, attempt: AttemptId) -> Option<PendingRequest> {
+        let (current, request) = self.current_request(attempt.step)?;
+        (current == attempt).then_some(request)
     }
 
-    pub(super) fn flight_of(&self, step: StepId) -> Option<(AttemptId, Flight)> {
-        let slot = self.top.slot(step)?;
+    fn current_request(&self, step: StepId) -> Option<(AttemptId, PendingRequest)> {
+        let slot = self.top.slot(step).ok()?;
+        let number = slot.attempts;
         match slot.status {
-            Status::InFlight(flight) => Some((
-                AttemptId {
-                    step,
-                    number: slot.attempts,
-                },
-                flight,
-            )),
+            Status::InFlight(request) => Some((AttemptId { step, number }, request)),
             _ => None,
         }
     }
 
     /// The attempt is in flight and not safe to repeat.
     pub(crate) fn is_submit(&self, attempt: AttemptId) -> bool {
-        self.flight(attempt)
-            .is_some_and(|flight| flight.purpose == Purpose::Submit)
+        self.request_in_flight(attempt)
+            .is_some_and(|request| request.purpose == Purpose::Submit)
     }
 
-    pub(super) fn wait_until(&mut self, id: StepId, until: Millis) -> Option<()> {
+    pub(super) fn wait_until(&mut self, id: StepId, until: Millis) -> Checked {
         if until > self.now {
             return self.set_status(id, Status::Sleeping { until });
         }
@@ -59,114 +50,96 @@ impl Scheduler {
         self.set_status(id, Status::Active)
     }
 
-    pub(super) fn admit(&mut self, id: StepId, queued_at: Millis) -> Option<()> {
-        self.consult(
-            id,
-            Input::Admitted {
-                delayed: self.now > queued_at,
-            },
-        )
+    pub(super) fn admit(&mut self, id: StepId, queued_at: Millis) -> Checked {
+        let delayed = self.now > queued_at;
+        self.run_node(id, NodeInput::Admitted { delayed })
     }
 
-    pub(super) fn settle(
-        &mut self,
-        attempt: AttemptId,
-        outcome: Result<Reply, Fault>,
-    ) -> Option<()> {
-        self.notices.push(Notice::Settled {
+    pub(super) fn settle(&mut self, attempt: AttemptId, outcome: Result<Reply, Fault>) -> Checked {
+        self.outputs.push(Output::Notice(Notice::Settled {
             attempt,
             outcome: outcome.clone(),
-        });
-        self.land(attempt.step, outcome)
+        }));
+        self.end_attempt(attempt.step, outcome)
     }
 
-    pub(super) fn note_progress(&mut self, attempt: AttemptId, update: Update) -> Option<()> {
-        let mut flight = self.flight(attempt)?;
+    pub(super) fn note_progress(&mut self, attempt: AttemptId, update: Update) -> Checked {
+        let id = attempt.step;
+        let mut request = self.request_in_flight(attempt).ok_or(InternalError(id))?;
         match update {
-            Update::Connecting => flight.connecting = true,
-            Update::Sending => flight.connecting = false,
-            Update::Bytes { .. } => flight.expires = self.now + flight.patience,
+            Update::Connecting => request.connecting = true,
+            Update::Sending => request.connecting = false,
+            Update::Bytes { .. } => request.expires = self.now + request.timeout,
             _ => {}
         }
-        self.top
-            .slot_mut(attempt.step)?
-            .node()?
-            .note_progress(&update);
-        self.notices.push(Notice::Progress { attempt, update });
-        self.set_status(attempt.step, Status::InFlight(flight))
+        self.top.node_mut(id)?.note_progress(&update);
+        self.outputs
+            .push(Output::Notice(Notice::Progress { attempt, update }));
+        self.set_status(id, Status::InFlight(request))
     }
 
-    pub(super) fn fire_timers(&mut self) -> Option<()> {
+    pub(super) fn fire_timers(&mut self) -> Checked {
         while let Some(&(moment, id)) = self.timers.first()
             && moment <= self.now
         {
             self.timers.pop_first();
-            let Some((attempt, flight)) = self.flight_of(id) else {
-                self.wait_until(id, moment);
+            let Some((attempt, request)) = self.current_request(id) else {
+                self.wait_until(id, moment)?;
                 continue;
             };
-            self.notices.push(Notice::Cancelled { attempt });
-            let fault = if flight.connecting {
-                Fault::new(
-                    Cause::NotSent,
-                    format!("no connection within {}", flight.patience),
-                )
+            self.outputs.push(Output::Cancel(attempt));
+            let timeout = request.timeout;
+            let fault = if request.connecting {
+                Fault::new(Cause::NotSent, format!("no connection within {timeout}"))
             } else {
-                Fault::new(
-                    Cause::Lost,
-                    format!("nothing came from the server for {}", flight.patience),
-                )
+                let message = format!("nothing came from the server for {timeout}");
+                Fault::new(Cause::Lost, message)
             };
-            self.land(id, Err(fault));
+            self.end_attempt(id, Err(fault))?;
         }
-        Some(())
+        Ok(())
     }
 
-    pub(super) fn abandon_polls(&mut self) {
-        self.cancel_flights(|purpose| purpose == Purpose::Look);
-    }
-
-    pub(super) fn cancel_flights(&mut self, chosen: impl Fn(Purpose) -> bool) {
-        let flights = self.timers.iter().filter_map(|(_, id)| self.flight_of(*id));
-        let flights: Vec<_> = flights
-            .filter(|(_, flight)| chosen(flight.purpose))
+    pub(super) fn cancel_requests(&mut self, chosen: impl Fn(&PendingRequest) -> bool) -> Checked {
+        let requests: Vec<_> = (self.timers.iter())
+            .filter_map(|(_, id)| self.current_request(*id))
+            .filter(|(_, request)| chosen(request))
             .collect();
-        for (attempt, flight) in flights {
-            self.notices.push(Notice::Cancelled { attempt });
-            self.set_status(attempt.step, Status::Active);
-            if !flight.connecting {
+        for (attempt, request) in requests {
+            self.outputs.push(Output::Cancel(attempt));
+            self.set_status(attempt.step, Status::Active)?;
+            if request.connecting {
+                self.top.node_mut(attempt.step)?.mark_unsent();
+            } else {
                 self.sent = true;
-            } else if let Some(node) = self.top.slot_mut(attempt.step).and_then(|slot| slot.node())
-            {
-                node.recall();
             }
         }
+        Ok(())
     }
 
-    fn land(&mut self, id: StepId, outcome: Result<Reply, Fault>) -> Option<()> {
-        let turned_away = matches!(
+    fn end_attempt(&mut self, id: StepId, outcome: Result<Reply, Fault>) -> Checked {
+        let never_arrived = matches!(
             outcome,
             Err(Fault {
                 cause: Cause::NotSent | Cause::Unusable | Cause::Auth,
                 ..
             })
         );
-        self.sent |= !turned_away;
-        self.set_status(id, Status::Active);
-        self.consult(id, Input::Settled(outcome))
+        self.sent |= !never_arrived;
+        self.set_status(id, Status::Active)?;
+        self.run_node(id, NodeInput::Settled(outcome))
     }
 
     /// Asks the step's node what to do, and does it.
-    fn consult(&mut self, id: StepId, input: Input) -> Option<()> {
+    fn run_node(&mut self, id: StepId, input: NodeInput) -> Checked {
         let Work::Node(mut node) = std::mem::take(&mut self.top.slot_mut(id)?.work) else {
-            return None;
+            return Err(InternalError(id));
         };
         let scopes = View {
             top: &self.top,
-            inputs: &self.inputs,
-            seed: self.seed,
+            empty: Scope::with_rules(&self.inputs, self.seed, self.rules),
         };
-        let scope = scopes.of(id);
+        let (scope, slot) = (scopes.of(id), self.top.slot(id)?);
         let named_job = node
             .wants_job()
             .then(|| named_job(&self.plan, &scope))
@@ -175,54 +148,44 @@ impl Scheduler {
             now: self.now,
             plan: &self.plan,
             id,
-            step: self.plan.step(id)?,
+            step: step_of(&self.plan, id)?,
+            generation: slot.generation + self.top.slot(StepId::top(id.index()))?.generation,
             scope,
             scopes: &scopes,
-            job: named_job.as_deref().or(self.top.slot(id)?.job.as_deref()),
-            notices: &mut self.notices,
+            job: named_job.as_deref().or(slot.job.as_deref()),
+            outputs: &mut self.outputs,
             claims: &mut self.claims,
         };
-        let decision = node.handle(&mut context, input);
+        let result = node.handle(&mut context, input);
         self.top.slot_mut(id)?.work = Work::Node(node);
-        match decision {
-            Ok(Next::Send(attempt)) => self.send(id, attempt),
+        match result {
+            Ok(Next::Send(outgoing)) => self.send(id, outgoing),
             Ok(Next::WaitUntil(moment)) => self.wait_until(id, moment),
             Ok(Next::Done(value)) => self.succeed(id, value.into()),
             Ok(Next::Renewed(source, value)) => {
-                self.top.replace_value(source, value);
+                self.top.replace_value(source, value)?;
                 self.wait_until(id, self.now)
             }
             Err(failure) => self.fail(id, *failure),
         }
     }
 
-    fn send(
-        &mut self,
-        step: StepId,
-        Attempt {
-            request,
-            patience,
-            purpose,
-        }: Attempt,
-    ) -> Option<()> {
+    fn send(&mut self, step: StepId, outgoing: Outgoing) -> Checked {
         let slot = self.top.slot_mut(step)?;
         slot.attempts += 1;
-        let attempt = AttemptId {
-            step,
-            number: slot.attempts,
-        };
-        self.notices.push(Notice::Sent {
-            attempt,
-            request,
-            repeatable: purpose != Purpose::Submit,
+        let number = slot.attempts;
+        self.outputs.push(Output::Send {
+            attempt: AttemptId { step, number },
+            request: outgoing.request,
+            repeatable: outgoing.purpose != Purpose::Submit,
         });
-        let patience = patience.max(Millis(1));
-        let flight = Flight {
-            purpose,
-            patience,
-            expires: self.now + patience,
+        let timeout = outgoing.timeout.max(Millis(1));
+        let request = PendingRequest {
+            purpose: outgoing.purpose,
+            timeout,
+            expires: self.now + timeout,
             connecting: false,
         };
-        self.set_status(step, Status::InFlight(flight))
+        self.set_status(step, Status::InFlight(request))
     }
 }

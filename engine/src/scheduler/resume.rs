@@ -1,120 +1,224 @@
-//! Taking up a run that stopped, crashed or failed.
+//! Resuming a run that stopped, crashed or failed.
 
-use stepgraph_schema::Timing;
-use stepgraph_schema::model::Action;
+use serde_json::Value;
+use stepgraph_schema::model::{Action, Reference, Root, Step, StepRef};
 
-use super::state::{Reach, Status};
-use super::{Phase, Scheduler};
-use crate::nodes::{Delivery, doubt, is_repeatable};
-use crate::plan::template_json;
+use super::state::{Checked, FailureScope, Status, Work, step_of};
+use super::{Output, Phase, ResumeInput, Scheduler};
+use crate::eval::exists;
+use crate::nodes::{Delivery, Reopen, doubt, is_repeatable};
+use crate::plan::visit_references;
+use crate::report::FailureOrigin;
 use crate::{Failure, FailureKind, Notice, Plan, StepId};
 
 impl Scheduler {
     /// Makes every unfinished step idle, and opens the pipeline as at its start.
-    pub(super) fn resume(
-        &mut self,
-        resend: bool,
-        timing: Timing,
-        plan: Option<Plan>,
-    ) -> Option<()> {
-        if let Some(plan) = plan {
-            self.plan = plan;
-        }
-        self.notices.push(Notice::Resumed { resend });
-        let current = &mut self.inputs.timing;
-        current.poll_timeout = timing.poll_timeout.or(current.poll_timeout);
-        current.poll_interval = timing.poll_interval.or(current.poll_interval);
-        current.call_timeout = timing.call_timeout.or(current.call_timeout);
+    pub(super) fn resume(&mut self, input: ResumeInput) -> Checked {
+        let resend = input.resend;
+        self.outputs
+            .push(Output::Notice(Notice::Resumed { resend }));
+        self.rules = input.rules;
+        self.inputs.timing = input.timing.or(self.inputs.timing);
         // A crash can come between a request leaving and the record that says so.
         self.sent |= self.in_flight > 0;
         self.resend = resend;
+        self.is_resumed = true;
         self.phase = Phase::Running;
         self.startable.clear();
         self.queue.clear();
+        self.failure_streaks.clear();
+        let old_plan = (input.plan).map(|plan| std::mem::replace(&mut self.plan, plan));
+        let retries_all = old_plan.is_some() || !self.open_jobs(false).is_empty();
+        let old_plan = old_plan.filter(|_| self.rules.reload_rebuilds_steps);
         for id in self.top.ids().collect::<Vec<_>>() {
-            self.reset(id);
+            self.reset(id, old_plan.as_ref(), retries_all)?;
+        }
+        if self.rules.revisits_steps {
+            for source in self.sources_of_missing_values() {
+                self.reopen_step(source)?;
+            }
         }
         self.open_frame(StepId::top(0))
     }
 
-    /// Why the run cannot go on under `plan`, if it cannot.
-    pub(crate) fn objection_to(&self, plan: &Plan) -> Option<String> {
-        if !plan.has_shape_of(&self.plan) {
-            return Some(
-                "the pipeline's steps are no longer of the same number and kinds as in the journal"
-                    .into(),
-            );
+    /// Decides whether the step runs again. The steps that it reads have been reset before.
+    fn reset(&mut self, id: StepId, old_plan: Option<&Plan>, retries_all: bool) -> Checked {
+        let is_corrected = old_plan.map_or(Ok(false), |old| self.apply_reload(id, old))?;
+        let revisits = self.rules.revisits_steps;
+        let is_stale = revisits && self.may_get_new_input(id);
+        if is_stale {
+            self.remember_input(id)?;
         }
-        // A call that moved to another step would be sent a second time from there.
-        let changed = self
-            .top
-            .ids()
-            .find(|id| self.is_changed_in(plan, *id) == Some(true))?;
-        Some(format!(
-            "{} has been sent, and the envelope now has another call there",
-            self.plan.describe(changed)
-        ))
-    }
-
-    fn is_changed_in(&self, plan: &Plan, id: StepId) -> Option<bool> {
-        let slot = self.top.slot(id).filter(|slot| slot.attempts > 0)?;
-        let (Action::Call(old), Action::Call(new)) =
-            (&self.plan.step(id)?.action, &plan.step(id)?.action)
-        else {
-            return None;
+        let slot = self.top.slot(id)?;
+        let runs_again = match slot.status {
+            Status::Done => slot.previous_input.is_some(),
+            Status::Skipped => is_stale || is_corrected,
+            Status::Failed(FailureScope::Step | FailureScope::Item) => {
+                (self.resend && slot.delivery() == Delivery::InDoubt)
+                    || (revisits && self.can_retry(id, retries_all || is_stale))
+            }
+            _ => true,
         };
-        if is_repeatable(old) {
-            return Some(!is_repeatable(new));
-        }
-        let was_turned_down = slot.failure.as_ref().is_some_and(|failure| {
-            matches!(
-                failure.kind,
-                FailureKind::Failed | FailureKind::Server | FailureKind::Auth
-            )
-        });
-        let is_same = old.server == new.server
-            && old.tool == new.tool
-            && template_json(&old.args) == template_json(&new.args);
-        Some(!is_same && !was_turned_down)
-    }
-
-    fn reset(&mut self, id: StepId) -> Option<()> {
-        let resend = self.resend;
         let slot = self.top.slot_mut(id)?;
-        if let Some(items) = slot.items_mut() {
-            (items.next, items.open) = (0, 0);
+        match &mut slot.work {
+            Work::ForEach(items) => (items.next, items.open) = (0, 0),
+            // It has sent nothing, so it can begin afresh with today's plan and values.
+            Work::Node(_) if slot.attempts == 0 && self.rules.reload_rebuilds_steps => {
+                slot.work = Work::None;
+            }
+            _ => {}
         }
         match slot.status {
-            Status::Done | Status::Skipped => Some(()),
-            Status::Failed(Reach::Step | Reach::Item) => {
-                if resend && slot.delivery() == Delivery::InDoubt {
-                    self.set_status(id, Status::Idle);
-                    self.set_status(id.parent()?, Status::Idle);
-                }
-                Some(())
-            }
+            _ if !runs_again => Ok(()),
+            Status::Done
+            | Status::Skipped
+            | Status::Failed(FailureScope::Step | FailureScope::Item) => self.reopen_step(id),
             _ => self.set_status(id, Status::Idle),
         }
     }
 
-    /// Goes on with a step that had begun, unless that would repeat a call that may have run.
+    /// Makes a step that had ended idle again, and the for-each around it.
+    fn reopen_step(&mut self, id: StepId) -> Checked {
+        let mut steps = std::iter::once(id).chain(id.parent());
+        steps.try_for_each(|id| self.set_status(id, Status::Idle))
+    }
+
+    /// Whether a step that failed under `onError: continue` can safely be tried again.
     ///
-    /// A step that is held back fails without halting the run, so all the rest gets done.
-    pub(super) fn reopen_node(&mut self, id: StepId) -> Option<()> {
-        let resend = self.resend;
-        let slot = self.top.slot_mut(id)?;
-        let node = slot.node()?;
-        node.reopen(resend);
-        let earlier = match node.delivery() {
-            Delivery::Unsent | Delivery::TaskEnded => return self.wait_until(id, self.now),
-            Delivery::Ran => slot.failure.take(),
-            Delivery::InDoubt => slot
-                .failure
-                .take()
-                .filter(|failure| failure.kind == FailureKind::Unknown),
+    /// An error that the server or the envelope gave is retried only `even_if_rejected`.
+    pub(super) fn can_retry(&self, id: StepId, even_if_rejected: bool) -> bool {
+        let (Ok(slot), Some(step), Some(graph)) = (
+            self.top.slot(id),
+            self.plan.step(id),
+            self.plan.graph_of(id),
+        ) else {
+            return false;
         };
-        let failure = earlier.unwrap_or_else(|| Box::new(self.unanswered(id)));
-        self.record_failure(id, failure, false)
+        let has_run = |position| {
+            let reader = self.top.slot(id.sibling(position));
+            reader.is_ok_and(|reader| reader.attempts > 0 || reader.items().is_some())
+        };
+        // A later step may have done this one's job in another way, and that has been paid for.
+        let was_replaced = matches!(&step.action, Action::Call(call) if !is_repeatable(call))
+            && slot.task_id().is_none()
+            && graph.readers(id.position()).any(has_run);
+        let is_rejected = (slot.failure.as_ref()).is_none_or(|f| f.kind == FailureKind::Failed);
+        slot.delivery() != Delivery::InDoubt
+            && !slot.has_failed_for_good()
+            && !was_replaced
+            && (even_if_rejected || !is_rejected)
+    }
+
+    /// Whether a step that `id` reads has yet to run, or runs again.
+    fn may_get_new_input(&self, id: StepId) -> bool {
+        let will_run = |source: StepId| {
+            let is_call = |step: &Step| matches!(step.action, Action::Call(_));
+            // A call with a value is only being asked again for the sake of another step.
+            let is_refreshed =
+                self.top.value(source).is_some() && self.plan.step(source).is_some_and(is_call);
+            !is_refreshed && (self.top.slot(source)).is_ok_and(|slot| slot.status == Status::Idle)
+        };
+        std::iter::once(id).chain(id.parent()).any(|id| {
+            let graph = self.plan.graph_of(id).into_iter();
+            let mut sources = graph.flat_map(|graph| graph.sources(id.position()));
+            sources.any(|position| will_run(id.sibling(position)))
+        })
+    }
+
+    /// The list of a for-each, or the value of a save: the two that can follow a changed input.
+    fn main_input(&self, id: StepId) -> Option<Value> {
+        let template = match &self.plan.step(id)?.action {
+            Action::ForEach(for_each) => &for_each.items,
+            Action::Save(save) => &save.value,
+            Action::Call(_) | Action::Download(_) => return None,
+        };
+        Some(self.scope(id).required(template).ok()?.into_owned())
+    }
+
+    fn remember_input(&mut self, id: StepId) -> Checked {
+        let slot = self.top.slot(id)?;
+        let has_used_it = slot.status == Status::Done || slot.items().is_some();
+        if has_used_it && slot.previous_input.is_none() {
+            self.top.slot_mut(id)?.previous_input = self.main_input(id).map(Box::new);
+        } else if matches!(step_of(&self.plan, id)?.action, Action::Save(_)) && !has_used_it {
+            // Its bytes or its link may come from the old value.
+            self.top.slot_mut(id)?.work = Work::None;
+        }
+        Ok(())
+    }
+
+    /// Takes in what has changed since `previous`, and tells whether the step has work to do.
+    pub(super) fn apply_changed_input(&mut self, id: StepId, previous: &Value) -> Checked<bool> {
+        let changed = self.main_input(id).filter(|input| input != previous);
+        let slot = self.top.slot_mut(id)?;
+        if slot.items().is_none() {
+            slot.generation += u32::from(changed.is_some());
+            return Ok(changed.is_some());
+        }
+        changed.map_or(Ok(()), |list| self.add_new_items(id, previous, list))?;
+        Ok(true)
+    }
+
+    /// The calls that are safe to repeat and whose reply lacks what a failed step needs.
+    fn sources_of_missing_values(&self) -> Vec<StepId> {
+        let mut sources = Vec::new();
+        let mut check = |id: StepId, reference: &Reference| {
+            let source = match reference.root {
+                Root::Step(StepRef::Top(index)) => StepId::top(index),
+                Root::Step(StepRef::Sibling(position)) => id.sibling(position),
+                _ => return,
+            };
+            let action = self.plan.step(source).map(|step| &step.action);
+            if matches!(action, Some(Action::Call(call)) if is_repeatable(call))
+                && self.top.value(source).is_some()
+                && !self.scope(id).read(reference).is_ok_and(|v| exists(&v))
+            {
+                sources.push(source);
+            }
+        };
+        for (id, slot) in self.top.slots() {
+            let origin = slot.failure.as_ref().map(|failure| failure.origin);
+            if let Some(step) = self.plan.step(id)
+                && slot.status == Status::Idle
+                && origin == Some(FailureOrigin::MissingValue)
+            {
+                visit_references(step, &mut |reference| check(id, reference));
+            }
+        }
+        let first = StepId::top(0);
+        if let Some(result) = &self.plan.pipeline().result
+            && self.top.is_complete()
+            && self.scope(first).optional(result).is_err()
+        {
+            result.visit(&mut |reference| check(first, reference));
+        }
+        sources
+    }
+
+    /// Goes on with a step that had begun, unless that would repeat a call that may have run.
+    pub(super) fn reopen_node(&mut self, id: StepId) -> Checked {
+        let reopen = Reopen {
+            resend: self.resend,
+            rules: self.rules,
+        };
+        let node = self.top.node_mut(id)?;
+        let was_in_doubt = node.delivery() == Delivery::InDoubt;
+        node.reopen(step_of(&self.plan, id)?, reopen);
+        let delivery = node.delivery();
+        let earlier = self.top.slot(id)?.failure.clone();
+        let failure = match (delivery, earlier) {
+            (Delivery::Unsent | Delivery::TaskEnded, _) => return self.wait_until(id, self.now),
+            (Delivery::Ran, Some(earlier)) => earlier,
+            (_, Some(earlier)) if earlier.kind == FailureKind::Unknown => earlier,
+            // Older rules took this failure to mean that the call did not run.
+            (_, Some(earlier)) if !was_in_doubt => Box::new(Failure {
+                step: Some(id),
+                needs_resend: true,
+                ..*doubt(&earlier.message)
+            }),
+            _ => Box::new(self.unanswered(id)),
+        };
+        self.hold_back(id, failure)
     }
 
     /// The failure of a call that was in flight when the run stopped.

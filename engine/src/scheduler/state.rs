@@ -3,18 +3,36 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use stepgraph_schema::model::Step;
 
-use crate::eval::Kept;
+use crate::eval::{Scope, StoredValue};
 use crate::nodes::{Delivery, Node, Purpose};
+use crate::plan::Graph;
+use crate::report::FailureOrigin;
+use crate::rules::Rules;
 use crate::time::Millis;
-use crate::{Failure, StepId};
+use crate::{Failure, Plan, StepId};
+
+/// The scheduler looked for state that this step does not have. That is a bug, and ends the run.
+#[derive(Debug)]
+pub(super) struct InternalError(pub(super) StepId);
+
+pub(super) type Checked<T = ()> = Result<T, InternalError>;
+
+pub(super) fn step_of(plan: &Plan, id: StepId) -> Checked<&Step> {
+    plan.step(id).ok_or(InternalError(id))
+}
+
+pub(super) fn graph_of(plan: &Plan, id: StepId) -> Checked<&Graph> {
+    plan.graph_of(id).ok_or(InternalError(id))
+}
 
 /// One run through a list of steps: the pipeline, or the nested steps for one item.
 #[derive(Default)]
 pub(super) struct Frame {
     pub(super) slots: Vec<Slot>,
     /// The values of the steps that are done, by position.
-    pub(super) values: Vec<Option<Kept>>,
+    pub(super) values: Vec<Option<StoredValue>>,
     /// How many steps are under way. The frame has ended when none is.
     pub(super) active: usize,
 }
@@ -28,8 +46,14 @@ pub(super) struct Slot {
     pub(super) attempts: u64,
     /// The newest job id that this step or those before it found.
     pub(super) job: Option<Arc<Value>>,
+    /// It found `job` itself.
+    pub(super) has_own_job: bool,
     /// Why it last failed, until it is done.
     pub(super) failure: Option<Box<Failure>>,
+    /// How often it has started over for another file, which must not continue the earlier one.
+    pub(super) generation: u32,
+    /// The list or value that it used before a resume reopened a step that it reads.
+    pub(super) previous_input: Option<Box<Value>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,24 +66,24 @@ pub(super) enum Status {
     Sleeping {
         until: Millis,
     },
-    InFlight(Flight),
+    InFlight(PendingRequest),
     Done,
     Skipped,
-    Failed(Reach),
+    Failed(FailureScope),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Flight {
+pub(super) struct PendingRequest {
     pub(super) purpose: Purpose,
-    pub(super) patience: Millis,
+    pub(super) timeout: Millis,
     pub(super) expires: Millis,
     /// The transport says that the request has not left yet.
     pub(super) connecting: bool,
 }
 
-/// How much a step's failure takes down with it.
+/// What a step's failure stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum FailureScope {
     /// The step says `onError: continue`, and counts as skipped.
     Step,
     /// Its for-each says so, and leaves the item out.
@@ -75,19 +99,25 @@ pub(super) enum Work {
     ForEach(Box<Items>),
 }
 
-/// The instances of a for-each.
+/// The items of a for-each.
+#[derive(Default)]
 pub(super) struct Items {
     pub(super) items: Vec<Value>,
     /// The frames of the items that were ever opened, which are the first ones.
     pub(super) frames: Vec<Frame>,
     pub(super) next: usize,
     pub(super) open: usize,
+    /// The items whose values make up the for-each's own, once it is done.
+    pub(super) listed: Vec<usize>,
 }
 
 impl Status {
     /// The steps that wait for this one may start.
     pub(super) fn releases_others(self) -> bool {
-        matches!(self, Self::Done | Self::Skipped | Self::Failed(Reach::Step))
+        matches!(
+            self,
+            Self::Done | Self::Skipped | Self::Failed(FailureScope::Step)
+        )
     }
 
     pub(super) fn is_active(self) -> bool {
@@ -100,7 +130,7 @@ impl Status {
     pub(super) fn timer(self) -> Option<Millis> {
         match self {
             Self::Sleeping { until } => Some(until),
-            Self::InFlight(flight) => Some(flight.expires),
+            Self::InFlight(request) => Some(request.expires),
             _ => None,
         }
     }
@@ -114,13 +144,6 @@ impl Slot {
         }
     }
 
-    pub(super) fn items_mut(&mut self) -> Option<&mut Items> {
-        match &mut self.work {
-            Work::ForEach(items) => Some(items),
-            _ => None,
-        }
-    }
-
     pub(super) fn delivery(&self) -> Delivery {
         match &self.work {
             Work::Node(node) => node.delivery(),
@@ -128,11 +151,19 @@ impl Slot {
         }
     }
 
-    pub(super) fn node(&mut self) -> Option<&mut Node> {
-        match &mut self.work {
-            Work::Node(node) => Some(node),
+    /// The id of the MCP task that its call has become.
+    pub(super) fn task_id(&self) -> Option<&str> {
+        match &self.work {
+            Work::Node(node) => node.task_id(),
             _ => None,
         }
+    }
+
+    /// The server said that its job or call failed, so asking again would not help.
+    pub(super) fn has_failed_for_good(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| {
+            failure.origin == FailureOrigin::Job || self.delivery() == Delivery::Ran
+        })
     }
 }
 
@@ -145,54 +176,96 @@ impl Frame {
         }
     }
 
-    /// The frame that holds `id`, seen from the pipeline's.
-    pub(super) fn around(&self, id: StepId) -> Option<&Self> {
-        match id.item() {
-            None => Some(self),
-            Some(item) => self.slots.get(id.index())?.items()?.frames.get(item),
+    /// The frame that holds `id`. Like the lookups below, it is called on the pipeline's frame.
+    pub(super) fn frame(&self, id: StepId) -> Checked<&Self> {
+        let Some(item) = id.item() else {
+            return Ok(self);
+        };
+        let items = self.slots.get(id.index()).and_then(Slot::items);
+        let frame = items.and_then(|items| items.frames.get(item));
+        frame.ok_or(InternalError(id))
+    }
+
+    pub(super) fn frame_mut(&mut self, id: StepId) -> Checked<&mut Self> {
+        let Some(item) = id.item() else {
+            return Ok(self);
+        };
+        let frames = &mut self.items_mut(StepId::top(id.index()))?.frames;
+        frames.get_mut(item).ok_or(InternalError(id))
+    }
+
+    pub(super) fn slot(&self, id: StepId) -> Checked<&Slot> {
+        let slots = &self.frame(id)?.slots;
+        slots.get(id.position()).ok_or(InternalError(id))
+    }
+
+    pub(super) fn slot_mut(&mut self, id: StepId) -> Checked<&mut Slot> {
+        let slots = &mut self.frame_mut(id)?.slots;
+        slots.get_mut(id.position()).ok_or(InternalError(id))
+    }
+
+    pub(super) fn node_mut(&mut self, id: StepId) -> Checked<&mut Node> {
+        match &mut self.slot_mut(id)?.work {
+            Work::Node(node) => Ok(node),
+            _ => Err(InternalError(id)),
         }
     }
 
-    pub(super) fn around_mut(&mut self, id: StepId) -> Option<&mut Self> {
-        match id.item() {
-            None => Some(self),
-            Some(item) => self
-                .slots
-                .get_mut(id.index())?
-                .items_mut()?
-                .frames
-                .get_mut(item),
+    pub(super) fn items_mut(&mut self, id: StepId) -> Checked<&mut Items> {
+        match &mut self.slot_mut(id)?.work {
+            Work::ForEach(items) => Ok(items),
+            _ => Err(InternalError(id)),
         }
     }
 
-    pub(super) fn slot(&self, id: StepId) -> Option<&Slot> {
-        self.around(id)?.slots.get(id.position())
+    pub(super) fn value(&self, id: StepId) -> Option<&StoredValue> {
+        self.frame(id).ok()?.values.get(id.position())?.as_ref()
     }
 
-    pub(super) fn slot_mut(&mut self, id: StepId) -> Option<&mut Slot> {
-        self.around_mut(id)?.slots.get_mut(id.position())
+    pub(super) fn value_mut(&mut self, id: StepId) -> Checked<&mut Option<StoredValue>> {
+        let values = &mut self.frame_mut(id)?.values;
+        values.get_mut(id.position()).ok_or(InternalError(id))
     }
 
     /// Gives a step that is done a newer value, also in the list of a for-each that is done.
-    pub(super) fn replace_value(&mut self, id: StepId, value: Value) -> Option<()> {
-        let frame = self.around_mut(id)?;
-        let is_last = id.position() + 1 == frame.values.len();
-        *frame.values.get_mut(id.position())? = Some(value.clone().into());
-        let item = id.item().filter(|_| is_last)?;
-        let earlier = self.slots.get(id.index())?.items()?.frames.get(..item)?;
-        let place = earlier.iter().filter_map(Frame::last_value).count();
-        let list = self.values.get_mut(id.index())?.as_mut()?;
-        list.edit(|list| {
-            if let Some(old) = list.get_mut(place) {
-                *old = value;
-            }
-        });
-        Some(())
+    pub(super) fn replace_value(&mut self, id: StepId, value: Value) -> Checked {
+        *self.value_mut(id)? = Some(value.clone().into());
+        let is_last = id.position() + 1 == self.frame(id)?.values.len();
+        if let Some((parent, item)) = id.parent().zip(id.item()).filter(|_| is_last)
+            && let Ok(place) = self.items_mut(parent)?.listed.binary_search(&item)
+            && let Some(list) = self.value_mut(parent)?
+        {
+            list.edit(|list| {
+                if let Some(old) = list.get_mut(place) {
+                    *old = value;
+                }
+            });
+        }
+        Ok(())
     }
 
-    /// What an item adds to its for-each's list.
-    pub(super) fn last_value(&self) -> Option<&Kept> {
-        self.values.last()?.as_ref()
+    /// What the step `id` sees.
+    pub(super) fn scope<'a>(&'a self, empty: Scope<'a>, id: StepId) -> Scope<'a> {
+        Scope {
+            top: &self.values,
+            siblings: self.frame(id).map_or(&[], |frame| &frame.values),
+            item: self.item(id),
+            ..empty
+        }
+    }
+
+    pub(super) fn has_failed(&self, scope: FailureScope) -> bool {
+        (self.slots.iter()).any(|slot| slot.status == Status::Failed(scope))
+    }
+
+    /// Whether this item is left out of its for-each's list and of the result.
+    pub(super) fn is_omitted(&self, rules: &Rules) -> bool {
+        rules.omits_failed_items && self.has_failed(FailureScope::Item)
+    }
+
+    /// No step is left to run.
+    pub(super) fn is_complete(&self) -> bool {
+        self.slots.iter().all(|slot| slot.status.releases_others())
     }
 
     /// The for-each item that `id` works on.
@@ -205,17 +278,19 @@ impl Frame {
     }
 
     /// Every step that exists so far, nested ones before their for-each.
-    pub(super) fn ids(&self) -> impl Iterator<Item = StepId> {
+    pub(super) fn slots(&self) -> impl Iterator<Item = (StepId, &Slot)> {
         self.slots.iter().enumerate().flat_map(|(index, slot)| {
             let id = StepId::top(index);
-            let frames = slot
-                .items()
-                .into_iter()
-                .flat_map(|items| items.frames.iter().enumerate());
-            let nested = frames.flat_map(move |(item, frame)| {
-                (0..frame.slots.len()).map(move |step| id.in_item(item).beside(step))
+            let frames = slot.items().into_iter().flat_map(|items| &items.frames);
+            let nested = frames.enumerate().flat_map(move |(item, frame)| {
+                let slots = frame.slots.iter().enumerate();
+                slots.map(move |(step, slot)| (id.in_item(item).sibling(step), slot))
             });
-            nested.chain([id])
+            nested.chain([(id, slot)])
         })
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = StepId> {
+        self.slots().map(|(id, _)| id)
     }
 }

@@ -1,25 +1,13 @@
 use serde_json::json;
-use stepgraph_engine::{Cause, Download, FileName, Notice, Request, Update};
+use stepgraph_engine::{Cause, FileName, Notice, Update};
 
 use crate::rig::*;
-
-fn gets(rig: &Rig) -> Vec<&Download> {
-    let downloads = rig.requests(GET).into_iter().map(|request| match request {
-        Request::Download(download) => &**download,
-        other => panic!("{other:?}"),
-    });
-    downloads.collect()
-}
 
 fn cut_at(received: u64) -> Answer {
     fault(Cause::Lost).reporting(Update::Bytes {
         received,
         total: None,
     })
-}
-
-fn link(url: &str) -> Answer {
-    content(json!({"status": "SUCCESS", "url": url}))
 }
 
 #[test]
@@ -38,8 +26,8 @@ fn a_stalled_body_ends_the_attempt_and_the_next_carries_the_validator() {
     let mut rig = Rig::new(export()).on(GET, [stalled, file()]);
     assert_succeeds(&rig.run());
     assert_eq!(rig.times(GET), [0.0, 60.5]);
-    assert_eq!(gets(&rig)[1].validator.as_deref(), Some("\"v1\""));
-    assert_eq!(gets(&rig)[0].target, gets(&rig)[1].target);
+    assert_eq!(rig.downloads()[1].validator.as_deref(), Some("\"v1\""));
+    assert_eq!(rig.downloads()[0].target, rig.downloads()[1].target);
 }
 
 #[test]
@@ -65,10 +53,10 @@ fn a_resume_renews_an_expired_link_without_a_new_submit() {
 }
 
 #[test]
-fn a_link_is_renewed_once_and_only_by_a_step_that_is_safe_to_repeat() {
+fn a_link_is_renewed_only_by_a_step_that_is_safe_to_repeat() {
     let mut rig = Rig::new(export()).on(GET, [fault(Cause::Http(410))]);
     assert_fails(&rig.run(), 5, "410");
-    assert_eq!((rig.count("status"), rig.count(GET)), (2, 2));
+    assert_eq!((rig.count("status"), rig.count(GET)), (5, 5));
 
     let command = export_with(2, json!({"downloadURLField": "$step.0.url"}));
     let answer = content(json!({"jobId": "J1", "url": "https://files.test/a"}));
@@ -77,7 +65,7 @@ fn a_link_is_renewed_once_and_only_by_a_step_that_is_safe_to_repeat() {
         .on(GET, [fault(Cause::Http(403))]);
     assert_eq!(
         (rig.run().exit_code(), rig.count("submit"), rig.count(GET)),
-        (5, 1, 1)
+        (5, 1, 5)
     );
 }
 
@@ -96,7 +84,7 @@ fn an_items_link_is_renewed_through_the_list() {
         .on("status", [list("old"), list("new")])
         .on(GET, [file(), fault(Cause::Http(404)), file()]);
     assert_succeeds(&rig.run());
-    let urls: Vec<_> = gets(&rig).iter().map(|get| get.url.as_str()).collect();
+    let urls: Vec<_> = rig.downloads().iter().map(|get| get.url.as_str()).collect();
     assert_eq!(
         urls,
         [
@@ -144,7 +132,11 @@ fn only_a_name_of_the_users_own_may_replace_a_file() {
         ),
         (
             json!({"filename": "$item", "forEach": ["q3.csv"]}),
-            FileName::Supplied("q3.csv".into()),
+            FileName::Chosen("q3.csv".into()),
+        ),
+        (
+            json!({"filename": "$item", "forEach": "$step.0.jobId"}),
+            FileName::Supplied("J1".into()),
         ),
         (
             json!({"filename": "${index}.csv", "forEach": [1]}),
@@ -154,7 +146,7 @@ fn only_a_name_of_the_users_own_may_replace_a_file() {
     for (fields, expected) in cases {
         let mut rig = Rig::new(export_with(2, fields));
         rig.run();
-        assert_eq!(gets(&rig)[0].target.name, expected);
+        assert_eq!(rig.downloads()[0].target.name, expected);
     }
 }
 
@@ -165,7 +157,7 @@ fn header_values_reach_the_transport_alone_also_after_a_resume() {
     assert_eq!(rig.run().exit_code(), 5);
     assert_succeeds(&rig.resume(|_| ()));
     assert_eq!(
-        gets(&rig)[1].headers,
+        rig.downloads()[1].headers,
         [("X-Key".to_owned(), "hunter2 J1".to_owned())]
     );
     assert!(
@@ -180,7 +172,8 @@ fn no_step_replaces_a_file_that_another_asked_for() {
         json!({"filename": "${index}/r.csv", "forEach": [1, 2]}),
     ));
     rig.run();
-    let names: Vec<_> = gets(&rig)
+    let names: Vec<_> = rig
+        .downloads()
         .iter()
         .map(|get| get.target.name.clone())
         .collect();
@@ -227,7 +220,7 @@ fn a_link_from_a_for_each_of_polls_is_renewed_by_its_own_item() {
     .on(GET, [file(), fault(Cause::Http(403)), file()]);
     assert_succeeds(&rig.run());
     assert_eq!(
-        (&rig.arguments("status")[2], gets(&rig)[2].url.as_str()),
+        (&rig.arguments("status")[2], rig.downloads()[2].url.as_str()),
         (&json!({"id": "B"}), "https://f.test/b2")
     );
 }

@@ -99,8 +99,8 @@ fn damaged_newer_and_foreign_files_are_told_apart() {
         ),
         (without_line(2), "line 3 of the journal is damaged"),
         (
-            journal.replacen("Journal\":1", "Journal\":2", 1),
-            "format version 2",
+            journal.replacen("Journal\":2", "Journal\":99", 1),
+            "format version 99",
         ),
         (
             "{\"toolOverrides\": {}}\n".into(),
@@ -177,4 +177,23 @@ fn a_version_1_journal_replays_and_resumes() {
         ),
         (2, 1, 0)
     );
+}
+
+/// Version 1 took this error to mean that the call did not run.
+#[test]
+fn an_old_rule_holds_for_old_records_and_not_for_the_resume() {
+    let mut rig = Rig::new(export()).on("submit", [fault(Cause::Rpc(-32601))]);
+    rig.run();
+    let old = String::from_utf8(rig.journal).unwrap();
+    rig.journal = old.replacen("Journal\":2", "Journal\":1", 1).into();
+    let replayed = replay(&rig.journal).unwrap();
+    let failure = replayed.report().unwrap().failure.as_ref().unwrap();
+    assert!(!failure.needs_resend);
+
+    assert_fails(&rig.resume(|_| ()), 6, "-32601");
+    assert_eq!(rig.count("submit"), 1);
+    let journal = String::from_utf8(rig.journal).unwrap();
+    let later = journal.replace("\"version\":2", "\"version\":99,\"more\":1");
+    let error = replay(later.as_bytes()).unwrap_err();
+    assert!(matches!(error, JournalError::Newer { version: 99, .. }));
 }

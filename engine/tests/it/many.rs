@@ -3,18 +3,6 @@ use stepgraph_engine::Cause;
 
 use crate::rig::*;
 
-fn jobs(items: Value, fields: Value) -> Value {
-    let mut step = json!({"forEach": items, "steps": [
-        {"id": "job", "tool": "submit", "args": {"name": "$item", "n": "$index"}},
-        {"id": "wait", "tool": "status", "args": {"id": "$step.job.jobId"}, "pollUntilField": "status", "pollUntilValue": "SUCCESS"},
-        {"type": "download", "downloadURLField": "$step.wait.url", "outputFlag": "output"},
-    ]});
-    step.as_object_mut()
-        .unwrap()
-        .extend(fields.as_object().unwrap().clone());
-    json!([step])
-}
-
 #[test]
 fn items_run_a_few_at_a_time_and_their_values_keep_their_order() {
     let steps = json!([{"tool": "a", "forEach": [1, 2, 3], "concurrency": 2}, {"tool": "submit", "args": {"all": "$step.0[*].text"}}]);

@@ -218,3 +218,14 @@ fn a_status_can_be_picked_out_of_a_list() {
         );
     }
 }
+
+#[test]
+fn a_job_may_be_unknown_for_its_first_ten_seconds() {
+    let not_found = || fault(Cause::Http(404));
+    let mut rig = Rig::new(export()).on("status", [not_found(), not_found(), status("SUCCESS")]);
+    assert_succeeds(&rig.run());
+
+    let mut rig = Rig::new(export()).on("status", [not_found()]);
+    assert_fails(&rig.run(), 3, "404");
+    assert_eq!(rig.times("status"), [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]);
+}

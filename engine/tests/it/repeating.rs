@@ -153,3 +153,29 @@ fn the_timeout_option_replaces_a_calls_own() {
     };
     assert_eq!((elapsed(&[]), elapsed(&["--timeout", "7"])), (100, 7));
 }
+
+#[test]
+fn no_error_code_that_a_tool_can_relay_lets_a_resume_submit_again() {
+    for code in [-32700, -32600, -32601, -32602, -32000] {
+        let mut rig = Rig::new(export()).on("submit", [fault(Cause::Rpc(code))]);
+        assert!(rig.run().failure.unwrap().needs_resend, "{code}");
+        rig.resume(|_| ());
+        assert_eq!(rig.count("submit"), 1, "{code}");
+        rig.resume(|resume| resume.resend = true);
+        assert_eq!(rig.count("submit"), 2, "{code}");
+    }
+}
+
+#[test]
+fn the_advice_fits_the_status() {
+    for (status, words) in [
+        (402, "payment"),
+        (429, "rate"),
+        (404, "URL"),
+        (413, "larger"),
+    ] {
+        let mut rig = Rig::new(export()).on("submit", [fault(Cause::Http(status))]);
+        let advice = rig.run().failure.unwrap().advice.unwrap();
+        assert!(advice.contains(words), "{status}: {advice}");
+    }
+}

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{
-    AttemptId, Cause, Effect, Event, Failure, Fault, Machine, Notice, Plan, Recording, Reply,
-    Report, Request, Resume, Signal, Update,
+    AttemptId, Cause, Download, Effect, Event, Failure, Fault, Machine, Notice, Plan, Recording,
+    Reply, Report, Request, Resume, Save, Signal, Update,
 };
 use stepgraph_schema::{Envelope, Invocation};
 
@@ -62,6 +62,16 @@ pub(crate) fn status(status: &str) -> Answer {
     content(json!({"status": status, "url": "https://files.test/a.csv"}))
 }
 
+/// A finished job's status with this link.
+pub(crate) fn link(url: &str) -> Answer {
+    content(json!({"status": "SUCCESS", "url": url}))
+}
+
+/// The replies of submits that start the jobs `J0`, `J1` and so on.
+pub(crate) fn job_ids(count: usize) -> impl Iterator<Item = Answer> {
+    (0..count).map(|number| content(json!({"jobId": format!("J{number}")})))
+}
+
 pub(crate) fn tool_error(text: &str) -> Answer {
     raw(json!({"isError": true, "content": [{"type": "text", "text": text}]}))
 }
@@ -115,11 +125,26 @@ pub(crate) fn export_with(step: usize, fields: Value) -> Value {
     command
 }
 
+/// A for-each that submits, polls and downloads each of `items`, with more `fields`.
+pub(crate) fn jobs(items: Value, fields: Value) -> Value {
+    let mut step = json!({"forEach": items, "steps": [
+        {"id": "job", "tool": "submit", "args": {"name": "$item", "n": "$index"}},
+        {"id": "wait", "tool": "status", "args": {"id": "$step.job.jobId"}, "pollUntilField": "status", "pollUntilValue": "SUCCESS"},
+        {"type": "download", "downloadURLField": "$step.wait.url", "outputFlag": "output"},
+    ]});
+    step.as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
+    json!([step])
+}
+
 pub(crate) struct Rig {
     invocation: Invocation,
     answers: BTreeMap<String, VecDeque<Answer>>,
     pub(crate) seed: u64,
     pub(crate) stop_at: Option<f64>,
+    /// Further events for the next run, with their times.
+    pub(crate) events: Vec<(f64, Event)>,
     pub(crate) journal: Vec<u8>,
     pub(crate) notices: Vec<Notice>,
     /// Each request with its name and its time since the run began or was resumed.
@@ -141,6 +166,7 @@ impl Rig {
             answers: BTreeMap::new(),
             seed: 7,
             stop_at: None,
+            events: Vec::new(),
             journal: Vec::new(),
             notices: Vec::new(),
             sent: Vec::new(),
@@ -182,6 +208,37 @@ impl Rig {
         self.drive(replayed.resume(resume).unwrap())
     }
 
+    /// Resumes with `command` as the corrected envelope.
+    pub(crate) fn reload(&mut self, command: Value) -> Report {
+        self.invocation.command = invoke(&command, &[]).command;
+        self.resume(|_| ())
+    }
+
+    /// Why a resume with `command` is refused.
+    pub(crate) fn refused_reload(&self, command: Value) -> String {
+        let mut resume = Resume::default();
+        resume.command = Some(invoke(&command, &[]).command);
+        let replayed = Recording::read(self.journal.as_slice()).unwrap();
+        let resumed = replayed.replay(|_, _| ()).unwrap().resume(resume);
+        resumed.unwrap_err().message
+    }
+
+    pub(crate) fn downloads<'a>(&'a self) -> Vec<&'a Download> {
+        let download = |request: &'a Request| match request {
+            Request::Download(download) => &**download,
+            other => panic!("{other:?}"),
+        };
+        self.requests(GET).into_iter().map(download).collect()
+    }
+
+    pub(crate) fn saves<'a>(&'a self) -> Vec<&'a Save> {
+        let save = |request: &'a Request| match request {
+            Request::Save(save) => &**save,
+            other => panic!("{other:?}"),
+        };
+        self.requests(SAVE).into_iter().map(save).collect()
+    }
+
     /// Keeps the header and this many records, as a crash would.
     pub(crate) fn crash_after(&mut self, records: usize) {
         let lines = self.journal.split_inclusive(|byte| *byte == b'\n');
@@ -218,7 +275,10 @@ impl Rig {
 
     fn drive(&mut self, mut machine: Machine) -> Report {
         let mut now = Duration::ZERO;
-        let mut due: Vec<(Duration, Event)> = Vec::new();
+        let events = self.events.drain(..);
+        let mut due: Vec<_> = events
+            .map(|(at, event)| (Duration::from_secs_f64(at), event))
+            .collect();
         due.extend(
             self.stop_at
                 .map(|at| (Duration::from_secs_f64(at), Event::Stop(Signal::Interrupt))),
@@ -309,4 +369,9 @@ pub(crate) fn assert_succeeds(report: &Report) {
 
 pub(crate) fn job_of(report: &Report) -> Option<&str> {
     report.failure.as_ref()?.job_id.as_deref()
+}
+
+pub(crate) fn open_jobs(report: &Report) -> Vec<&str> {
+    let ids = report.jobs.iter().map(|job| job.id.as_deref());
+    ids.map(|id| id.unwrap_or("?")).collect()
 }

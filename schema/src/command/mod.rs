@@ -219,6 +219,7 @@ fn plain_call(entry: &Entry<'_>, parser: &mut Parser<'_>) -> Option<Step> {
         tool: Arc::from(&*entry.name),
         args: Template::Arguments,
         idempotent: false,
+        check_success: true,
         fail_when: None,
         fail_message: None,
         retry_when: None,

@@ -63,6 +63,8 @@ pub struct Call {
     /// Gives an object.
     pub args: Template,
     pub idempotent: bool,
+    /// `success: false` and an `errorCode` fail the call.
+    pub check_success: bool,
     pub fail_when: Option<Condition>,
     pub fail_message: Option<Template>,
     pub retry_when: Option<Condition>,

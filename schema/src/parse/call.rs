@@ -38,6 +38,8 @@ impl Parser<'_> {
                 )
                 .help("submit in one step, and poll in the next");
         }
+        let check_success =
+            fields.get("checkSuccess").is_none() || fields.is_on("checkSuccess", self.report);
         self.with_reply(|parser| {
             let fail_when = fields
                 .get("failWhen")
@@ -57,6 +59,7 @@ impl Parser<'_> {
                 tool: tool?.into(),
                 args: args?,
                 idempotent,
+                check_success,
                 fail_when,
                 fail_message,
                 retry_when,

@@ -14,7 +14,7 @@ pub(crate) const STEP_FIELDS: &[&str] = &[
     "timeoutSec", "tool", "args", "server", "idempotent", "failWhen", "failMessage", "retryWhen",
     "paginate", "pollUntilField", "pollUntilValue", "pollFailValues", "until", "pollIntervalSec",
     "pollBackoff", "pollTimeoutSec", "downloadURLField", "outputFlag", "filename", "headers",
-    "value", "as",
+    "value", "as", "checkSuccess",
 ];
 pub(crate) const RETRY_FIELDS: &[&str] = &["attempts", "delaySec", "factor", "maxDelaySec"];
 

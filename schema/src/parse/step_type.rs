@@ -35,7 +35,7 @@ impl Type {
         let (homes, help): (&[Self], _) = match field {
             "type" if self == Self::Group => (&[], "move it into a nested step"),
             "tool" | "args" | "server" | "idempotent" | "failWhen" | "failMessage"
-            | "retryWhen" => (
+            | "retryWhen" | "checkSuccess" => (
                 &[Self::Call, Self::Poll],
                 "it belongs on a call; give that a step of its own",
             ),

@@ -42,7 +42,7 @@ fn a_damaged_or_newer_journal_is_refused_untouched_and_a_torn_one_is_not() {
     let journal = sandbox.read(interrupt(&server, &sandbox, &EXPORT));
     for (content, complaint) in [
         (journal.replacen("\n{", "\n?", 1), "line 2"),
-        (journal.replacen(":1,", ":99,", 1), "newer"),
+        (journal.replacen(":2,", ":99,", 1), "newer"),
         (sandbox.read("e.json"), "journal"),
         (String::new(), "journal"),
     ] {

@@ -200,7 +200,7 @@ fn a_failed_restart_is_transient() {
 
 #[test]
 fn a_reply_that_is_not_json_ends_the_wait() {
-    let script = ShellServer::new("call() { result NaN; }; serve");
+    let script = ShellServer::new("call() { result None; }; serve");
     assert_fault(script.client.call("a"), Cause::Protocol, "not valid JSON");
 }
 

@@ -7,24 +7,24 @@ use serde_json::Value;
 use super::value::deeper_than;
 
 /// Leaves room under the parser's limit for the list that a for-each puts around it.
-const DEEPEST_PACKED: usize = 120;
+const MAX_PACKED_DEPTH: usize = 120;
 
-/// As JSON text a value takes a tenth of the memory, which tells with thousands of items.
+/// As JSON text a value takes a tenth of the memory, which matters with thousands of items.
 #[derive(Clone)]
-pub(crate) enum Kept {
-    Open(Box<Value>),
+pub(crate) enum StoredValue {
+    Parsed(Box<Value>),
     Packed {
         text: Box<str>,
-        opened: OnceLock<Box<Value>>,
+        parsed: OnceLock<Box<Value>>,
     },
 }
 
-impl Kept {
+impl StoredValue {
     /// The list of `items`, which stays packed until it is read if they all are.
     pub(crate) fn list<'a>(items: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let texts = items.clone().map(|item| match item {
             Self::Packed { text, .. } => Some(&**text),
-            Self::Open(_) => None,
+            Self::Parsed(_) => None,
         });
         match texts.collect::<Option<Vec<_>>>() {
             Some(texts) => Self::packed(format!("[{}]", texts.join(","))),
@@ -33,8 +33,8 @@ impl Kept {
     }
 
     pub(crate) fn pack(&mut self) {
-        if let Self::Open(value) = self
-            && !deeper_than(value, DEEPEST_PACKED)
+        if let Self::Parsed(value) = self
+            && !deeper_than(value, MAX_PACKED_DEPTH)
         {
             *self = Self::packed(value.to_string());
         }
@@ -42,15 +42,15 @@ impl Kept {
 
     pub(crate) fn get(&self) -> &Value {
         match self {
-            Self::Open(value) => value,
-            Self::Packed { opened, .. } => opened.get_or_init(|| Box::new(self.to_value())),
+            Self::Parsed(value) => value,
+            Self::Packed { parsed, .. } => parsed.get_or_init(|| Box::new(self.to_value())),
         }
     }
 
     /// A copy that leaves it packed.
     pub(crate) fn to_value(&self) -> Value {
         match self {
-            Self::Open(value) => Value::clone(value),
+            Self::Parsed(value) => Value::clone(value),
             Self::Packed { text, .. } => serde_json::from_str(text).unwrap_or_default(),
         }
     }
@@ -58,7 +58,7 @@ impl Kept {
     /// A copy of one of its fields, likewise.
     pub(crate) fn field(&self, key: &str) -> Option<Value> {
         match self {
-            Self::Open(value) => value.get(key).cloned(),
+            Self::Parsed(value) => value.get(key).cloned(),
             Self::Packed { .. } => self.to_value().get_mut(key).map(Value::take),
         }
     }
@@ -68,7 +68,7 @@ impl Kept {
         if let Self::Packed { .. } = self {
             *self = self.to_value().into();
         }
-        if let Self::Open(value) = self {
+        if let Self::Parsed(value) = self {
             change(value);
         }
     }
@@ -76,13 +76,13 @@ impl Kept {
     fn packed(text: String) -> Self {
         Self::Packed {
             text: text.into(),
-            opened: OnceLock::new(),
+            parsed: OnceLock::new(),
         }
     }
 }
 
-impl From<Value> for Kept {
+impl From<Value> for StoredValue {
     fn from(value: Value) -> Self {
-        Self::Open(Box::new(value))
+        Self::Parsed(Box::new(value))
     }
 }

@@ -1,11 +1,14 @@
-//! The rules that every reply to a call is held against.
+//! Whether a reply to a call is a success, and if not, why.
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use stepgraph_schema::model::{Call, MAX_DEPTH};
 
 use super::advised;
-use crate::eval::{Scope, equal, excerpt, exists, job_id_in, parse_server_json, text_of};
+use crate::eval::{Scope, equal, excerpt, exists, parse_json, starts_like_json, text_of};
+use crate::protocol::{content, job_id_in, mcp};
+use crate::report::FailureOrigin;
+use crate::rules::Rules;
 use crate::{Failure, FailureKind};
 
 /// Where servers put their reason, in the order of preference.
@@ -17,7 +20,7 @@ const REASON_KEYS: [&str; 6] = [
     "msg",
     "reason",
 ];
-const LONGEST_REASON: usize = 2000;
+const MAX_REASON: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -38,32 +41,32 @@ pub(super) fn judge<'a>(scope: Scope<'a>, call: &'a Call, reply: &'a Value) -> V
     };
     if holds(&call.retry_when) {
         Verdict::Again
-    } else if reply["raw"]["isError"] == true {
+    } else if mcp::is_error(reply) {
         Verdict::ToolError
-    } else if holds(&call.fail_when) || reports_failure(&reply["content"]) {
+    } else if holds(&call.fail_when) || reports_failure(call, reply, scope.rules) {
         Verdict::Refused
     } else {
         Verdict::Accepted
     }
 }
 
-fn reports_failure(content: &Value) -> bool {
-    if is_too_deep_to_read(content) {
+fn reports_failure(call: &Call, reply: &Value, rules: &Rules) -> bool {
+    let content = content(reply, rules);
+    if is_too_deep_to_read(&content, rules) {
         return true;
     }
     match content["success"].as_bool() {
+        _ if !call.check_success => false,
         Some(success) => !success,
         None => is_error_code(&content["errorCode"]),
     }
 }
 
 /// JSON that stayed text only for its depth. It must not pass for prose, with its fields unread.
-fn is_too_deep_to_read(content: &Value) -> bool {
-    let json = content
-        .as_str()
-        .filter(|text| text.trim_start().starts_with(['{', '[']));
+fn is_too_deep_to_read(content: &Value, rules: &Rules) -> bool {
+    let json = content.as_str().filter(|text| starts_like_json(text));
     json.is_some_and(|json| {
-        serde_json::from_str::<IgnoredAny>(json).is_ok() && parse_server_json(json).is_err()
+        serde_json::from_str::<IgnoredAny>(json).is_ok() && parse_json(json, rules).is_err()
     })
 }
 
@@ -79,7 +82,19 @@ pub(super) fn rejection(scope: Scope<'_>, call: &Call, reply: &Value, what: &str
         cause,
         "Deal with the cause that the server gives, then try again.",
     );
-    failure.job_id = job_id_in(reply).map(|id| text_of(id).into_owned());
+    failure.job_id = job_id_in(reply, scope.rules).map(|id| text_of(&id).into_owned());
+    failure
+}
+
+/// A [`rejection`] that is the server's last word on the job.
+pub(super) fn job_failure(
+    scope: Scope<'_>,
+    call: &Call,
+    reply: &Value,
+    what: &str,
+) -> Box<Failure> {
+    let mut failure = rejection(scope, call, reply, what);
+    failure.origin = FailureOrigin::Job;
     failure
 }
 
@@ -90,15 +105,15 @@ pub(super) fn reason(scope: Scope<'_>, call: &Call, reply: &Value) -> String {
         .as_ref()
         .and_then(|message| scope.existing(message));
     let words = own.map_or_else(
-        || servers_words(reply),
+        || server_message(reply, scope.rules),
         |message| text_of(&message).into_owned(),
     );
-    excerpt(words.trim(), LONGEST_REASON).into_owned()
+    excerpt(words.trim(), MAX_REASON).into_owned()
 }
 
-fn servers_words(reply: &Value) -> String {
-    let content = &reply["content"];
-    if is_too_deep_to_read(content) {
+fn server_message(reply: &Value, rules: &Rules) -> String {
+    let content = &*content(reply, rules);
+    if is_too_deep_to_read(content, rules) {
         return format!(
             "its reply passes the limit of JSON {MAX_DEPTH} deep, or has an unreadable value"
         );

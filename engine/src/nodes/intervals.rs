@@ -7,13 +7,13 @@ use crate::random;
 use crate::time::Millis;
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct Intervals {
     waits: usize,
     /// The last interval before jitter, kept fractional so that a small factor still adds up.
     base: f64,
 }
 
-impl Pace {
+impl Intervals {
     /// The listed intervals in turn, then the last one again and again, grown by any backoff.
     pub(super) fn next_interval(&mut self, cx: &Context<'_>, poll: &Poll) -> Millis {
         if let Some(fixed) = cx.scope.inputs.timing.poll_interval {
@@ -28,13 +28,13 @@ impl Pace {
         if let Some(backoff) = poll.backoff {
             let longest = backoff.max.map_or(Millis(u64::MAX), Millis::from).0 as f64;
             self.base = self.base.min(longest);
-            interval = (self.base * (1.0 + backoff.jitter * self.swing(cx))).min(longest);
+            interval = (self.base * (1.0 + backoff.jitter * self.jitter(cx))).min(longest);
         }
         Millis(interval.round() as u64).max(Millis(1))
     }
 
     /// From -1 to 1, and different for each step, item and wait.
-    fn swing(&self, cx: &Context<'_>) -> f64 {
+    fn jitter(&self, cx: &Context<'_>) -> f64 {
         let place = [
             cx.id.index(),
             cx.id.item().unwrap_or(0),

@@ -77,8 +77,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Passes updates to `listener`, for a request that belongs to no run.
-    #[doc(hidden)]
+    /// Passes updates to `listener`, for a request that belongs to no run, as in a transport's tests.
     pub fn new(listener: impl Fn(Update) + Send + Sync + 'static) -> Self {
         let step = StepId {
             index: 0,

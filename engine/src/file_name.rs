@@ -25,12 +25,12 @@ impl Target {
     /// The safe name for a file that a server called `suggested` and offered at `url`.
     pub fn file_name(&self, suggested: Option<&str>, url: Option<&str>) -> String {
         let name = match &self.name {
-            FileName::Chosen(name) => one_name(name),
-            FileName::Supplied(name) => harmless_name(name),
+            FileName::Chosen(name) => base_name(name),
+            FileName::Supplied(name) => sanitized_name(name),
             FileName::Inferred(fallback) => suggested
-                .and_then(harmless_name)
-                .or_else(|| harmless_name(&last_segment(url?)?))
-                .or_else(|| harmless_name(fallback)),
+                .and_then(sanitized_name)
+                .or_else(|| sanitized_name(&last_segment(url?)?))
+                .or_else(|| sanitized_name(fallback)),
         };
         let name = name.unwrap_or_else(|| "download".to_owned());
         match (&self.name, self.item) {
@@ -40,7 +40,6 @@ impl Target {
     }
 
     /// The path to report for `name` inside the directory `output`.
-    #[doc(hidden)]
     pub fn path_of(&self, name: &str) -> String {
         let is_separated = self.output.is_empty() || self.output.ends_with('/');
         let separator = if is_separated { "" } else { "/" };
@@ -48,7 +47,6 @@ impl Target {
     }
 
     /// `a.csv`, `a-1.csv`, `a-2.csv` for the numbers from 0: the names to try until one is free.
-    #[doc(hidden)]
     pub fn numbered(name: &str, number: u64) -> String {
         let (stem, extension) = split_extension(name);
         match number {
@@ -65,7 +63,7 @@ fn last_segment(url: &str) -> Option<String> {
 }
 
 /// The last part of a path, short enough to be stored and safe to print.
-fn one_name(path: &str) -> Option<String> {
+fn base_name(path: &str) -> Option<String> {
     let name = path.rsplit(['/', '\\']).next()?.trim();
     let name = name.replace(is_unsafe, "_");
     if name.chars().all(|c| c == '.') {
@@ -77,8 +75,8 @@ fn one_name(path: &str) -> Option<String> {
 }
 
 /// Also not hidden, and fit for the file systems of Windows, which any machine may mount.
-fn harmless_name(path: &str) -> Option<String> {
-    let name = one_name(path)?.replace(['<', '>', ':', '"', '|', '?', '*'], "_");
+fn sanitized_name(path: &str) -> Option<String> {
+    let name = base_name(path)?.replace(['<', '>', ':', '"', '|', '?', '*'], "_");
     match name.trim_matches(|c: char| c == '.' || c.is_whitespace()) {
         "" => None,
         name if is_device(name) => Some(format!("_{name}")),

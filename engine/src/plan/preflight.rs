@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 use stepgraph_schema::model::{Action, OnError, Part, Reference, Root, Step, Template};
 
-use super::written::{part_text, template_json};
+use super::display::{part_text, template_json};
 use super::{Plan, nested};
-use crate::eval::{Absent, Scope};
+use crate::eval::{Missing, Scope};
 use crate::nodes::target;
 use crate::{Failure, FailureKind, FileName, StepId, Target};
 
@@ -43,11 +43,11 @@ impl Plan {
             .pipeline()
             .result
             .as_ref()
-            .map(|result| sketch(result, scope));
+            .map(|result| fill_flags(result, scope));
         result
             .transpose()
             .map(drop)
-            .map_err(|absent| Failure::new(FailureKind::Invalid, format!("result: {absent}")))
+            .map_err(|missing| Failure::new(FailureKind::Invalid, format!("result: {missing}")))
     }
 
     /// The places that steps may write to, each once.
@@ -70,7 +70,12 @@ impl Plan {
         }
         let place = |(output, item)| {
             let name = FileName::Inferred(target::DEFAULT_NAME.into());
-            Target::new(output, name, item, target::key(scope.seed, StepId::top(0)))
+            Target::new(
+                output,
+                name,
+                item,
+                target::key(scope.seed, StepId::top(0), 0),
+            )
         };
         places.into_iter().map(place).collect()
     }
@@ -110,12 +115,12 @@ fn check_step(action: &Action, scope: &Scope<'_>, is_certain: bool) -> Result<()
     if let Some(template) = required.filter(|template| is_known(template)) {
         scope
             .required(template)
-            .map_err(|absent| absent.to_string())?;
+            .map_err(|missing| missing.to_string())?;
     }
     let mut templates = optional.into_iter().chain(required);
     templates
-        .try_for_each(|template| sketch(template, scope).map(drop))
-        .map_err(|absent| absent.to_string())
+        .try_for_each(|template| fill_flags(template, scope).map(drop))
+        .map_err(|missing| missing.to_string())
 }
 
 /// Whether the step's `when` holds, if the flags decide that.
@@ -129,10 +134,10 @@ pub(super) fn will_run(step: &Step, scope: &Scope<'_>) -> Option<bool> {
 }
 
 /// `template` with the flags filled in and the rest as written, unless an unset flag leaves it out.
-pub(super) fn sketch<'a>(
+pub(super) fn fill_flags<'a>(
     template: &'a Template,
     scope: &Scope<'a>,
-) -> Result<Option<Value>, Absent<'a>> {
+) -> Result<Option<Value>, Missing<'a>> {
     if is_known(template) {
         return Ok(scope.optional(template)?.map(Cow::into_owned));
     }
@@ -140,13 +145,13 @@ pub(super) fn sketch<'a>(
         Template::List(items) => {
             let items = items
                 .iter()
-                .filter_map(|item| sketch(item, scope).transpose());
+                .filter_map(|item| fill_flags(item, scope).transpose());
             items.collect::<Result<_, _>>()?
         }
         Template::Object(fields) => {
             let mut object = Map::new();
             for (key, field) in fields {
-                object.extend(sketch(field, scope)?.map(|value| (key.clone(), value)));
+                object.extend(fill_flags(field, scope)?.map(|value| (key.clone(), value)));
             }
             Value::Object(object)
         }

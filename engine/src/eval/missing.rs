@@ -11,11 +11,11 @@ use super::excerpt;
 /// The most keys that an error lists.
 const LISTED_KEYS: usize = 30;
 
-pub(crate) type Found<'a> = Result<Cow<'a, Value>, Absent<'a>>;
+pub(crate) type Found<'a> = Result<Cow<'a, Value>, Missing<'a>>;
 
 /// It borrows what it needs to explain itself, since conditions drop most of these unread.
 #[derive(Clone, Debug)]
-pub(crate) enum Absent<'a> {
+pub(crate) enum Missing<'a> {
     /// An unset flag, whose object key or list item is left out.
     Unset(&'a Reference),
     /// A sound query that selects nothing: an empty list, but it does not exist.
@@ -23,7 +23,7 @@ pub(crate) enum Absent<'a> {
     /// A skipped step, `$reply` before the first, or an unset flag inside text.
     NoValue(&'a Reference),
     /// The path goes no further than `reached`.
-    DeadEnd {
+    NoSuchPath {
         reference: &'a Reference,
         reached: &'a Value,
         key: Option<&'a str>,
@@ -31,7 +31,7 @@ pub(crate) enum Absent<'a> {
     Other(String),
 }
 
-impl fmt::Display for Absent<'_> {
+impl fmt::Display for Missing<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unset(reference) | Self::NoValue(reference) => {
@@ -47,7 +47,7 @@ impl fmt::Display for Absent<'_> {
             Self::NoneSelected(reference) => {
                 write!(formatter, "{} selects nothing", reference.text)
             }
-            Self::DeadEnd {
+            Self::NoSuchPath {
                 reference,
                 reached,
                 key,

@@ -3,24 +3,27 @@
 use serde_json::{Value, json};
 use stepgraph_schema::model::{Action, Step};
 
-use super::state::{Frame, Reach, Status};
+use super::state::{FailureScope, Frame, Slot, Status};
 use super::{Phase, Scheduler};
-use crate::eval::Kept;
+use crate::eval::StoredValue;
 use crate::nodes::{CORRECT_THE_ENVELOPE, Delivery};
 use crate::plan::nested;
+use crate::rules::Rules;
 use crate::{Failure, FailureKind, Report, StepId};
 
 impl Scheduler {
     /// Ends the run at once, for a cause that belongs to no step.
     pub(super) fn stop(&mut self, cause: Failure) -> Box<Report> {
-        self.cancel_flights(|_| true);
-        let under_way = |id: &StepId| {
-            self.top
-                .slot(*id)
-                .is_some_and(|slot| slot.status.is_active() && slot.items().is_none())
-        };
-        let cause = match self.top.ids().find(under_way) {
-            Some(id) => self.attribute(id, cause),
+        let cause = self
+            .cancel_requests(|_| true)
+            .map_or_else(Into::into, |()| cause);
+        // The last reply came while the run was draining, so there is a result to give.
+        if matches!(cause.kind, FailureKind::Interrupted(_)) && self.top.is_complete() {
+            return self.finish(None);
+        }
+        let is_working = |(_, slot): &(_, &Slot)| slot.status.is_active() && slot.items().is_none();
+        let cause = match self.top.slots().find(is_working) {
+            Some((id, _)) => self.attribute(id, cause),
             None => cause,
         };
         self.finish(Some(cause))
@@ -31,9 +34,6 @@ impl Scheduler {
         let mut failures = self.failures(&in_doubt);
         let mut failure =
             stopped_by.or_else(|| self.decisive(&failures).map(|place| failures.remove(place)));
-        if let Some(failure) = &mut failure {
-            failure.needs_resend |= !in_doubt.is_empty();
-        }
         let files =
             self.values_of(|action| matches!(action, Action::Download(_) | Action::Save(_)));
         let paths = files
@@ -45,46 +45,66 @@ impl Scheduler {
             Some(Ok(result)) => result,
             unmet => {
                 failure = failure.or(unmet.and_then(Result::err));
-                self.usual_result(files)
+                let tolerated = if failure.is_none() {
+                    &failures[..]
+                } else {
+                    &[]
+                };
+                self.usual_result(files, tolerated)
             }
         };
+        let jobs = match (&failure, failures.is_empty()) {
+            (None, true) => Vec::new(),
+            _ => self.open_jobs(failure.is_some()),
+        };
+        if let Some(failure) = &mut failure {
+            failure.needs_resend |= !in_doubt.is_empty();
+            if let (None, None, [job]) = (failure.step, &failure.job_id, jobs.as_slice()) {
+                failure.job_id.clone_from(&job.id);
+            }
+            if let Some(streak) = self.halting_streak() {
+                failure.message += &format!("; {streak} items in a row failed, so the run stopped");
+            }
+        }
+        let can_retry = |failure: &Failure| {
+            (failure.step).is_some_and(|id| self.can_retry(id, !jobs.is_empty()))
+        };
+        let resumable = self.sent && (failure.is_some() || failures.iter().any(can_retry));
+        let resumable = resumable || !jobs.is_empty();
         self.phase = Phase::Finished;
-        for id in std::mem::take(&mut self.timers)
-            .into_iter()
-            .map(|(_, id)| id)
-        {
-            self.set_status(id, Status::Idle);
+        for (_, id) in std::mem::take(&mut self.timers) {
+            // The run is over, so a step that cannot be found changes nothing.
+            let _ = self.set_status(id, Status::Idle);
         }
         Box::new(Report {
             result,
             failure,
             other_failures: failures,
             in_doubt,
+            jobs,
             files: paths,
             elapsed: self.now.into(),
             sent: self.sent,
+            resumable,
         })
     }
 
     fn in_doubt(&self) -> Vec<StepId> {
-        let doubtful = |id: &StepId| {
-            self.top
-                .slot(*id)
-                .is_some_and(|slot| slot.delivery() == Delivery::InDoubt)
-        };
-        self.top.ids().filter(doubtful).collect()
+        let slots = self.top.slots();
+        let doubtful = slots.filter(|(_, slot)| slot.delivery() == Delivery::InDoubt);
+        doubtful.map(|(id, _)| id).collect()
     }
 
     /// In step order, with one for each call in doubt.
     fn failures(&self, in_doubt: &[StepId]) -> Vec<Failure> {
-        let failure_of = |id| match self.top.slot(id)? {
-            slot if matches!(slot.status, Status::Failed(_)) => slot.failure.as_deref().cloned(),
+        let failure_of = |(id, slot): (StepId, &Slot)| match slot.status {
+            Status::Failed(_) => slot.failure.as_deref().cloned(),
             _ => in_doubt
                 .binary_search(&id)
                 .is_ok()
                 .then(|| self.unanswered(id)),
         };
-        self.top.ids().filter_map(failure_of).collect()
+        self.top.slots().filter_map(failure_of).collect()
     }
 
     /// A call in doubt outranks everything, even under `onError: continue`.
@@ -95,8 +115,8 @@ impl Scheduler {
                 .is_some_and(|id| self.phase == Phase::Halting(id))
         };
         let fatal = |failure: &Failure| {
-            let slot = failure.step.and_then(|id| self.top.slot(id));
-            slot.is_some_and(|slot| slot.status == Status::Failed(Reach::Run))
+            let slot = failure.step.and_then(|id| self.top.slot(id).ok());
+            slot.is_some_and(|slot| slot.status == Status::Failed(FailureScope::Run))
         };
         let unknown = failures
             .iter()
@@ -111,10 +131,10 @@ impl Scheduler {
         Some(
             match scope.optional(self.plan.pipeline().result.as_ref()?) {
                 Ok(result) => Ok(result.unwrap_or_default().into_owned()),
-                Err(absent) => {
+                Err(missing) => {
                     let failure = Failure::new(
                         FailureKind::Failed,
-                        format!("every step is done, but in `result`, {absent}"),
+                        format!("every step is done, but in `result`, {missing}"),
                     );
                     let last = StepId::top(self.top.slots.len().saturating_sub(1));
                     let job_id = self.attribute(last, failure.clone()).job_id;
@@ -127,9 +147,9 @@ impl Scheduler {
         )
     }
 
-    fn usual_result(&self, files: Vec<Value>) -> Value {
+    fn usual_result(&self, files: Vec<Value>, tolerated: &[Failure]) -> Value {
         let pipeline = self.plan.pipeline();
-        let mut content = last_content(&pipeline.steps, &self.top).unwrap_or_default();
+        let mut content = last_content(&pipeline.steps, &self.top, self.rules).unwrap_or_default();
         pipeline.output_format.apply(&mut content);
         if pipeline.plain {
             return content;
@@ -137,6 +157,9 @@ impl Scheduler {
         let mut result = json!({"response": {"content": null}, "downloads": null});
         result["response"]["content"] = content;
         result["downloads"] = files.into();
+        if !tolerated.is_empty() {
+            result["failures"] = tolerated.iter().map(failure_json).collect();
+        }
         result
     }
 
@@ -146,14 +169,25 @@ impl Scheduler {
             .ids()
             .filter(|id| self.plan.step(*id).is_some_and(|step| wanted(&step.action)));
         chosen
-            .filter_map(|id| self.top.around(id)?.values.get(id.position())?.as_ref())
-            .map(Kept::to_value)
+            .filter_map(|id| self.top.value(id))
+            .map(StoredValue::to_value)
             .collect()
     }
 }
 
+/// An entry of the result's `failures`, with the keys of the command line's JSON error.
+fn failure_json(failure: &Failure) -> Value {
+    json!({
+        "kind": failure.kind.name(),
+        "message": failure.message,
+        "step": failure.step.map(StepId::index),
+        "item": failure.step.and_then(StepId::item),
+        "jobId": failure.job_id,
+    })
+}
+
 /// The `content` of the last call that ran. In a for-each, that is a list with one for each item.
-fn last_content(steps: &[Step], frame: &Frame) -> Option<Value> {
+fn last_content(steps: &[Step], frame: &Frame, rules: &Rules) -> Option<Value> {
     let steps = steps.iter().zip(frame.slots.iter().zip(&frame.values));
     steps
         .rev()
@@ -163,7 +197,8 @@ fn last_content(steps: &[Step], frame: &Frame) -> Option<Value> {
                 let contents: Vec<_> = items
                     .frames
                     .iter()
-                    .filter_map(|frame| last_content(nested(step), frame))
+                    .filter(|frame| !frame.is_omitted(rules))
+                    .filter_map(|frame| last_content(nested(step), frame, rules))
                     .collect();
                 (!contents.is_empty()).then_some(Value::Array(contents))
             }

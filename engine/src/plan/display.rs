@@ -52,7 +52,7 @@ pub(super) fn template_text(template: &Template) -> String {
     text_of(&template_json(template)).into_owned()
 }
 
-pub(super) fn condition_text(condition: &Condition) -> String {
+pub(crate) fn condition_text(condition: &Condition) -> String {
     let joined = |parts: &[Condition], word| {
         format!(
             "({})",
@@ -86,7 +86,7 @@ fn test_text(test: &Test) -> String {
     format!("{operator} {}", template_text(operand))
 }
 
-pub(super) fn save_format(format: SaveAs) -> &'static str {
+pub(crate) fn save_format(format: SaveAs) -> &'static str {
     match format {
         SaveAs::Json => "json",
         SaveAs::JsonLines => "jsonl",

@@ -1,0 +1,102 @@
+//! What an MCP result or a JSON-RPC error means.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value};
+
+use super::{CALL_KEYS, CHECK_THE_SERVER};
+use crate::FailureKind;
+use crate::eval::{parse_json, starts_like_json};
+use crate::rules::Rules;
+
+pub(super) const CHECK_THE_CALL: &str = "Check the step's tool and arguments.";
+
+const PARSE_ERROR: i64 = -32700;
+const INVALID_REQUEST: i64 = -32600;
+const METHOD_NOT_FOUND: i64 = -32601;
+
+/// What templates see of a `tools/call` result: `{content, text, raw}`.
+pub(crate) fn call_value(raw: &Value, rules: &Rules) -> Value {
+    let texts: Vec<&str> = blocks(raw)
+        .iter()
+        .filter_map(|block| block["text"].as_str())
+        .collect();
+    let text = raw["content"]
+        .as_str()
+        .map_or_else(|| texts.join("\n"), str::to_owned);
+    let content = match (&raw["content"], raw.get("structuredContent")) {
+        (own @ Value::Object(_), _) => own.clone(),
+        (_, Some(structured)) if !structured.is_null() => structured.clone(),
+        _ => json_in_blocks(raw, rules).unwrap_or_else(|| Value::String(text.clone())),
+    };
+    let values = [content, Value::String(text), raw.clone()];
+    let fields = CALL_KEYS.map(String::from).into_iter().zip(values);
+    Value::Object(fields.collect::<Map<_, _>>())
+}
+
+/// Whether the tool reported an error in the call's value.
+pub(crate) fn is_error(value: &Value) -> bool {
+    value["raw"]["isError"] == true
+}
+
+/// What a call's `content` stands for, if it is not that value itself.
+///
+/// The Python SDKs wrap whatever is not an object in `structuredContent: {"result": …}`, while
+/// the text blocks hold the bare value. Text that version 1 could not parse is read here too.
+pub(crate) fn unwrapped_content<'a>(value: &'a Value, rules: &Rules) -> Option<Cow<'a, Value>> {
+    let (content, raw) = (value.get("content")?, value.get("raw")?);
+    let inner = match content {
+        _ if !rules.unwraps_results => return None,
+        Value::String(_) => content,
+        Value::Object(fields) if fields.len() == 1 && raw.get("structuredContent").is_some() => {
+            fields.get("result")?
+        }
+        _ => return None,
+    };
+    match inner {
+        Value::String(text) if starts_like_json(text) => {
+            Some(parse_json(text, rules).map_or(Cow::Borrowed(inner), Cow::Owned))
+        }
+        Value::Object(_) | Value::Array(_) => {
+            let is_bare = |text: Value| text != *content;
+            json_in_blocks(raw, rules)
+                .is_none_or(is_bare)
+                .then_some(Cow::Borrowed(inner))
+        }
+        _ => None,
+    }
+}
+
+/// The class and the advice for a JSON-RPC error.
+pub(super) fn rpc_failure(code: i64) -> (FailureKind, &'static str) {
+    match code {
+        PARSE_ERROR | INVALID_REQUEST => (FailureKind::Server, CHECK_THE_SERVER),
+        METHOD_NOT_FOUND => (
+            FailureKind::Server,
+            "The server lacks the method, or its tool asked for roots or sampling, which stepgraph does not offer.",
+        ),
+        _ => (FailureKind::Failed, CHECK_THE_CALL),
+    }
+}
+
+fn blocks(raw: &Value) -> &[Value] {
+    raw["content"].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn json_in_blocks(raw: &Value, rules: &Rules) -> Option<Value> {
+    let mut parsed: Vec<Value> = blocks(raw)
+        .iter()
+        .filter_map(|block| {
+            block["text"]
+                .as_str()
+                .or_else(|| block["resource"]["text"].as_str())
+        })
+        .filter(|text| starts_like_json(text))
+        .filter_map(|text| parse_json(text, rules).ok())
+        .collect();
+    if parsed.len() > 1 {
+        Some(Value::Array(parsed))
+    } else {
+        parsed.pop()
+    }
+}

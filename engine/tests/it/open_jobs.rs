@@ -1,0 +1,72 @@
+//! The jobs that a report names as still on their server.
+
+use serde_json::json;
+use stepgraph_engine::{Cause, Reply};
+
+use crate::rig::*;
+
+#[test]
+fn a_job_is_open_until_it_is_collected_or_has_failed() {
+    for (name, answer, expected) in [
+        ("status", status("doing"), vec!["J1"]),
+        ("status", tool_error("try later"), vec!["J1"]),
+        (GET, fault(Cause::Http(500)), vec!["J1"]),
+        ("status", status("FAILED"), vec![]),
+        (GET, file(), vec![]),
+        ("submit", fault(Cause::NotSent), vec![]),
+    ] {
+        assert_eq!(
+            open_jobs(&Rig::new(export()).on(name, [answer]).run()),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_failure_names_the_other_items_jobs() {
+    let states = ["SUCCESS", "doing", "doing", "FAILED"].map(status);
+    let mut rig = Rig::steps(jobs(json!([1, 2, 3, 4]), json!({})))
+        .on("submit", job_ids(4))
+        .on(
+            "status",
+            states
+                .into_iter()
+                .zip([0.0, 0.0, 0.0, 1.0])
+                .map(|(state, delay)| state.after(delay)),
+        );
+    assert_eq!(open_jobs(&rig.run()), ["J1", "J2"]);
+}
+
+#[test]
+fn the_id_may_have_any_name_or_be_a_tasks() {
+    let mut rig = Rig::new(export_with(1, json!({"args": {"id": "$step.0.task_id"}})))
+        .on("submit", [content(json!({"task_id": 77}))])
+        .on("status", [status("doing")]);
+    assert_eq!(open_jobs(&rig.run()), ["77"]);
+
+    let working = || [Answer::of(Some(Ok(Reply::task("T1", "working", None))))];
+    let mut rig = Rig::new(export())
+        .on("submit", working())
+        .on(TASK, working());
+    assert_eq!(open_jobs(&rig.run()), ["T1"]);
+}
+
+#[test]
+fn jobs_are_followed_into_a_later_for_each() {
+    let replies = ["A", "B", "C"].map(|id| content(json!({"task": id})));
+    let mut rig = Rig::steps(json!([
+        {"forEach": [1, 2, 3], "tool": "submit"},
+        {"forEach": "$step.0", "concurrency": 1, "tool": "status", "args": {"id": "$item.task"},
+         "pollUntilField": "status", "pollUntilValue": "SUCCESS"},
+    ]))
+    .on("submit", replies)
+    .on("status", [status("SUCCESS"), status("doing")]);
+    assert_eq!(open_jobs(&rig.run()), ["B", "C"]);
+}
+
+#[test]
+fn a_stopped_run_names_the_jobs_that_only_its_result_would_show() {
+    let mut rig = Rig::steps(json!([{"forEach": [1, 2, 3], "concurrency": 1, "tool": "submit"}]))
+        .on("submit", job_ids(2).chain([fault(Cause::Http(402))]));
+    assert_eq!(open_jobs(&rig.run()), ["J0", "J1"]);
+}
