@@ -4,7 +4,6 @@ Steps keep the default attempts and delays, so that changing one without a versi
 """
 
 import json
-import unittest
 from signal import SIGINT, SIGKILL, SIGTERM
 
 from rig import DOWNLOAD, POLL, RELEASED, SUBMIT, TODAY, ServerCase
@@ -225,7 +224,6 @@ class ForEach(ServerCase):
         self.assert_submitted_once(self.JOBS)
         self.assert_files("abdef")
 
-    @unittest.expectedFailure
     def test_tolerated_timeouts(self):
         self.write_for_each(onError="continue")
         self.server.fail("poll", job_status("RUNNING"), only=("b", "c", "e"))

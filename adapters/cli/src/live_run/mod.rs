@@ -121,7 +121,12 @@ fn deliver(
         Some(failure) => Err(failure.clone().into()),
         None => printer.print(&report.result),
     };
-    printed.map_err(|error| error.with_recovery(recovery))?;
+    if let Err(error) = printed {
+        return Err(error.with_recovery(recovery));
+    }
+    errors::unfinished_warning(report, &recovery)
+        .into_iter()
+        .for_each(console::message);
     ended.finish();
     Ok(ExitCode::SUCCESS)
 }

@@ -1,11 +1,11 @@
-//! Error reports, as text and as JSON.
+//! Errors and what a run has left behind, as text and as JSON.
 
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use stepgraph_engine::{Plan, StepId};
+use stepgraph_engine::{Job, Plan, Report, StepId};
 use stepgraph_live::EndedRun;
 
 use crate::error::{Error, RecoveryInfo};
@@ -22,6 +22,9 @@ pub(crate) fn recovery_info(ended: &EndedRun, plan: &Plan) -> RecoveryInfo {
     let describe = |&step: &StepId| (step, plan.describe(step));
     let mut recovery = RecoveryInfo {
         in_doubt: report.in_doubt.iter().map(describe).collect(),
+        jobs: (report.jobs.iter())
+            .map(|job| (job.clone(), plan.describe(job.step)))
+            .collect(),
         needs_resend: (report.failure.as_ref()).is_some_and(|failure| failure.needs_resend),
         files: report.files.clone(),
         resume: ended.journal_path().map(resume_command),
@@ -71,9 +74,34 @@ pub(crate) fn to_json(error: &Error) -> Value {
         "jobId": failure.job_id,
         "advice": failure.advice,
         "inDoubt": in_doubt.collect::<Value>(),
+        "jobs": jobs_to_json(recovery),
         "files": recovery.files,
         "resume": recovery.resume,
     }})
+}
+
+pub(crate) fn jobs_to_json(recovery: &RecoveryInfo) -> Value {
+    let jobs = recovery.jobs.iter();
+    jobs.map(|(job, _)| json!({"step": job.step.to_string(), "jobId": job.id}))
+        .collect()
+}
+
+/// The warning for a run that succeeded under `onError: continue`, if it left work undone.
+pub(crate) fn unfinished_warning(report: &Report, recovery: &RecoveryInfo) -> Option<String> {
+    let summary = match recovery.jobs.len() {
+        0 if !report.is_resumable() || recovery.resume.is_none() => return None,
+        0 => "some steps failed, and a resume can try them again".to_owned(),
+        1 => "1 job was started but not collected".to_owned(),
+        count => format!("{count} jobs were started but not collected"),
+    };
+    let jobs = fmt::from_fn(|out| {
+        let mut jobs = recovery.jobs.iter();
+        jobs.try_for_each(|(job, call)| write_job(out, job, call))
+    });
+    Some(format!(
+        "warning: {summary}{jobs}{}",
+        resume_lines(recovery)
+    ))
 }
 
 pub(crate) fn to_text(error: &Error) -> impl Display {
@@ -92,13 +120,18 @@ pub(crate) fn to_text(error: &Error) -> impl Display {
         if let Some(advice) = &failure.advice {
             write!(out, "\n  help: {}", text::escape_line(advice))?;
         }
-        write_leftovers(&error.recovery, out)?;
+        write_leftovers(error, out)?;
         resume_lines(&error.recovery).fmt(out)
     })
 }
 
 /// Each line starts with a newline, to follow the error's own.
-fn write_leftovers(recovery: &RecoveryInfo, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+fn write_leftovers(error: &Error, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let recovery = &error.recovery;
+    let is_on_job_line = |job: &Job| job.id.is_some() && job.id == error.failure.job_id;
+    for (job, call) in recovery.jobs.iter().filter(|(job, _)| !is_on_job_line(job)) {
+        write_job(out, job, call)?;
+    }
     let mut line = |label, value: &str| write_line(out, label, value);
     for failure in recovery.other_failures.iter().take(MAX_OTHER_FAILURES) {
         match &failure.job_id {
@@ -141,6 +174,14 @@ pub(crate) fn resume_lines(recovery: &RecoveryInfo) -> impl Display {
         }
         Ok(())
     })
+}
+
+fn write_job(out: &mut fmt::Formatter<'_>, job: &Job, call: &str) -> fmt::Result {
+    let description = match &job.id {
+        Some(id) => format!("job {id}, from {call}"),
+        None => format!("the job of {call}"),
+    };
+    write_line(out, "uncollected", &description)
 }
 
 fn write_line(out: &mut fmt::Formatter<'_>, label: &str, value: &str) -> fmt::Result {

@@ -19,6 +19,7 @@ mod runner;
 mod server;
 mod server_lists;
 mod stdio;
+mod stopping;
 mod terminal;
 mod testing;
 mod usage;

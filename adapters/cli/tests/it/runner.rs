@@ -149,4 +149,5 @@ fn only_a_run_that_can_be_resumed_keeps_its_partial_file() {
         assert_eq!(smol::block_on(run.execute()).finish().exit_code(), 130);
     }
     assert!(!list("kept/").is_empty());
+    assert_eq!(list("removed/"), [""; 0]);
 }

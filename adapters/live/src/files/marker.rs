@@ -20,10 +20,6 @@ impl Files {
     ///
     /// The caller removes them, with [`remove_reported_markers`](Self::remove_reported_markers) or
     /// [`remove_work_files`](Self::remove_work_files).
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "the runner is about to call it")
-    )]
     pub(crate) fn enable_markers(&self, target: &Target) {
         let run = run_of(target).to_owned();
         self.state().reported_markers.entry(run).or_default();

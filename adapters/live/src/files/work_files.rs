@@ -82,10 +82,6 @@ impl Files {
     /// Removes all partial files and markers of one run, whichever process wrote them.
     ///
     /// `outputs` needs one target of the run for each folder, as `Machine::outputs` gives.
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "the runner is about to call it")
-    )]
     pub(crate) fn remove_work_files(&self, outputs: &[Target]) {
         let mut places = BTreeSet::new();
         for target in outputs {

@@ -76,6 +76,11 @@ impl OpenJournal {
         &self.path
     }
 
+    /// Fails unless every record so far is on disk.
+    pub(super) fn sync(&mut self) -> io::Result<()> {
+        self.append(&[], true)
+    }
+
     pub(super) fn remove_if_temporary(&self) {
         if self.is_temporary {
             // One that stays is pruned in time.
@@ -125,9 +130,7 @@ fn clear_if_finished(path: &Path) -> Option<JournalFile> {
     let mut file = JournalFile::open(path).ok()?;
     let recording = Recording::read(file.reader().ok()?).ok()?;
     let replayed = recording.replay(|_, _| ()).ok()?;
-    replayed
-        .report()
-        .filter(|report| !super::is_resumable(report))?;
+    replayed.report().filter(|report| !report.is_resumable())?;
     file.truncate(0).ok()?;
     Some(file)
 }

@@ -8,7 +8,6 @@ mod store;
 mod stored_run;
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 use stepgraph_engine::{Failure, FailureKind, Machine, Plan, Resume, Target};
@@ -43,7 +42,6 @@ pub struct Runner {
     transport: LiveTransport,
     store: Option<JournalStore>,
     output_rule: Option<OutputRule>,
-    keeps_partial_files: AtomicBool,
 }
 
 /// How a new run is recorded.
@@ -53,6 +51,8 @@ pub struct RunOptions {
     /// Where its journal goes.
     pub journal: Journal,
     /// The host's own data, kept in the journal for [`StoredRun::host`]. Put no secret in it.
+    ///
+    /// If it has a `directory`, pruning takes relative outputs to be in that folder.
     pub host: Value,
 }
 
@@ -65,7 +65,6 @@ impl Runner {
             transport: transport.keep_partial_files(true),
             store: JournalStore::for_user(),
             output_rule: None,
-            keeps_partial_files: AtomicBool::new(false),
         }
     }
 
@@ -112,6 +111,7 @@ impl Runner {
         let create_in_store = || {
             let store = self.store.as_ref();
             let store = store.ok_or_else(|| invalid("there is no home folder for journals"))?;
+            store.prune(self.transport.output_base());
             store.create(plan.command()).map(OpenJournal::temporary)
         };
         let journal = match &options.journal {
@@ -159,9 +159,6 @@ impl Runner {
 
     /// Ends sessions and lets child processes exit. Dropping the runner kills them instead.
     pub async fn close(&self) {
-        if !self.keeps_partial_files.load(Ordering::Relaxed) {
-            self.transport.discard_partial_files();
-        }
         self.transport.close().await;
     }
 
@@ -182,8 +179,4 @@ impl fmt::Debug for Runner {
 
 fn invalid(message: impl Into<String>) -> Failure {
     Failure::new(FailureKind::Invalid, message)
-}
-
-fn is_resumable(report: &stepgraph_engine::Report) -> bool {
-    report.failure.is_some() && report.sent
 }

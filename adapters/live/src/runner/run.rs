@@ -91,21 +91,24 @@ impl<'a> Run<'a> {
     /// Dropping the future is like a crash: the journal and its partial files stay for a resume.
     pub async fn execute(self) -> EndedRun {
         let mut journal = self.journal;
-        let mut transport = RunTransport::new(self.runner, journal.is_some());
         let report = match self.work {
             Work::Completed(report) => *report,
             Work::Pending(machine) => {
+                let transport =
+                    RunTransport::new(self.runner, machine.outputs(), journal.is_some());
                 let clock = SmolClock::new();
                 let mut driver = Driver::new(&clock, &transport)
                     .observe(self.observer)
-                    .stop_on(smol::future::or(self.drain, self.stop));
+                    .drain_on(self.drain)
+                    .stop_on(self.stop);
                 if let Some(journal) = &mut journal {
                     driver = driver.journal(journal);
                 }
-                driver.run(*machine).await
+                let report = driver.run(*machine).await;
+                transport.clean_up(journal.as_mut(), report.is_resumable());
+                report
             }
         };
-        transport.keep_partial_files &= super::is_resumable(&report);
         if let Some(journal) = journal.take_if(|_| !report.sent) {
             journal.remove_if_temporary();
         }
@@ -146,7 +149,7 @@ impl EndedRun {
 
     /// Gives the report, and removes a journal from the store if nothing is left to resume.
     pub fn finish(self) -> Report {
-        if let Some(journal) = self.journal.filter(|_| !super::is_resumable(&self.report)) {
+        if let Some(journal) = self.journal.filter(|_| !self.report.is_resumable()) {
             journal.remove_if_temporary();
         }
         self.report

@@ -1,34 +1,49 @@
-//! The runner's transport, as one run uses it.
+//! The runner's transport as one run uses it, and that run's partial files.
 
-use std::sync::atomic::Ordering;
-
-use stepgraph_engine::{Cause, Fault, Progress, Reply, Request, Transport};
+use stepgraph_engine::{Cause, Fault, Progress, Reply, Request, Target, Transport};
 
 use super::Runner;
+use super::journal::OpenJournal;
 
-/// Applies the runner's output rule.
+/// Applies the runner's output rule. Dropping it removes the run's partial files, unless a
+/// resume could use them.
 pub(super) struct RunTransport<'a> {
     runner: &'a Runner,
-    pub(super) keep_partial_files: bool,
+    outputs: Vec<Target>,
+    is_resumable: bool,
 }
 
 impl<'a> RunTransport<'a> {
-    pub(super) fn new(runner: &'a Runner, keep_partial_files: bool) -> Self {
+    pub(super) fn new(runner: &'a Runner, outputs: Vec<Target>, has_journal: bool) -> Self {
+        if let Some(target) = outputs.first().filter(|_| has_journal) {
+            runner.transport.files().enable_markers(target);
+        }
         Self {
             runner,
-            keep_partial_files,
+            outputs,
+            is_resumable: has_journal,
+        }
+    }
+
+    /// Removes the hidden files that the ended run no longer needs.
+    pub(super) fn clean_up(mut self, journal: Option<&mut OpenJournal>, is_resumable: bool) {
+        self.is_resumable &= is_resumable;
+        // A marker stands in for a saved file's record until that record is on disk.
+        if self.is_resumable
+            && let (Some(target), Some(journal)) = (self.outputs.first(), journal)
+            && journal.sync().is_ok()
+        {
+            self.runner
+                .transport
+                .files()
+                .remove_reported_markers(target);
         }
     }
 }
 
 impl Transport for RunTransport<'_> {
     async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
-        let target = match &request {
-            Request::Download(download) => Some(&download.target),
-            Request::Save(save) => Some(&save.target),
-            _ => None,
-        };
-        if let Some(target) = target {
+        if let Some(target) = target_of(&request) {
             let allowed = self.runner.check_output_rule(target);
             allowed.map_err(|reason| Fault::new(Cause::File, reason))?;
         }
@@ -38,6 +53,19 @@ impl Transport for RunTransport<'_> {
 
 impl Drop for RunTransport<'_> {
     fn drop(&mut self) {
-        (self.runner.keeps_partial_files).fetch_or(self.keep_partial_files, Ordering::Relaxed);
+        if !self.is_resumable {
+            self.runner
+                .transport
+                .files()
+                .remove_work_files(&self.outputs);
+        }
+    }
+}
+
+pub(super) fn target_of(request: &Request) -> Option<&Target> {
+    match request {
+        Request::Download(download) => Some(&download.target),
+        Request::Save(save) => Some(&save.target),
+        _ => None,
     }
 }

@@ -1,5 +1,6 @@
 //! The folder of default journals: their names, their listing and their pruning.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -7,10 +8,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use stepgraph_engine::{Failure, Recording};
+use stepgraph_engine::{Failure, Notice, Recording};
 use stepgraph_schema::{Command, Inputs};
 
 use super::journal::open_failure;
+use super::run_transport::target_of;
+use crate::files::Files;
 use crate::{JournalFile, JournalFileError, state};
 
 /// How long a journal stays after it was last written.
@@ -20,7 +23,8 @@ const MAX_LABEL_LEN: usize = 40;
 
 /// A folder with the journals of unfinished runs.
 ///
-/// Starting a run in it removes those that were last written over 30 days ago.
+/// Starting a run in it removes those that were last written over 30 days ago, with their
+/// partial files.
 #[derive(Clone, Debug)]
 pub struct JournalStore {
     folder: PathBuf,
@@ -75,6 +79,7 @@ impl JournalStore {
         let label = label(command);
         self.list().into_iter().filter(move |entry| {
             entry.label == label
+                && !entry.is_expired()
                 && entry.read_header().is_some_and(|recorded| {
                     recorded.command().words() == command.words()
                         && has_same_flags(recorded.inputs(), inputs)
@@ -83,7 +88,6 @@ impl JournalStore {
     }
 
     pub(super) fn create(&self, command: &Command) -> Result<JournalFile, Failure> {
-        self.prune();
         // The time comes first, so that names sort by it and pruning need not look at new files.
         let now = Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
         let (label, unique) = (label(command), fastrand::u32(..));
@@ -97,14 +101,12 @@ impl JournalStore {
             && StoreEntry::parse(journal.into()).is_some()
     }
 
-    fn prune(&self) {
-        let cutoff = Timestamp::now() - RETENTION;
-        for entry in self.list().iter().filter(|entry| entry.started < cutoff) {
-            let written = fs::metadata(&entry.path).and_then(|metadata| metadata.modified());
+    /// `output_base` is where relative outputs are, for a journal that does not say.
+    pub(super) fn prune(&self, output_base: &Path) {
+        for entry in self.list().into_iter().filter(StoreEntry::is_expired) {
             // Opening takes the lock, which fails for a journal that is in use.
-            if written.is_ok_and(|written| written.elapsed().is_ok_and(|age| age > RETENTION))
-                && let Ok(file) = JournalFile::open(&entry.path)
-            {
+            if let Ok(file) = JournalFile::open(&entry.path) {
+                remove_partial_files(&file, output_base);
                 let _ = file.remove();
             }
         }
@@ -139,12 +141,43 @@ impl StoreEntry {
         })
     }
 
+    /// Whether the next run to start will prune it.
+    fn is_expired(&self) -> bool {
+        let age = || {
+            fs::metadata(&self.path)
+                .ok()?
+                .modified()
+                .ok()?
+                .elapsed()
+                .ok()
+        };
+        self.started < Timestamp::now() - RETENTION && age().is_some_and(|age| age > RETENTION)
+    }
+
     /// Takes no lock, so it works on a running run and never keeps one from starting.
     fn read_header(&self) -> Option<Recording<BufReader<File>>> {
         // Opening a pipe would block.
         let file = self.path.is_file().then(|| File::open(&self.path))?;
         Recording::read(BufReader::new(file.ok()?)).ok()
     }
+}
+
+fn remove_partial_files(journal: &JournalFile, output_base: &Path) {
+    let Some(Ok(recording)) = journal.reader().ok().map(Recording::read) else {
+        return;
+    };
+    let base = recording.host()["directory"].as_str().map(PathBuf::from);
+    let mut targets = BTreeMap::new();
+    // A damaged journal still names the targets before the damage.
+    let _ = recording.replay(|_, notice| {
+        if let Notice::Sent { request, .. } = notice
+            && let Some(target) = target_of(request)
+        {
+            targets.insert(target.output.clone(), target.clone());
+        }
+    });
+    let files = Files::new(base.or_else(|| Some(output_base.into())), true);
+    files.remove_work_files(&targets.into_values().collect::<Vec<_>>());
 }
 
 /// The command's words as part of a file name.

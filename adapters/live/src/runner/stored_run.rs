@@ -58,14 +58,14 @@ impl StoredRun {
         &self.secret_flags
     }
 
-    /// Whether the run succeeded and left no job to collect.
+    /// Whether the run succeeded and left nothing for a resume to do.
     pub fn is_complete(&self) -> bool {
         self.completed_report().is_some()
     }
 
     pub(super) fn completed_report(&self) -> Option<&Report> {
         let report = self.replayed.report();
-        report.filter(|report| report.failure.is_none() && !super::is_resumable(report))
+        report.filter(|report| report.failure.is_none() && !report.is_resumable())
     }
 }
 

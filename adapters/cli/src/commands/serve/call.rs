@@ -8,7 +8,7 @@ use super::output_dir::OutputDir;
 use crate::error::Error;
 use crate::live_run::{self, duplicates};
 use crate::mcp_server::service::{Call, ToolResult};
-use crate::output::errors;
+use crate::output::{Shape, errors};
 use crate::terminal::console;
 use crate::terminal::signals::Signals;
 
@@ -65,15 +65,29 @@ fn to_result(entry: &Entry, ended: EndedRun, is_cancelled: bool) -> ToolResult {
         console::message(format_args!("{name}: {}", errors::to_text(&error)));
         return error_result(&error);
     }
+    let mut result = report.result.clone();
+    let warning = errors::unfinished_warning(report, &recovery);
+    if let Some(warning) = &warning {
+        console::message(format_args!("{name}: {warning}"));
+        // Some clients show only the structured result. An envelope's own `result` keeps its shape.
+        if Shape::of(entry.tool.plan.command()).wrapped {
+            result["jobs"] = errors::jobs_to_json(&recovery);
+            result["resume"] = recovery.resume.clone().into();
+        }
+    }
     if is_cancelled {
         // Nobody may read this result, so its journal stays.
-        let (result, resume) = (&report.result, errors::resume_lines(&recovery));
+        let resume = errors::resume_lines(&recovery);
         console::message(format_args!(
             "{name}: the call succeeded after it was cancelled\n  result: {result}{resume}"
         ));
-        return ToolResult::success(result.clone());
+    } else {
+        ended.finish();
     }
-    ToolResult::success(ended.finish().result)
+    ToolResult {
+        notes: warning.into_iter().collect(),
+        ..ToolResult::success(result)
+    }
 }
 
 pub(super) fn error_result(error: &Error) -> ToolResult {

@@ -67,6 +67,21 @@ pub(crate) fn for_each_envelope(url: &str, count: usize) -> Value {
     envelope
 }
 
+/// A [`for_each_envelope`] that goes on after an item fails.
+pub(crate) fn tolerant_envelope(url: &str, count: usize) -> Value {
+    let mut envelope = for_each_envelope(url, count);
+    export_command(&mut envelope)["pipeline"][0]["onError"] = json!("continue");
+    envelope
+}
+
+/// Like [`job`], but item 7 is the job `J7.`. The dot keeps one id from being part of another.
+pub(crate) fn numbered_job(request: &Seen) -> Answer {
+    match request.name.as_str() {
+        "submit" => Answer::content(json!({"jobId": format!("J{}.", request.args()["node"])})),
+        _ => job(request),
+    }
+}
+
 /// A server that follows `script`, and a sandbox with the usual pipeline on it.
 pub(crate) fn scene(
     script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,

@@ -7,6 +7,8 @@ mod terminal;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -15,7 +17,8 @@ use tempfile::TempDir;
 
 pub(crate) use http::{Answer, HttpServer, Seen};
 pub(crate) use jobs::{
-    EXPORT, FILE, export_command, export_envelope, for_each_envelope, job, scene, stuck_once, with,
+    EXPORT, FILE, export_command, export_envelope, for_each_envelope, job, numbered_job, scene,
+    stuck_once, tolerant_envelope, with,
 };
 pub(crate) use process::{Ran, Running, is_alive};
 pub(crate) use terminal::Terminal;
@@ -128,6 +131,24 @@ impl Sandbox {
 
     pub(crate) fn spawn(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Running {
         Running::start(&mut self.command(args))
+    }
+}
+
+/// A switch that a test shares with its server's script. It starts closed.
+#[derive(Clone, Default)]
+pub(crate) struct Latch(Arc<AtomicBool>);
+
+impl Latch {
+    pub(crate) fn open(&self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn wait(&self) {
+        wait_until("the latch to open", || self.is_open());
     }
 }
 

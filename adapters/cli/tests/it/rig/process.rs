@@ -84,9 +84,23 @@ impl Running {
         self.child.id()
     }
 
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn await_stderr(&self, text: &str) {
+        wait_until(text, || self.stderr().contains(text));
+    }
+
+    /// What the process has written so far.
+    pub(crate) fn stderr(&self) -> String {
+        fs::read_to_string(&self.stderr).unwrap_or_default()
+    }
+
     /// Sends `signal` and waits for the end.
     pub(crate) fn stop(self, signal: Signal) -> Ran {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.signal(signal);
         self.finish()
     }
 

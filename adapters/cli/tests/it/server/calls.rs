@@ -83,9 +83,7 @@ fn a_cancelled_call_gets_no_answer_and_can_be_resumed() {
     let mut client = Client::serving(&sandbox);
     let id = client.begin_call("export", json!({"node": "slow"}));
     server.await_count("status", 1);
-    let cancel = json!({"method": "notifications/cancelled", "params": {"requestId": id}});
-    client.write(cancel.to_string());
-    client.request("ping", json!({}));
+    client.cancel(id);
     released.store(true, Ordering::SeqCst);
 
     // The journal is locked for as long as the call runs, and gone if it ran to its end.

@@ -134,6 +134,22 @@ impl Client {
         (ran, self.others)
     }
 
+    pub(super) fn cancel(&mut self, id: u64) {
+        let cancel = json!({"method": "notifications/cancelled", "params": {"requestId": id}});
+        self.write(cancel.to_string());
+        // The answer shows that the cancellation has been read.
+        self.request("ping", json!({}));
+    }
+
+    /// Ends the input, and leaves the process running.
+    pub(super) fn disconnect(self) -> Running {
+        self.process
+    }
+
+    pub(super) fn process(&self) -> &Running {
+        &self.process
+    }
+
     pub(super) fn stop(self, signal: Signal) -> Ran {
         self.process.stop(signal)
     }

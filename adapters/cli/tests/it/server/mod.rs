@@ -5,4 +5,5 @@ mod client;
 mod demo;
 mod files;
 mod protocol;
+mod stopping;
 mod tools;
