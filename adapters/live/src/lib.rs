@@ -13,6 +13,7 @@ pub mod jsonrpc;
 mod mcp;
 mod oauth;
 mod runner;
+mod secrets;
 mod state;
 mod transport;
 

@@ -108,7 +108,8 @@ impl LiveTransport {
 
     /// Sends the cancellations of dropped requests, ends sessions and stops child processes.
     ///
-    /// A child that does not exit holds it up for about 4 s.
+    /// A session with an unfinished MCP task is kept, for a resumed run. A child that does not
+    /// exit holds this up for about 4 s.
     pub async fn close(&self) {
         let clients = self.servers.values().filter_map(|(_, client)| client.get());
         join_all(clients.map(mcp::Client::close)).await;
@@ -159,9 +160,15 @@ impl Transport for LiveTransport {
         // Boxed, so that the many small attempts are not as large as the largest kind.
         let attempt = match &request {
             Request::Call(call) => self.client(&call.server)?.call(call, progress).boxed(),
-            Request::Task { server, id, .. } => {
-                self.client(server)?.poll_task(id, progress).boxed()
-            }
+            Request::Task {
+                server,
+                id,
+                session,
+                ..
+            } => self
+                .client(server)?
+                .poll_task(id, session.as_deref(), progress)
+                .boxed(),
             Request::Resource { server, uri, .. } => {
                 self.client(server)?.read(uri, progress).boxed()
             }

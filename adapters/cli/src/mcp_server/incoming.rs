@@ -18,7 +18,7 @@ pub(super) struct Incoming {
 pub(super) struct Rejected {
     /// `None` if the message has no valid id.
     pub(super) id: Option<Value>,
-    pub(super) error: RpcError,
+    pub(super) error: Box<RpcError>,
 }
 
 /// Reads up to the next line that is not blank. `None` ends the input.
@@ -66,12 +66,12 @@ fn validate(message: Message) -> Result<Message, Rejected> {
         message => return Ok(message),
     };
     let reason = "a request is an object with a `method` and a string or integer `id`";
-    let error = RpcError::new(INVALID_REQUEST, reason);
+    let error = RpcError::new(INVALID_REQUEST, reason).into();
     Err(Rejected { id, error })
 }
 
 fn reject_line(code: i64, reason: impl Into<String>) -> Incoming {
-    let error = RpcError::new(code, reason);
+    let error = RpcError::new(code, reason).into();
     Incoming {
         is_batch: false,
         messages: vec![Err(Rejected { id: None, error })],

@@ -48,7 +48,7 @@ impl<'a, S: Service> Session<'a, S> {
     pub(super) fn reject(&self, Rejected { id, error }: Rejected) -> Value {
         let needs_id = (self.agreed.get()).is_some_and(|agreed| agreed < FIRST_WITHOUT_NULL_IDS);
         let id = id.or(needs_id.then_some(Value::Null));
-        jsonrpc::response(id.as_ref(), Err(error))
+        jsonrpc::response(id.as_ref(), Err(*error))
     }
 
     /// The `result` of one request.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use futures_util::future::{BoxFuture, FutureExt, Shared};
+use futures_util::future::{BoxFuture, FutureExt, Shared, join_all, ready};
 use stepgraph_engine::{Cause, Fault, Progress, Reply, ToolCall, Update};
 use stepgraph_schema::{Endpoint, Server};
 
@@ -28,7 +28,16 @@ pub(crate) struct Client {
 #[derive(Default)]
 struct State {
     current: Option<Connecting>,
+    /// Connections in the sessions of tasks that an earlier connection or process started.
+    rejoined: Vec<Arc<Connection>>,
     has_worked: bool,
+}
+
+impl State {
+    fn connections(&self) -> impl Iterator<Item = &Arc<Connection>> {
+        let current = self.current.as_ref().and_then(Shared::peek);
+        current.into_iter().flatten().chain(&self.rejoined)
+    }
 }
 
 impl Client {
@@ -52,15 +61,34 @@ impl Client {
 
     pub(crate) async fn call(&self, call: &ToolCall, progress: &Progress) -> Result<Reply, Fault> {
         self.relay_warnings(progress, async {
-            let mut send_status = SendStatus::new(progress);
+            let mut send_status = SendStatus::new(Some(progress));
             let connection = self.connection(&mut send_status).await?;
-            connection.call(call, &mut send_status).await
+            connection.call(call, &mut send_status, progress).await
         })
         .await
     }
 
-    pub(crate) async fn poll_task(&self, task: &str, progress: &Progress) -> Result<Reply, Fault> {
+    /// `session` is the [`Task::session`](stepgraph_engine::Task::session) of the last reply.
+    pub(crate) async fn poll_task(
+        &self,
+        task: &str,
+        session: Option<&str>,
+        progress: &Progress,
+    ) -> Result<Reply, Fault> {
         self.relay_warnings(progress, async {
+            if let Some(connection) = session.and_then(|key| self.connection_in_session(key)) {
+                let outcome = Box::pin(connection.poll_task(task)).await;
+                match &outcome {
+                    Ok(_) => self.use_unless_connected(connection),
+                    Err(fault) if has_lost_session(&connection, fault) => {
+                        connection.transport.dispatcher.mark_stale();
+                        // Some servers keep a task beyond its session.
+                        return Box::pin(self.ready(progress).await?.poll_task(task)).await;
+                    }
+                    Err(_) => {}
+                }
+                return outcome;
+            }
             self.ready(progress).await?.poll_task(task).await
         })
         .await
@@ -74,17 +102,44 @@ impl Client {
     }
 
     pub(crate) async fn list_tools(&self) -> Result<ToolList, Fault> {
-        let tools = async { self.ready(&Progress::new(drop)).await?.list_tools().await };
+        let tools = async {
+            let connection = self.connection(&mut SendStatus::default()).await?;
+            connection.list_tools().await
+        };
         let tools = tools.await.map_err(|fault| self.label_fault(fault))?;
         let warnings = std::iter::from_fn(|| self.context.warnings.try_recv().ok()).collect();
         Ok(ToolList { tools, warnings })
     }
 
     pub(crate) async fn close(&self) {
-        let current = lock(&self.state).current.take();
-        if let Some(Ok(connection)) = current.as_ref().and_then(Shared::peek) {
-            connection.transport.close().await;
+        let connections: Vec<_> = {
+            let mut state = lock(&self.state);
+            let connections = state.connections().cloned().collect();
+            state.current = None;
+            state.rejoined.clear();
+            connections
+        };
+        join_all(connections.iter().map(|connection| connection.close())).await;
+    }
+
+    fn connection_in_session(&self, session_key: &str) -> Option<Arc<Connection>> {
+        let mut state = lock(&self.state);
+        let is_in_session =
+            |known: &&Arc<Connection>| known.session_key().as_deref() == Some(session_key);
+        if let Some(known) = state.connections().find(is_in_session) {
+            return Some(known.clone());
         }
+        let server = self.http_server.as_ref().ok()?;
+        let connection = Arc::new(Connection::rejoin(&self.context, server, session_key)?);
+        state.rejoined.retain(|known| known.is_open());
+        state.rejoined.push(connection.clone());
+        Some(connection)
+    }
+
+    /// Sends the steps after a resumed task to its session, where its result may have resources.
+    fn use_unless_connected(&self, connection: Arc<Connection>) {
+        let current = &mut lock(&self.state).current;
+        current.get_or_insert_with(|| ready(Ok(connection)).boxed().shared());
     }
 
     /// Passes on the server's warnings while `attempt` is under way.
@@ -114,7 +169,7 @@ impl Client {
     }
 
     async fn ready(&self, progress: &Progress) -> Result<Arc<Connection>, Fault> {
-        let mut send_status = SendStatus::new(progress);
+        let mut send_status = SendStatus::new(Some(progress));
         let connection = self.connection(&mut send_status).await?;
         send_status.report_sending();
         Ok(connection)
@@ -124,13 +179,13 @@ impl Client {
         let connecting = {
             let mut state = lock(&self.state);
             match state.current.as_ref().map(|c| (c, c.peek())) {
-                Some((_, Some(Ok(open)))) if open.transport.dispatcher.is_open() => {
+                Some((_, Some(Ok(open)))) if open.is_open() => {
                     return Ok(open.clone());
                 }
                 Some((connecting, None)) => connecting.clone(),
                 Some((_, Some(Ok(closed)))) => {
                     let last = Some(closed.negotiated.protocol)
-                        .filter(|d| matches!(d, Protocol::Handshake(_)));
+                        .filter(|protocol| matches!(protocol, Protocol::Handshake(_)));
                     state.has_worked = true;
                     self.start_connecting(&mut state, last)
                 }
@@ -170,6 +225,15 @@ impl Client {
     }
 }
 
+fn has_lost_session(connection: &Connection, fault: &Fault) -> bool {
+    match fault.cause {
+        Cause::Failed | Cause::Http(402 | 408 | 429 | 500..) => false,
+        Cause::NotSent | Cause::Lost => !connection.is_open(),
+        // Servers reject a session from long ago in many ways.
+        _ => connection.is_rejoined,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -183,7 +247,7 @@ mod tests {
         let (progress, server) = (Progress::new(drop), client.http_server.clone().unwrap());
         let sizes = [
             size_of_val(&client.read("", &progress)),
-            size_of_val(&client.poll_task("", &progress)),
+            size_of_val(&client.poll_task("", None, &progress)),
             size_of_val(&client.close()),
             size_of_val(&detect::connect(&client.context, &server, false, None)),
         ];

@@ -1,24 +1,24 @@
 //! An open connection, and the requests that a run makes on it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use stepgraph_engine::{Cause, Fault, Progress, Reply, ToolCall};
 
-use super::SendStatus;
 use super::context::ServerContext;
-use super::error::{Outcome, classify_after_call};
+use super::error::{Error, Outcome, classify_after_call};
 use super::handshake::Negotiated;
 use super::headers::Headers;
-use super::protocol::Protocol;
+use super::protocol::{Protocol, find_handshake_revision};
 use super::tools::{CallOptions, ToolIndex};
-use super::transport::{McpTransport, RpcRequest};
+use super::transport::{HttpServer, McpTransport, RpcRequest};
+use super::{SendStatus, lock};
 use crate::jsonrpc::{HEADER_MISMATCH, INVALID_REQUEST, SERVER_ERROR, UNSUPPORTED_VERSION};
 
 const MAX_INPUT_ROUNDS: u32 = 10;
-/// Times the round's number: the pause for a server that asks nothing but to be called again.
+/// The pause, multiplied by the round's number, if a server only asks to be called again.
 const ROUND_DELAY: Duration = Duration::from_millis(50);
 /// How long a server is asked to keep a task: long enough to resume a run the next day.
 const TASK_TTL_MS: u64 = 24 * 60 * 60 * 1000;
@@ -26,11 +26,13 @@ const TASK_TTL_MS: u64 = 24 * 60 * 60 * 1000;
 pub(super) struct Connection {
     pub(super) transport: McpTransport,
     pub(super) negotiated: Negotiated,
-    /// Why the handshake failed, if calls are sent bare for want of one.
+    /// Why the handshake failed, if calls are sent without one.
     pub(super) handshake_error: Option<String>,
     pub(super) tool_index: smol::lock::Mutex<Option<Arc<ToolIndex>>>,
-    /// The questions of unfinished tasks that have been answered, by task id and key.
-    pub(super) answered: Mutex<HashSet<(String, String)>>,
+    /// By task id, with the keys of the questions that have been answered.
+    pub(super) unfinished_tasks: Mutex<HashMap<String, HashSet<String>>>,
+    /// Whether another connection opened its session, which may thus hold tasks unknown here.
+    pub(super) is_rejoined: bool,
 }
 
 impl Connection {
@@ -40,8 +42,47 @@ impl Connection {
             negotiated,
             handshake_error: None,
             tool_index: smol::lock::Mutex::default(),
-            answered: Mutex::default(),
+            unfinished_tasks: Mutex::default(),
+            is_rejoined: false,
         }
+    }
+
+    /// What [`rejoin`](Self::rejoin) needs to find this session again. Journals store it, so its
+    /// format must stay readable.
+    pub(super) fn session_key(&self) -> Option<String> {
+        let Protocol::Handshake(revision) = self.negotiated.protocol else {
+            return None;
+        };
+        Some(format!("{revision} {}", self.transport.session_id()?))
+    }
+
+    /// A connection in the session of a task, without a handshake.
+    pub(super) fn rejoin(
+        context: &Arc<ServerContext>,
+        server: &Arc<HttpServer>,
+        session_key: &str,
+    ) -> Option<Self> {
+        let (revision, session_id) = session_key.split_once(' ')?;
+        let revision = find_handshake_revision(revision)?;
+        let transport = McpTransport::rejoin(context, server, session_id, revision);
+        let negotiated = Negotiated {
+            protocol: Protocol::Handshake(revision),
+            supports_tasks: true,
+        };
+        Some(Self {
+            is_rejoined: true,
+            ..Self::new(transport, negotiated)
+        })
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.transport.dispatcher.is_open()
+    }
+
+    /// Both official SDKs drop a session's tasks with it, so one that may have any is kept.
+    pub(super) async fn close(&self) {
+        let keep_session = self.is_rejoined || !lock(&self.unfinished_tasks).is_empty();
+        self.transport.close(keep_session).await;
     }
 
     pub(super) fn context(&self) -> &ServerContext {
@@ -58,14 +99,21 @@ impl Connection {
             .await
     }
 
-    /// Sends a request. If the answer shows that the server is not what it was taken for, the next
-    /// attempt detects it afresh.
+    /// Sends a request. If the answer suggests that the server speaks another protocol, the next
+    /// attempt detects it again.
     async fn send(&self, request: RpcRequest<'_>) -> Outcome {
+        let repeatable = request.repeatable;
         let outcome = self.transport.request(request).await;
         outcome.map_err(|error| match (error.cause(), &self.handshake_error) {
-            (Cause::Rpc(UNSUPPORTED_VERSION), _) => {
+            // A running process keeps its protocol, and a restart would lose its jobs.
+            (Cause::Rpc(UNSUPPORTED_VERSION), _) if self.transport.is_http() => {
                 self.transport.dispatcher.mark_stale();
-                Fault::new(Cause::NotSent, Fault::from(error).message).into()
+                // A tool that has run can relay this code, so it does not mean "not sent".
+                if repeatable {
+                    Error::new(Cause::Lost, Fault::from(error).message)
+                } else {
+                    error
+                }
             }
             (
                 Cause::Http(400 | 404..=406) | Cause::Rpc(SERVER_ERROR | INVALID_REQUEST),
@@ -86,24 +134,32 @@ impl Connection {
         &self,
         call: &ToolCall,
         send_status: &mut SendStatus<'_>,
+        progress: &Progress,
     ) -> Result<Reply, Fault> {
         let tool_index = self.tool_index(None, send_status).await?;
         let options = CallOptions::of(&call.tool, tool_index.as_deref())?;
-        match self
-            .call_once(call, options, send_status.report_sending())
-            .await
-        {
-            // The server refused it for its headers, so the tool's schema has changed.
+        send_status.report_sending();
+        let mismatch = match self.call_once(call, options, progress).await {
             Err(fault)
                 if fault.cause == Cause::Rpc(HEADER_MISMATCH) && self.sends_param_headers() =>
             {
-                send_status.report_waiting();
-                let tool_index = self.tool_index(tool_index.as_ref(), send_status).await?;
-                let options = CallOptions::of(&call.tool, tool_index.as_deref())?;
-                self.call_once(call, options, send_status.report_sending())
-                    .await
+                fault
             }
-            outcome => outcome,
+            outcome => return outcome,
+        };
+        // A tool that has run can relay this code too. So the call is sent again only if the
+        // server's own list shows that it lacked the right headers, and until then it may have run.
+        let Ok(new_index) = self
+            .tool_index(tool_index.as_ref(), &mut SendStatus::default())
+            .await
+        else {
+            return Err(mismatch);
+        };
+        match CallOptions::of(&call.tool, new_index.as_deref()) {
+            Ok(Some(new)) if param_headers(call, Some(new)) != param_headers(call, options) => {
+                self.call_once(call, Some(new), progress).await
+            }
+            _ => Err(mismatch),
         }
     }
 
@@ -119,10 +175,9 @@ impl Connection {
         if as_task {
             params["task"] = json!({"ttl": TASK_TTL_MS});
         }
-        let headers = options.map(|options| options.header_params.headers(&call.arguments));
-        let headers = headers.unwrap_or_default();
+        let headers = param_headers(call, options);
         let result = self
-            .request_with_input("tools/call", params, &headers, progress)
+            .request_with_input("tools/call", params, &headers, call.repeatable, progress)
             .await?;
         if self.is_stateless() && result["resultType"] == "task" {
             self.task_started(&result)
@@ -136,7 +191,7 @@ impl Connection {
     pub(super) async fn read(&self, uri: &str, progress: &Progress) -> Result<Reply, Fault> {
         let params = json!({"uri": uri});
         self.final_reply(
-            self.request_with_input("resources/read", params, &Headers::new(), progress)
+            self.request_with_input("resources/read", params, &Headers::new(), true, progress)
                 .await?,
         )
     }
@@ -156,13 +211,15 @@ impl Connection {
         method: &'static str,
         params: Value,
         headers: &Headers,
+        repeatable: bool,
         progress: &Progress,
     ) -> Result<Value, Fault> {
         let protocol = self.negotiated.protocol;
-        let request = |params: Value| {
+        let build_request = |params: Value| {
             let is_task = !params["task"].is_null();
             let mut request = protocol.request(method, params);
             request.headers.extend_from_slice(headers);
+            request.repeatable = repeatable;
             request.progress = Some(progress).filter(|_| protocol != Protocol::CallsOnly);
             // Without a handshake, closing the HTTP response is what cancels.
             let by_notification =
@@ -170,7 +227,7 @@ impl Connection {
             request.cancellable = by_notification && !is_task;
             request
         };
-        let mut first = request(params.clone());
+        let mut first = build_request(params.clone());
         first.send_status = Some(progress);
         let mut result = self.send(first).await?;
         let mut round = 0;
@@ -178,7 +235,7 @@ impl Connection {
             round += 1;
             let next = self.next_round(params.clone(), &result, round).await?;
             result = self
-                .send(request(next))
+                .send(build_request(next))
                 .await
                 .map_err(classify_after_call)?;
         }
@@ -224,4 +281,9 @@ impl Connection {
         }
         Ok(answers)
     }
+}
+
+fn param_headers(call: &ToolCall, options: Option<&CallOptions>) -> Headers {
+    let headers = options.map(|options| options.header_params.headers(&call.arguments));
+    headers.unwrap_or_default()
 }

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use smol::channel::{Receiver, Sender, bounded};
 use stepgraph_engine::{Cause, Fault, Reply};
 use stepgraph_schema::Server;
+use stepgraph_schema::mask::Masker;
 
 use super::elicit::{Answer, ElicitHandler, Elicitation};
 use super::lock;
-use super::secrets::Secrets;
+use crate::secrets::masker_for;
 
 /// The most characters in a message.
 const MAX_MESSAGE_CHARS: usize = 2_000;
@@ -21,7 +22,7 @@ pub(super) struct ServerContext {
     pub(super) server: Server,
     pub(super) warnings: Receiver<String>,
     warn: Sender<String>,
-    secrets: Mutex<Secrets>,
+    masker: Mutex<Masker>,
     elicit_handler: Option<ElicitHandler>,
 }
 
@@ -30,7 +31,7 @@ impl ServerContext {
         let (warn, warnings) = bounded(MAX_QUEUED_WARNINGS);
         Self {
             name: name.to_owned(),
-            secrets: Mutex::new(Secrets::of(&server.endpoint)),
+            masker: Mutex::new(masker_for(&server.endpoint)),
             server,
             warnings,
             warn,
@@ -40,12 +41,12 @@ impl ServerContext {
 
     /// Masks `value` from now on.
     pub(super) fn add_secret(&self, value: &str) {
-        lock(&self.secrets).add(value);
+        lock(&self.masker).add(value);
     }
 
     /// Text must pass here before it is cut, or a cut could leave half a secret unmasked.
     pub(super) fn mask(&self, text: &str) -> String {
-        lock(&self.secrets).mask(text)
+        lock(&self.masker).mask(text)
     }
 
     /// The reply that carries `result`. A tool's error often quotes the key that it was refused.
@@ -58,7 +59,7 @@ impl ServerContext {
             return Err(Fault::new(Cause::Protocol, message));
         }
         if result["isError"] == true {
-            lock(&self.secrets).mask_json(&mut result);
+            lock(&self.masker).mask_json(&mut result);
         }
         Ok(Reply::result(result))
     }
@@ -81,7 +82,7 @@ impl ServerContext {
         } else {
             format!("server `{}`: {text}", self.name)
         };
-        let masked = lock(&self.secrets).mask_around_advice(message.trim());
+        let masked = mask_around_login_command(&lock(&self.masker), message.trim());
         truncate(&masked, MAX_MESSAGE_CHARS)
     }
 
@@ -117,9 +118,49 @@ impl ServerContext {
     }
 }
 
+/// Masks `text`, but a login command in it stays fit to type, or is described instead.
+fn mask_around_login_command(masker: &Masker, text: &str) -> String {
+    const LOGIN: &str = "`stepgraph login ";
+    let parts = text.rsplit_once(LOGIN);
+    let parts = parts.and_then(|(before, rest)| Some((before, rest.split_once('`')?)));
+    let Some((before, (arguments, after))) = parts else {
+        return masker.mask(text);
+    };
+    let command = if masker.mask(arguments) == arguments {
+        format!("{LOGIN}{arguments}`")
+    } else {
+        let scopes = arguments.split_once(" --scope ");
+        let scopes = scopes.map(|(_, scopes)| format!(" and `--scope {}`", masker.mask(scopes)));
+        let scopes = scopes.unwrap_or_default();
+        format!("`stepgraph login` with the server's URL{scopes}")
+    };
+    masker.mask(before) + &command + &masker.mask(after)
+}
+
 fn truncate(text: &str, max_chars: usize) -> String {
     let mut characters = text.chars();
     let mut start: String = characters.by_ref().take(max_chars).collect();
     start.extend(characters.next().map(|_| '…'));
     start
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_command_can_be_typed_or_is_described() {
+        let advice = "no k3y-k3y-k3y; run `stepgraph login http://h/k3y-k3y-k3y --scope a`, or not";
+        let described =
+            "no ***; run `stepgraph login` with the server's URL and `--scope a`, or not";
+        for (secret, expected) in [
+            ("stepgraph", advice),
+            ("login", advice),
+            ("k3y-k3y-k3y", described),
+        ] {
+            let mut masker = Masker::default();
+            masker.add(secret);
+            assert_eq!(mask_around_login_command(&masker, advice), expected);
+        }
+    }
 }

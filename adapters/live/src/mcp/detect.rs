@@ -192,7 +192,7 @@ async fn connect_legacy_sse(
 /// Whether the server is up, but does not accept this kind of request.
 fn is_wrong_transport(error: &Error) -> bool {
     match error.cause() {
-        Cause::Http(408 | 429) => false,
+        Cause::Http(402 | 408 | 429) => false,
         Cause::Http(400..=499 | 501) | Cause::Rpc(_) | Cause::Protocol => true,
         _ => false,
     }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::UNIX_EPOCH;
 
 use serde_json::{Value, json};
 use smol::Task;
 use smol::channel::{self, Receiver, Sender};
 use smol::future::FutureExt;
+use smol::lock::MutexGuardArc;
 use stepgraph_engine::{Cause, Fault, Progress, Update};
 
 use super::context::ServerContext;
@@ -23,6 +25,19 @@ pub(super) struct Outgoing {
     pub(super) text: String,
     /// Its id, if it is one of our requests.
     pub(super) request: Option<u64>,
+    /// Released once the message is written.
+    pub(super) write_guard: Option<MutexGuardArc<()>>,
+}
+
+impl Outgoing {
+    /// A notification or a response.
+    fn one_way(text: String) -> Self {
+        Self {
+            text,
+            request: None,
+            write_guard: None,
+        }
+    }
 }
 
 pub(super) struct Dispatcher {
@@ -92,9 +107,22 @@ impl Dispatcher {
         })
     }
 
-    /// Queues a message. If the writer has stopped, [`fail_all`](Self::fail_all) fails the request.
-    pub(super) fn queue(&self, text: String, request: Option<u64>) {
-        self.outbox.try_send(Outgoing { text, request }).ok();
+    /// Starts the ids far from those that an earlier process has used in the same session, where
+    /// a late reply could be taken for ours. They stay below 2^31, which is some servers' limit.
+    pub(super) fn skip_used_ids(&self) {
+        const RANGE: u64 = 1 << 29;
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        lock(&self.state).last_id = RANGE + now.as_millis() as u64 % RANGE;
+    }
+
+    /// Queues a notification or a response.
+    pub(super) fn queue(&self, text: String) {
+        self.queue_outgoing(Outgoing::one_way(text));
+    }
+
+    /// If the writer has stopped, [`fail_all`](Self::fail_all) fails the request.
+    pub(super) fn queue_outgoing(&self, message: Outgoing) {
+        self.outbox.try_send(message).ok();
     }
 
     /// Lets the writer stop once it has written what is queued.
@@ -182,8 +210,7 @@ impl Dispatcher {
             let result = context.answer(&method, &params).await;
             let outcome = result.ok_or_else(|| RpcError::new(METHOD_NOT_FOUND, "Method not found"));
             let text = jsonrpc::response(Some(&id), outcome).to_string();
-            let request = None;
-            outbox.try_send(Outgoing { text, request }).ok();
+            outbox.try_send(Outgoing::one_way(text)).ok();
         });
         state.answering.push((key, task));
     }
@@ -243,7 +270,7 @@ impl Drop for PendingRequest<'_> {
         if self.cancellable && waiter.is_some_and(|waiter| waiter.sent) {
             let params = json!({"requestId": self.id});
             let message = jsonrpc::notification("notifications/cancelled", Some(params));
-            self.dispatcher.queue(message.to_string(), None);
+            self.dispatcher.queue(message.to_string());
         }
     }
 }

@@ -99,11 +99,11 @@ impl From<Error> for Fault {
 pub(super) fn classify_before_call(error: impl Into<Fault>) -> Fault {
     let mut fault = error.into();
     fault.cause = match fault.cause {
-        Cause::Auth => Cause::Auth,
-        Cause::NotSent
-        | Cause::Lost
-        | Cause::Http(408 | 429 | 500..)
-        | Cause::Rpc(INTERNAL_ERROR) => Cause::NotSent,
+        // These also mean that the call did not run, and each has its own advice.
+        cause @ (Cause::Auth | Cause::Http(402 | 429)) => cause,
+        Cause::NotSent | Cause::Lost | Cause::Http(408 | 500..) | Cause::Rpc(INTERNAL_ERROR) => {
+            Cause::NotSent
+        }
         _ => Cause::Unusable,
     };
     fault

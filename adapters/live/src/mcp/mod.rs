@@ -18,7 +18,6 @@ mod handshake;
 mod headers;
 mod incoming;
 mod protocol;
-mod secrets;
 mod sse;
 mod tasks;
 mod tools;
@@ -43,14 +42,16 @@ pub struct ToolList {
     pub warnings: Vec<String>,
 }
 
-/// Tells the machine while a request is waiting to be sent, and so cannot have run.
+/// Tells the machine while a request is waiting to be sent, and so cannot have run. The default
+/// reports nothing.
+#[derive(Default)]
 struct SendStatus<'a> {
-    progress: &'a Progress,
+    progress: Option<&'a Progress>,
     is_waiting: bool,
 }
 
 impl<'a> SendStatus<'a> {
-    fn new(progress: &'a Progress) -> Self {
+    fn new(progress: Option<&'a Progress>) -> Self {
         Self {
             progress,
             is_waiting: false,
@@ -58,16 +59,19 @@ impl<'a> SendStatus<'a> {
     }
 
     fn report_waiting(&mut self) {
-        if !std::mem::replace(&mut self.is_waiting, true) {
-            self.progress.report(Update::Connecting);
-        }
+        self.report_change(true, Update::Connecting);
     }
 
-    fn report_sending(&mut self) -> &'a Progress {
-        if std::mem::take(&mut self.is_waiting) {
-            self.progress.report(Update::Sending);
+    fn report_sending(&mut self) {
+        self.report_change(false, Update::Sending);
+    }
+
+    fn report_change(&mut self, is_waiting: bool, update: Update) {
+        if std::mem::replace(&mut self.is_waiting, is_waiting) != is_waiting
+            && let Some(progress) = self.progress
+        {
+            progress.report(update);
         }
-        self.progress
     }
 }
 

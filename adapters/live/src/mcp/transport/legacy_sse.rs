@@ -11,7 +11,7 @@ use super::RpcRequest;
 use super::event_stream::EventStream;
 use super::session::{HttpServer, HttpSession};
 use crate::clock::within;
-use crate::http::Address;
+use crate::http::{Address, Response};
 use crate::mcp::dispatcher::{Dispatcher, Outgoing};
 use crate::mcp::error::Error;
 use crate::mcp::lock;
@@ -36,16 +36,15 @@ impl LegacySse {
         let address = read_endpoint(&mut stream, &server.address).await?;
         let session_key = address.url().query().unwrap_or_default();
         dispatcher.context.add_secret(session_key);
-        lock(&session.state).address = address;
+        {
+            let mut state = lock(&session.state);
+            state.address = address;
+            state.is_in_address = true;
+        }
         let reader = smol::spawn(async move {
             let ended = Fault::new(Cause::Lost, "the server closed its stream of events");
-            dispatcher.fail_all(
-                &stream
-                    .dispatch_messages(&dispatcher, None)
-                    .await
-                    .err()
-                    .unwrap_or(ended),
-            );
+            let outcome = stream.dispatch_messages(&dispatcher, None).await;
+            dispatcher.fail_all(&outcome.err().unwrap_or(ended));
         });
         Ok(Self {
             session,
@@ -58,16 +57,7 @@ impl LegacySse {
         request: &RpcRequest<'_>,
         text: String,
     ) -> Result<(), Error> {
-        match self.session.post(request, text).await {
-            Ok(response) => {
-                response.finish();
-                Ok(())
-            }
-            Err(Error::Fault(fault)) if fault.cause == Cause::Http(404) => {
-                Err(self.session.expired("its endpoint answered HTTP 404"))
-            }
-            Err(error) => Err(error),
-        }
+        self.session.post(request, text).await.map(Response::finish)
     }
 
     pub(super) async fn initialized(&self, revision: &'static str) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 //! One interface to the three MCP transports: stdio, Streamable HTTP and HTTP+SSE.
 
 mod event_stream;
+mod http_error;
 mod legacy_sse;
 mod process;
 mod session;
@@ -24,7 +25,6 @@ use stdio::Stdio;
 use streamable::Streamable;
 
 /// One of our requests.
-#[derive(Default)]
 pub(super) struct RpcRequest<'a> {
     pub(super) method: &'static str,
     pub(super) params: Value,
@@ -37,6 +37,8 @@ pub(super) struct RpcRequest<'a> {
     pub(super) send_status: Option<&'a Progress>,
     /// Whether dropping it sends `notifications/cancelled`.
     pub(super) cancellable: bool,
+    /// Whether it does no harm if it runs twice.
+    pub(super) repeatable: bool,
 }
 
 impl RpcRequest<'_> {
@@ -44,7 +46,11 @@ impl RpcRequest<'_> {
         Self {
             method,
             params,
-            ..Self::default()
+            headers: Headers::new(),
+            progress: None,
+            send_status: None,
+            cancellable: false,
+            repeatable: true,
         }
     }
 }
@@ -76,6 +82,20 @@ impl McpTransport {
         Self { dispatcher, kind }
     }
 
+    /// Streamable HTTP in a session that exists already. Nothing shows yet that it still does.
+    pub(super) fn rejoin(
+        context: &Arc<ServerContext>,
+        server: &Arc<HttpServer>,
+        session_id: &str,
+        revision: &'static str,
+    ) -> Self {
+        let (dispatcher, outgoing) = Dispatcher::new(context.clone());
+        let streamable = Streamable::new(server, dispatcher.clone(), outgoing);
+        streamable.rejoin(session_id, revision);
+        let kind = Kind::Streamable(streamable);
+        Self { dispatcher, kind }
+    }
+
     pub(super) async fn legacy_sse(
         context: &Arc<ServerContext>,
         server: &Arc<HttpServer>,
@@ -83,6 +103,14 @@ impl McpTransport {
         let (dispatcher, outgoing) = Dispatcher::new(context.clone());
         let kind = Kind::LegacySse(LegacySse::open(server, dispatcher.clone(), outgoing).await?);
         Ok(Self { dispatcher, kind })
+    }
+
+    /// The other transports' sessions end with their process or stream, and have no id.
+    pub(super) fn session_id(&self) -> Option<String> {
+        match &self.kind {
+            Kind::Streamable(http) => http.session_id(),
+            Kind::Stdio(_) | Kind::LegacySse(_) => None,
+        }
     }
 
     pub(super) fn is_http(&self) -> bool {
@@ -98,14 +126,11 @@ impl McpTransport {
         }
         let text = jsonrpc::request(pending.id, request.method, &request.params);
         match &self.kind {
-            Kind::Stdio(_) => {
-                self.dispatcher.queue(text, Some(pending.id));
-                pending.reply().await
-            }
-            Kind::Streamable(kind) => kind.request(&pending, &request, text).await,
-            Kind::LegacySse(kind) => {
+            Kind::Stdio(stdio) => stdio.request(&pending, &request, text).await,
+            Kind::Streamable(http) => http.request(&pending, &request, text).await,
+            Kind::LegacySse(sse) => {
                 pending
-                    .reply_while_sending(Box::pin(kind.post_request(&request, text)))
+                    .reply_while_sending(Box::pin(sse.post_request(&request, text)))
                     .await
             }
         }
@@ -115,29 +140,30 @@ impl McpTransport {
     pub(super) async fn initialized(&self, revision: &'static str) -> Result<(), Error> {
         match &self.kind {
             Kind::Stdio(_) => {
-                self.dispatcher.queue(initialized_notification(), None);
+                self.dispatcher.queue(initialized_notification());
                 Ok(())
             }
-            Kind::Streamable(kind) => kind.initialized(revision).await,
-            Kind::LegacySse(kind) => kind.initialized(revision).await,
+            Kind::Streamable(http) => http.initialized(revision).await,
+            Kind::LegacySse(sse) => sse.initialized(revision).await,
         }
     }
 
     /// What a child process has logged, as the end of a sentence.
     pub(super) fn stderr(&self) -> String {
         match &self.kind {
-            Kind::Stdio(kind) => kind.stderr(),
+            Kind::Stdio(stdio) => stdio.stderr(),
             Kind::Streamable(_) | Kind::LegacySse(_) => String::new(),
         }
     }
 
-    /// Sends what is queued and ends the session or the process, within a second.
-    pub(super) async fn close(&self) {
+    /// Sends what is queued and ends the session or the process. Only a session with an id can
+    /// be kept.
+    pub(super) async fn close(&self, keep_session: bool) {
         self.dispatcher.close_outbox();
         match &self.kind {
-            Kind::Stdio(kind) => kind.close().await,
-            Kind::Streamable(kind) => kind.close().await,
-            Kind::LegacySse(kind) => kind.close().await,
+            Kind::Stdio(stdio) => stdio.close().await,
+            Kind::Streamable(http) => http.close(keep_session).await,
+            Kind::LegacySse(sse) => sse.close().await,
         }
         self.dispatcher
             .fail_all(&Fault::new(Cause::Lost, "the connection was closed"));

@@ -10,26 +10,32 @@ use smol::channel::Receiver;
 use smol::future::FutureExt;
 use smol::io::{AsyncWriteExt, BufReader};
 use smol::process::{Child, ChildStdin, ChildStdout};
-use stepgraph_engine::{Cause, Fault};
+use stepgraph_engine::{Cause, Fault, Update};
 use stepgraph_schema::StdioEndpoint;
 
+use super::RpcRequest;
 use super::process::{Process, ProcessGroup, StderrTail};
 use crate::clock::within;
 use crate::jsonrpc::{self, Line};
-use crate::mcp::dispatcher::{Dispatcher, Outgoing};
-use crate::mcp::error::{REPLY_LIMIT, reply_too_large};
+use crate::mcp::dispatcher::{Dispatcher, Outgoing, PendingRequest};
+use crate::mcp::error::{Outcome, REPLY_LIMIT, reply_too_large};
 use crate::mcp::{incoming, lock};
 
-/// How long a server gets to exit after the end of its input, and again after SIGTERM.
-const EXIT_TIMEOUT: Duration = Duration::from_millis(300);
+/// How long a server gets to exit after the end of its input, and again after SIGTERM. The
+/// official SDKs give the same.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the last of stderr may take after SIGKILL.
 const STDERR_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_SKIPPED_LINE_WARNINGS: usize = 3;
+/// Writing a longer request may block until the server reads.
+const LONG_REQUEST_BYTES: usize = 4 << 10;
 
 /// A running server. Dropping it kills the server's process group.
 pub(in crate::mcp) struct Stdio {
     shared: Arc<Shared>,
     supervisor: Mutex<Option<Task<()>>>,
+    /// Held until a long request is written. Later ones wait for it, and are known to be unsent.
+    write_lock: Arc<smol::lock::Mutex<()>>,
 }
 
 struct Shared {
@@ -54,7 +60,35 @@ impl Stdio {
         Ok(Self {
             shared,
             supervisor: Mutex::new(Some(supervisor)),
+            write_lock: Arc::default(),
         })
+    }
+
+    pub(super) async fn request(
+        &self,
+        pending: &PendingRequest<'_>,
+        request: &RpcRequest<'_>,
+        text: String,
+    ) -> Outcome {
+        let report = |update| request.send_status.map(|progress| progress.report(update));
+        let send = async {
+            let guard = match self.write_lock.try_lock_arc() {
+                Some(guard) => guard,
+                None => {
+                    report(Update::Connecting);
+                    let guard = self.write_lock.lock_arc().await;
+                    report(Update::Sending);
+                    guard
+                }
+            };
+            self.shared.dispatcher.queue_outgoing(Outgoing {
+                write_guard: Some(guard).filter(|_| text.len() > LONG_REQUEST_BYTES),
+                request: Some(pending.id),
+                text,
+            });
+            std::future::pending().await
+        };
+        pending.reply().or(send).await
     }
 
     pub(super) fn stderr(&self) -> String {
@@ -122,7 +156,12 @@ async fn wait_for_exit(reading: impl Future<Output = ()>, child: &mut Child) {
 }
 
 async fn write(dispatcher: &Dispatcher, mut stdin: ChildStdin, outgoing: &Receiver<Outgoing>) {
-    while let Ok(Outgoing { mut text, request }) = outgoing.recv().await {
+    while let Ok(Outgoing {
+        mut text,
+        request,
+        write_guard,
+    }) = outgoing.recv().await
+    {
         if request.is_some_and(|id| !dispatcher.set_sent(id, true)) {
             continue;
         }
@@ -133,6 +172,7 @@ async fn write(dispatcher: &Dispatcher, mut stdin: ChildStdin, outgoing: &Receiv
             }
             return;
         }
+        drop(write_guard);
     }
 }
 

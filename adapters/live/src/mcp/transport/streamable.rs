@@ -10,6 +10,7 @@ use stepgraph_engine::{Cause, Fault};
 
 use super::RpcRequest;
 use super::event_stream::EventStream;
+use super::http_error::body_text;
 use super::session::{CLOSE_TIMEOUT, HttpServer, HttpSession};
 use crate::clock::within;
 use crate::http::{Request, Response};
@@ -120,7 +121,7 @@ impl Streamable {
         if pending.has_reply() {
             return Ok(());
         }
-        let text = self.session.body_text(&response, &body);
+        let text = body_text(&response, &body, &self.session.dispatcher.context);
         let text = if text.is_empty() { "nothing" } else { &text };
         let message = format!(
             "{} answered {} without a JSON-RPC reply ({text}); check the server's URL",
@@ -170,8 +171,12 @@ impl Streamable {
             .retry
             .unwrap_or(DEFAULT_RETRY_DELAY)
             .max(MIN_RETRY_DELAY);
-        let is_transient =
-            |error: &Error| classify_before_call(error.clone()).cause == Cause::NotSent;
+        let is_transient = |error: &Error| {
+            matches!(
+                classify_before_call(error.clone()).cause,
+                Cause::NotSent | Cause::Http(429)
+            )
+        };
         let mut attempts = 0;
         loop {
             Timer::after(pause).await;
@@ -186,7 +191,7 @@ impl Streamable {
     pub(super) async fn initialized(&self, revision: &'static str) -> Result<(), Error> {
         self.session.initialized(revision).await?;
         // Without a session the server could not tell whose GET stream it is.
-        if lock(&self.session.state).id.is_some() {
+        if self.session_id().is_some() {
             let (task, opened) = self.open_get_stream();
             *lock(&self.get_stream) = Some(task);
             // A question that is asked before the stream is open would be dropped.
@@ -220,10 +225,22 @@ impl Streamable {
         }
     }
 
-    pub(super) async fn close(&self) {
+    pub(super) fn session_id(&self) -> Option<String> {
+        lock(&self.session.state).id.clone()
+    }
+
+    /// Joins a session whose handshake was made earlier, perhaps by another process.
+    pub(super) fn rejoin(&self, id: &str, revision: &'static str) {
+        lock(&self.session.state).id = Some(id.to_owned());
+        self.session.dispatcher.skip_used_ids();
+        self.session.start(revision);
+        *lock(&self.get_stream) = Some(self.open_get_stream().0);
+    }
+
+    pub(super) async fn close(&self, keep_session: bool) {
         self.session.flush().await;
         lock(&self.get_stream).take();
-        if lock(&self.session.state).id.is_some() {
+        if !keep_session && self.session_id().is_some() {
             let request = self.session.request(Request::delete);
             within(CLOSE_TIMEOUT, self.session.send(request)).await;
         }

@@ -101,7 +101,7 @@ fn header_params_are_sent_and_a_changed_one_is_picked_up() {
     assert_eq!(calls[0].header("mcp-param-old"), Some("eu"));
 
     assert_fault(client.call("a"), Cause::Rpc(-32020), "header mismatch");
-    assert_eq!(received(&server, "tools/call").len(), 4);
+    assert_eq!(received(&server, "tools/call").len(), 3);
 }
 
 #[test]
@@ -236,4 +236,23 @@ fn a_setting_counts_though_the_transport_was_used_before() {
     assert!(later.join("a").exists());
     assert_done(client.call("a"));
     assert_eq!(received(&server, "server/discover").len(), 2);
+}
+
+#[test]
+fn pythons_nan_is_read_as_null_in_a_body_and_in_an_event() {
+    for (media_type, start) in [("application/json", ""), ("text/event-stream", "data: ")] {
+        let server = serve_calls(move |x| {
+            let reply = format!(
+                r#"{{"id":{},"result":{{"a":NaN,"b":Infinity}}}}"#,
+                x.message["id"]
+            );
+            x.wire.reply(
+                200,
+                &[("Content-Type", media_type)],
+                format!("{start}{reply}\n\n"),
+            );
+        });
+        let expected = Reply::result(json!({"a": null, "b": null}));
+        assert_eq!(Client::at(&server).call("a"), Ok(expected));
+    }
 }

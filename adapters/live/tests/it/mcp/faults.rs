@@ -12,7 +12,7 @@ use super::rig::*;
 type BadResponse = fn(&mut Exchange<'_>);
 
 /// Each with its class when it answers the call itself, and when it answers what comes before.
-const BAD_RESPONSES: [(BadResponse, Cause, Cause); 8] = [
+const BAD_RESPONSES: [(BadResponse, Cause, Cause); 9] = [
     (|x| x.wire.hang_up(), Cause::Lost, Cause::NotSent),
     (|x| x.stream(), Cause::Lost, Cause::NotSent),
     (|x| x.status(503), Cause::Http(503), Cause::NotSent),
@@ -25,8 +25,9 @@ const BAD_RESPONSES: [(BadResponse, Cause, Cause); 8] = [
     (
         |x| x.refuse(429, -32000, "slow down"),
         Cause::Http(429),
-        Cause::NotSent,
+        Cause::Http(429),
     ),
+    (|x| x.status(402), Cause::Http(402), Cause::Http(402)),
     (|x| x.status(401), Cause::Auth, Cause::Auth),
     (|x| x.refuse(403, -32000, "no"), Cause::Auth, Cause::Auth),
 ];
@@ -46,7 +47,7 @@ fn a_call_is_posted_once_whatever_comes_back() {
         ),
         (|x| x.status(202), Cause::Protocol),
         (
-            |x| x.wire.reply(200, &[], r#"{"jsonrpc":"2.0","result":NaN}"#),
+            |x| x.wire.reply(200, &[], r#"{"jsonrpc":"2.0","result":None}"#),
             Cause::Protocol,
         ),
         (
@@ -86,7 +87,7 @@ fn a_failed_connection_attempt_keeps_retry_after_and_is_not_cached() {
         false => x.stateless(),
     });
     let client = Client::at(&server);
-    let fault = assert_fault(client.call("a"), Cause::NotSent, "429");
+    let fault = assert_fault(client.call("a"), Cause::Http(429), "429");
     assert_eq!(fault.retry_after, Some(Duration::from_secs(7)));
     assert_done(client.call("a"));
 }
@@ -164,5 +165,47 @@ fn a_call_does_not_follow_a_redirect_to_another_origin() {
         let outcome = Client::at(&server).call("a");
         assert_fault(outcome, Cause::Unusable, &other.url("/mcp"));
         assert_eq!(other.seen().len(), 0);
+    }
+}
+
+#[test]
+fn a_refusal_shows_the_servers_words() {
+    const HTML: (&str, &str) = ("Content-Type", "text/html; charset=utf-8");
+    const PAGE: &str = "<style>p {}</style><h1>Sorry</h1>\n<p>No credit left</p>";
+    let refusals: [fn(&mut Exchange<'_>, u16); 5] = [
+        |x, status| x.wire.reply(status, &[], r#"{"detail":"No credit left"}"#),
+        |x, status| x.wire.reply(status, &[HTML], "No credit left"),
+        |x, status| x.wire.reply(status, &[HTML], PAGE),
+        |x, status| x.refuse(status, -32000, "No credit left"),
+        |x, status| x.fail(status, -32000, "No credit left"),
+    ];
+    for status in [402, 403, 429, 503] {
+        for refuse in refusals {
+            for server in [
+                serve(move |x| refuse(x, status)),
+                serve_calls(move |x| refuse(x, status)),
+            ] {
+                let message = Client::at(&server).call("a").unwrap_err().message;
+                assert!(message.contains(&format!("HTTP {status}")), "{message}");
+                assert!(
+                    message.contains("No credit left") && !message.contains("p {}"),
+                    "{message}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_polls_404_outside_a_session_keeps_its_status_whatever_its_body() {
+    let refusals: [BadResponse; 4] = [
+        |x| x.wire.reply(404, &[], "no such job"),
+        |x| x.refuse(404, -32000, "no such job"),
+        |x| x.fail(404, -32602, "no such job"),
+        |x| x.fail(404, -32601, "no such job"),
+    ];
+    for refuse in refusals {
+        let outcome = Client::at(&serve_calls(refuse)).send(repeatable_call("a"));
+        assert_fault(outcome, Cause::Http(404), "no such job");
     }
 }

@@ -1,8 +1,10 @@
 //! The HTTP+SSE transport of 2024-11-05.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use smol::channel::unbounded;
-use stepgraph_engine::Cause;
+use stepgraph_engine::{Cause, Update};
 use stepgraph_schema::{Endpoint, Server};
 
 use super::rig::*;
@@ -82,4 +84,22 @@ fn an_endpoint_on_another_origin_is_refused() {
         "another origin",
     );
     assert_eq!(other.seen().len(), 0);
+}
+
+#[test]
+fn after_a_pause_only_a_repeatable_call_reuses_a_connection() {
+    let (legacy, streamable) = (legacy_server("message".into()), serve(|x| x.stateless()));
+    for server in [legacy, streamable] {
+        let client = Client::at(&server);
+        let reconnects = |request| {
+            std::thread::sleep(Duration::from_millis(250));
+            client.updates();
+            assert_done(client.send(request));
+            client.updates().contains(&Update::Connecting)
+        };
+        assert!(reconnects(call("a")));
+        // On a busy machine the idle connection may expire, so there are several tries.
+        assert!((0..5).any(|_| !reconnects(repeatable_call("a"))));
+        assert!(reconnects(call("a")));
+    }
 }

@@ -80,6 +80,15 @@ pub(super) fn call(tool: &str) -> Request {
     Request::call(NAME, tool, json!({}))
 }
 
+/// A call that is safe to repeat, as a poll is.
+pub(super) fn repeatable_call(tool: &str) -> Request {
+    let mut request = call(tool);
+    if let Request::Call(call) = &mut request {
+        call.repeatable = true;
+    }
+    request
+}
+
 pub(crate) fn finish<T>(work: impl Future<Output = T>) -> T {
     smol::block_on(work.or(async {
         smol::Timer::after(TEST_TIMEOUT).await;
@@ -143,6 +152,13 @@ impl Exchange<'_> {
 
     pub(super) fn refuse(&mut self, status: u16, code: i64, message: &str) {
         self.error(status, &json!({"code": code, "message": message}));
+    }
+
+    /// An error with the request's id, such as a tool can raise or relay.
+    pub(super) fn fail(&mut self, status: u16, code: i64, message: &str) {
+        let error = json!({"code": code, "message": message});
+        let body = json!({"jsonrpc": "2.0", "id": self.message["id"], "error": error});
+        self.wire.reply(status, &[JSON], body.to_string());
     }
 
     pub(super) fn status(&mut self, status: u16) {

@@ -69,7 +69,7 @@ fn the_expiries_of_the_sdks_are_known_whatever_id_they_carry() {
         ),
     ] {
         let server = serve(move |x| match x.method.as_str() {
-            "tools/call" => {
+            "tools/call" | "ping" => {
                 let id = id.as_ref().unwrap_or(&x.message["id"]);
                 let error = json!({"code": code, "message": message});
                 let body = json!({"jsonrpc": "2.0", "id": id, "error": error});
@@ -79,6 +79,65 @@ fn the_expiries_of_the_sdks_are_known_whatever_id_they_carry() {
         });
         assert_fault(Client::at(&server).call("a"), Cause::NotSent, "expired");
     }
+}
+
+#[test]
+fn an_expiry_with_the_requests_id_renews_the_session_but_proves_nothing() {
+    for (status, code, message) in [
+        (404, -32001, "Session not found"),
+        (404, -32602, "Unknown session"),
+        (404, -32000, "Not Found"),
+        (400, -32600, "Invalid session ID"),
+    ] {
+        for (request, cause) in [
+            (repeatable_call("b"), Cause::Lost),
+            (call("b"), Cause::Rpc(code)),
+        ] {
+            let server = serve(move |x| match x.params()["name"].as_str() {
+                Some("b") => x.fail(status, code, message),
+                _ => x.handshake(),
+            });
+            let client = Client::at(&server);
+            assert_done(client.call("a"));
+            assert_fault(client.send(request), cause, message);
+            assert_done(client.call("a"));
+            let is_renewed = status == 404 || cause == Cause::Lost;
+            assert_eq!(
+                received(&server, "initialize").len(),
+                1 + usize::from(is_renewed)
+            );
+            assert_eq!(received(&server, "tools/call").len(), 3);
+        }
+    }
+}
+
+#[test]
+fn a_tools_own_404_is_final_in_the_next_session() {
+    let server = serve(|x| match x.params()["name"].as_str() {
+        Some("b") => x.fail(404, -32000, "no such job"),
+        _ => x.handshake(),
+    });
+    let client = Client::at(&server);
+    assert_done(client.call("a"));
+    assert_fault(client.send(repeatable_call("b")), Cause::Lost, "expired");
+    assert_fault(
+        client.send(repeatable_call("b")),
+        Cause::Rpc(-32000),
+        "no such job",
+    );
+}
+
+#[test]
+fn a_server_without_a_route_for_get_keeps_its_session() {
+    let server = serve(|x| match x.method.as_str() {
+        "GET" => x.wire.reply(404, &[], "Cannot GET /mcp"),
+        _ => x.handshake(),
+    });
+    let client = Client::at(&server);
+    for _ in 0..3 {
+        assert_done(client.call("a"));
+    }
+    assert_eq!(received(&server, "initialize").len(), 1);
 }
 
 /// A server that breaks off each call's stream inside its second event.

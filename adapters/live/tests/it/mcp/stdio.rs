@@ -5,7 +5,8 @@ use std::process::Command;
 
 use futures_util::future::{join, join_all};
 use serde_json::json;
-use stepgraph_engine::{Cause, Reply, Request};
+use smol::future::FutureExt;
+use stepgraph_engine::{Cause, Reply, Request, Update};
 use stepgraph_schema::{Endpoint, Server};
 use tempfile::TempDir;
 
@@ -52,11 +53,11 @@ impl ShellServer {
         Self { client, folder }
     }
 
-    fn lines(&self, file: &str) -> Vec<String> {
+    pub(super) fn lines(&self, file: &str) -> Vec<String> {
         lines(&self.folder, file)
     }
 
-    fn count(&self, text: &str) -> usize {
+    pub(super) fn count(&self, text: &str) -> usize {
         let received = self.lines("received");
         received.iter().filter(|line| line.contains(text)).count()
     }
@@ -200,8 +201,9 @@ fn a_failed_restart_is_transient() {
 
 #[test]
 fn a_reply_that_is_not_json_ends_the_wait() {
-    let script = ShellServer::new("call() { result None; }; serve");
-    assert_fault(script.client.call("a"), Cause::Protocol, "not valid JSON");
+    let script = ShellServer::new(r#"call() { result "{$API_KEY: None}"; }; serve"#);
+    let fault = assert_fault(script.client.call("a"), Cause::Protocol, "not valid JSON");
+    assert!(fault.message.ends_with("{***: None}}"), "{fault}");
 }
 
 #[test]
@@ -302,4 +304,49 @@ fn a_key_that_a_tools_error_quotes_is_masked_but_data_is_untouched() {
     };
     assert_eq!(script.client.call("bad"), reply(true, "key ***"));
     assert_eq!(script.client.call("a"), reply(false, "key hush-0123"));
+}
+
+#[test]
+fn a_server_has_time_to_write_its_state_when_its_input_ends() {
+    let script = ShellServer::new("serve; sleep 0.8; echo saved >state");
+    assert_done(script.client.call("a"));
+    script.client.close();
+    assert_eq!(script.lines("state"), ["saved"]);
+}
+
+#[test]
+fn a_call_behind_a_full_pipe_is_reported_as_not_sent() {
+    let script =
+        ShellServer::new("call() { finish; head -c 1 >/dev/null; echo >stuck; sleep 600; }; serve");
+    let client = &script.client;
+    assert_done(client.call("a"));
+    client.updates();
+    let large = client.begin(Request::call(
+        NAME,
+        "a",
+        json!({"text": "x".repeat(1 << 20)}),
+    ));
+    let behind = async {
+        until(|| script.lines("stuck").len() == 1).await;
+        assert!(
+            smol::future::poll_once(client.begin(call("b")))
+                .await
+                .is_none()
+        );
+    };
+    finish(behind.or(async { panic!("it ended: {:?}", large.await) }));
+    assert_eq!(client.updates(), [Update::Connecting]);
+}
+
+#[test]
+fn pythons_nan_is_read_as_null_in_replies_and_notifications() {
+    let script = ShellServer::new(
+        r#"call() {
+             echo '{"jsonrpc":"2.0","method":"notifications/progress","params":{"progress":NaN}}'
+             printf 'working...'
+             result '{"a":[NaN,-Infinity,"NaN"]}'
+           }; serve"#,
+    );
+    let expected = Reply::result(json!({"a": [null, null, "NaN"]}));
+    assert_eq!(script.client.call("a"), Ok(expected));
 }

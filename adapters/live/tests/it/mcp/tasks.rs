@@ -97,11 +97,20 @@ fn handshake_server() -> Loopback {
     })
 }
 
+/// Journals store the session in this form.
+fn working_in_session(interval: Option<Duration>, id: &str) -> Reply {
+    let mut reply = Reply::task(id, "working", interval);
+    if let Reply::Task(task) = &mut reply {
+        task.session = Some("2025-11-25 s-1".into());
+    }
+    reply
+}
+
 #[test]
 fn the_older_form_is_asked_for_where_a_tool_supports_it() {
     let server = handshake_server();
     let client = Client::at(&server);
-    let task = Reply::task("t", "working", Some(Duration::from_millis(500)));
+    let task = working_in_session(Some(Duration::from_millis(500)), "t");
     assert_eq!(client.call("required"), Ok(task.clone()));
     assert_eq!(client.call("optional"), Ok(task));
     assert_done(client.call("forbidden"));
@@ -114,10 +123,49 @@ fn the_older_form_fetches_the_outcome_once_there_is_one() {
     let client = Client::at(&server);
     assert_eq!(
         client.poll_task("working"),
-        Ok(Reply::task("working", "working", None))
+        Ok(working_in_session(None, "working"))
     );
     assert_eq!(received(&server, "tasks/result").len(), 0);
     assert_done(client.poll_task("completed"));
     assert_done(client.poll_task("input_required"));
     assert_fault(client.poll_task("failed"), Cause::Failed, "quota");
+}
+
+#[test]
+fn a_failed_tasks_reason_is_shown_wherever_it_is() {
+    const REASON: &str = "out of credit";
+    let result = |is_error, text: &str| json!({"isError": is_error, "content": [{"type": "text", "text": text}]});
+    let vague = json!({"code": -32603, "message": "Internal error"});
+    let tasks = [
+        json!({"status": "failed", "statusMessage": REASON, "error": vague}),
+        json!({"status": "failed", "statusMessage": REASON, "result": {"isError": true}}),
+        json!({"status": "failed", "statusMessage": REASON, "result": result(true, "Failed")}),
+        json!({"status": "completed", "statusMessage": REASON, "result": result(true, "")}),
+        json!({"status": "failed", "result": result(true, REASON)}),
+        json!({"status": "failed", "statusMessage": "Failed", "result": result(false, REASON)}),
+        json!({"status": "failed", "statusMessage": REASON, "result": result(true, REASON)}),
+        json!({"status": "failed", "result": {"structuredContent": {"why": REASON}}}),
+    ];
+    for (task, is_stateless) in tasks.iter().flat_map(|task| [(task, true), (task, false)]) {
+        let mut status = task.clone();
+        let (result, error) = (status["result"].clone(), status["error"].clone());
+        if !is_stateless {
+            status
+                .as_object_mut()
+                .unwrap()
+                .retain(|key, _| key.starts_with("status"));
+        }
+        let server = serve(move |x| match x.method.as_str() {
+            "tasks/get" => x.result(&status),
+            "tasks/result" if result.is_null() => x.error(200, &error),
+            "tasks/result" => x.result(&result),
+            _ if is_stateless => x.stateless(),
+            _ => x.handshake(),
+        });
+        let shown = match Client::at(&server).poll_task("t") {
+            Ok(Reply::Result(result)) if result["isError"] == true => result.to_string(),
+            outcome => assert_fault(outcome, Cause::Failed, "failed").message,
+        };
+        assert_eq!(shown.matches(REASON).count(), 1, "{task}: {shown}");
+    }
 }
