@@ -1,4 +1,4 @@
-"""MCP tasks: the 2026-07-28 extension on FastMCP, and the 2025-11-25 form on server-everything."""
+"""MCP tasks: the 2026-07-28 extension on FastMCP, and the 2025-11-25 form on both official SDKs."""
 
 import json
 import os
@@ -48,6 +48,38 @@ class FastMcp(TaskCase):
         self.resume_after(signal.SIGINT)
 
 
+class PythonSdkSession(TaskCase):
+    """The Python SDK 1.x shows a task only to the session that started it. 2.x has no tasks."""
+
+    def render(self, scene="harbour"):
+        server = self.listen(python("python-sdk-1", "session_task_server.py"))
+        return self.write_pipeline(server, [{"tool": "render", "args": {"scene": scene}}])
+
+    def assert_resume_finishes(self):
+        (self.dir / "finish").touch()
+        printed = self.stepgraph("resume", "run.jsonl")
+        self.assertEqual(printed["response"]["content"], {"frames": 24})
+        self.assertEqual(self.read("calls.log"), "render harbour\n")
+
+    def test_a_task_outlasts_a_timeout_also_of_the_resume(self):
+        self.stepgraph(*self.render(), "--timeout", "5", exits=124)
+        self.stepgraph("resume", "--timeout", "1", "run.jsonl", exits=124)
+        self.assert_resume_finishes()
+
+    def test_a_task_outlasts_a_signal(self):
+        self.stop_during_task(self.render(), signal.SIGINT)
+        self.assert_resume_finishes()
+
+    def test_a_task_outlasts_a_kill(self):
+        self.stop_during_task(self.render(), signal.SIGKILL)
+        self.assert_resume_finishes()
+
+    def test_a_failed_task_shows_its_status_message(self):
+        (self.dir / "finish").touch()
+        printed = self.stepgraph(*self.render("empty"), exits=1)
+        self.assertIn("nothing to render", printed["error"]["message"])
+
+
 class Everything(TaskCase):
     """This server keeps its tasks in the memory of one session."""
 
@@ -73,9 +105,16 @@ class Everything(TaskCase):
         self.assertIn("Research Report: tides", printed["response"]["content"])
         self.assertEqual(self.calls(), 1)
 
+    def test_a_run_resumes_in_its_http_session(self):
+        server = self.listen(everything("streamableHttp"))
+        self.stop_during_task(self.write_pipeline(server, RESEARCH), signal.SIGINT)
+        printed = self.stepgraph("resume", "run.jsonl")
+        self.assertIn("Research Report: tides", printed["response"]["content"])
+
     def test_a_task_lost_with_its_server_is_not_started_again(self):
         logged = ["sh", "-c", 'tee -a sent.log | "$@"', "sh", *everything("stdio")]
         self.stop_during_task(self.write_pipeline(stdio(logged), RESEARCH), signal.SIGINT)
         printed = self.stepgraph("resume", "run.jsonl", exits=1)
         self.assertRegex(json.dumps(printed["error"]), "(?i)task not found")
+        self.assertIn("may have run", printed["error"]["message"])
         self.assertEqual(self.calls(), 1)

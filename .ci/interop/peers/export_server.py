@@ -3,6 +3,7 @@
 It speaks HTTP if $PORT is set, else stdio, and notes each call in `calls.log`.
 """
 
+import json
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -56,6 +57,17 @@ def status(job_id: int) -> dict:
     if waiting := next(statuses, None):
         return {"status": waiting}
     return {"status": "success", "url": f"http://127.0.0.1:{storage.server_port}/q3.csv?sig=a/b"}
+
+
+@server.tool()
+def submit_as_text(sheet: str) -> str:
+    """The SDK wraps this in `structuredContent: {"result": ...}`."""
+    return json.dumps(submit(sheet))
+
+
+@server.tool()
+def status_as_text(job_id: int) -> str:
+    return json.dumps(status(job_id) | {"eta": float("nan")})
 
 
 server.run("streamable-http" if address else "stdio", **run_options)
