@@ -4,8 +4,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::rig::{
-    EXPORT, HttpServer, Sandbox, Terminal, export_command, export_envelope, job, scene, stuck_once,
-    with,
+    Answer, EXPORT, HttpServer, Sandbox, Terminal, export_command, export_envelope, job, scene,
+    stuck_once, with,
 };
 
 const WARNING: &str = "same command and flags";
@@ -87,4 +87,27 @@ fn a_run_that_is_still_going_is_named_without_a_question() {
     terminal.await_text("is still going");
     terminal.await_text(&journal);
     second.finish().exits(0);
+}
+
+#[test]
+fn a_run_that_stopped_by_itself_is_named_unless_its_only_job_failed() {
+    let failed_job: fn() -> Answer = || Answer::content(json!({"status": "FAILED"}));
+    let rejection: fn() -> Answer = || Answer::http(401, &[], "");
+    for (name, answer, code, is_named) in [
+        ("status", failed_job, 1, false),
+        ("status", rejection, 4, true),
+        ("submit", || Answer::DROP, 6, true),
+    ] {
+        let (_server, sandbox) = scene(move |request| match request.earlier {
+            0 if request.name == name => answer(),
+            _ => job(request),
+        });
+        sandbox.run(EXPORT).exits(code).says("resume: ");
+        let again = sandbox.run(EXPORT).exits(0);
+        assert_eq!(
+            again.stderr.contains(WARNING),
+            is_named,
+            "{name}: {again:?}"
+        );
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use stepgraph_engine::{Failure, Notice, Recording};
+use stepgraph_engine::{Failure, Notice, Recording, Replayed};
 use stepgraph_schema::{Command, Inputs};
 
 use super::journal::open_failure;
@@ -70,6 +70,7 @@ impl JournalStore {
     /// The unfinished runs with the same command words and flags, newest first. Starting another
     /// would submit their jobs again.
     ///
+    /// A run whose only job failed is left out, since a new run is the way to try it again.
     /// The values of secret flags are not compared, since journals do not hold them.
     pub fn find<'a>(
         &self,
@@ -83,6 +84,7 @@ impl JournalStore {
                 && entry.read_header().is_some_and(|recorded| {
                     recorded.command().words() == command.words()
                         && has_same_flags(recorded.inputs(), inputs)
+                        && !only_job_failed(recorded)
                 })
         })
     }
@@ -188,6 +190,21 @@ fn label(command: &Command) -> String {
         .filter(|&c| c.is_ascii_alphanumeric() || c == '-');
     let label: String = safe.take(MAX_LABEL_LEN).collect();
     label.trim_matches('-').to_owned()
+}
+
+/// Whether the run did one step, and ended when that step's job failed.
+fn only_job_failed(recording: Recording<impl BufRead>) -> bool {
+    let mut done = 0;
+    let replayed = recording.replay(|_, notice| {
+        done += usize::from(matches!(notice, Notice::Done { .. }));
+    });
+    let report = replayed.as_ref().ok().and_then(Replayed::report);
+    let failure = report
+        .filter(|report| done == 1 && report.jobs.is_empty())
+        .and_then(|report| report.failure.as_ref());
+    failure.is_some_and(|failure| {
+        failure.step.is_some() && failure.job_id.is_some() && !failure.needs_resend
+    })
 }
 
 fn has_same_flags(recorded: &Inputs, given: &Inputs) -> bool {

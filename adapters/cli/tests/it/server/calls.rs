@@ -1,29 +1,27 @@
 //! A served call from its start to its end.
 
 use std::io::{self, Read, Write};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::client::{Client, assert_holds, failure_text};
 use crate::rig::{
-    Answer, FILE, HttpServer, Running, Sandbox, export_command, export_envelope, is_alive, job,
-    stuck_once, wait_until,
+    Answer, FILE, HttpServer, Latch, Running, Sandbox, export_command, export_envelope, is_alive,
+    job, stuck_once, wait_until,
 };
 
 fn running() -> Answer {
     Answer::content(json!({"status": "RUNNING"}))
 }
 
-/// A server whose jobs, named after their nodes, run until the flag is set. `quick` does not wait.
-fn blocked_jobs() -> (HttpServer, Arc<AtomicBool>) {
-    let released = Arc::new(AtomicBool::new(false));
-    let flag = Arc::clone(&released);
+/// A server whose jobs, named after their nodes, run until the latch opens. `quick` does not wait.
+fn blocked_jobs() -> (HttpServer, Latch) {
+    let released = Latch::default();
+    let latch = released.clone();
     let server = HttpServer::start(move |request| match request.name.as_str() {
         "submit" => Answer::content(json!({"jobId": request.args()["node"]})),
-        "status" if request.args()["jobId"] != "quick" && !flag.load(Ordering::SeqCst) => running(),
+        "status" if request.args()["jobId"] != "quick" && !latch.is_open() => running(),
         _ => job(request),
     });
     (server, released)
@@ -71,7 +69,7 @@ fn a_slow_call_holds_up_no_other() {
     server.await_count("status", 1);
     client.call("export", json!({"node": "quick"}));
     assert!(client.others.is_empty());
-    released.store(true, Ordering::SeqCst);
+    released.open();
     assert_eq!(client.answer(slow)["result"]["isError"], false);
     assert_eq!(sandbox.list("files").len(), 2);
 }
@@ -84,7 +82,7 @@ fn a_cancelled_call_gets_no_answer_and_can_be_resumed() {
     let id = client.begin_call("export", json!({"node": "slow"}));
     server.await_count("status", 1);
     client.cancel(id);
-    released.store(true, Ordering::SeqCst);
+    released.open();
 
     // The journal is locked for as long as the call runs, and gone if it ran to its end.
     let journal = sandbox.journal();
