@@ -1,4 +1,4 @@
-//! Files, and a machine that will not take them.
+//! Downloads and saves through the binary, also on a full disk and after a kill.
 
 use std::fs::File;
 use std::io;
@@ -107,9 +107,9 @@ fn a_full_disk_keeps_the_old_file_and_the_job() {
     let big = "x".repeat(1 << 20);
     let (server, sandbox) = scene(storage(move |_| Answer::http(200, &[], &big)));
     sandbox.write("big.csv", "OLD");
-    let cramped = "trap '' XFSZ; ulimit -f 100; stepgraph run e.json export --output big.csv";
+    let limited = "trap '' XFSZ; ulimit -f 100; stepgraph run e.json export --output big.csv";
     sandbox
-        .shell(cramped)
+        .shell(limited)
         .exits(5)
         .says("big.csv")
         .says("resume: ");
@@ -185,4 +185,64 @@ fn a_second_step_with_the_same_output_file_gets_a_number() {
         [sandbox.read("a.csv"), sandbox.read("a-1.csv")],
         [FILE, "note"]
     );
+}
+
+#[test]
+fn a_kill_between_a_rename_and_its_record_leaves_one_file() {
+    let save = json!({"type": "save", "value": FILE, "as": "text", "outputFlag": "output"});
+    for (step, name) in [(None, "report.csv"), (Some(save), "result.txt")] {
+        let server = HttpServer::start(|request| match (request.name.as_str(), request.earlier) {
+            ("notify", 0) => Answer::HANG,
+            ("notify", _) => Answer::content(json!({})),
+            ("GET" | "status", 1..) => Answer::http(410, &[], "expired"),
+            _ => job(request),
+        });
+        let mut envelope = export_envelope(&server.url);
+        let steps = export_command(&mut envelope)["pipeline"]
+            .as_array_mut()
+            .unwrap();
+        steps[2] = step.unwrap_or_else(|| steps[2].clone());
+        steps.push(json!({"tool": "notify"}));
+        let sandbox = Sandbox::with(&envelope);
+        let running = sandbox.spawn(EXPORT);
+        server.await_count("notify", 1);
+        drop(running);
+
+        // The journal as it was at the moment of the rename.
+        let records = sandbox.read(sandbox.journal());
+        let is_unsaved = |line: &&str| !line.contains(r#""event":{"file""#);
+        let earlier: String = records
+            .split_inclusive('\n')
+            .take_while(is_unsaved)
+            .collect();
+        assert!(earlier.len() < records.len());
+        sandbox.write(&sandbox.journal(), earlier);
+
+        let resumed = sandbox.run(["resume", &sandbox.journal()]);
+        resumed.exits(0).prints(&format!("out/{name}"));
+        assert_eq!(sandbox.list("out"), [name]);
+        assert_eq!(sandbox.read(format!("out/{name}")), FILE);
+    }
+}
+
+#[test]
+fn a_sign_in_page_is_a_link_that_does_not_work() {
+    let page = || Answer::http(200, &["Content-Type: text/html"], "<html>Sign in</html>");
+    let args = ["run", "e.json", "export", "--output", "q3.xlsx"];
+    let (_server, sandbox) = scene(storage(move |_| page()));
+    sandbox.write("q3.xlsx", "OLD");
+    sandbox
+        .run(args)
+        .exits(5)
+        .says("sent a web page")
+        .says("resume: ");
+    assert_eq!(sandbox.read("q3.xlsx"), "OLD");
+
+    let (server, sandbox) = scene(storage(move |request| match request.earlier {
+        0 => page(),
+        _ => job(request),
+    }));
+    sandbox.run(args).exits(0);
+    assert_eq!(sandbox.read("q3.xlsx"), FILE);
+    assert_eq!((server.count("submit"), server.count("status")), (1, 2));
 }

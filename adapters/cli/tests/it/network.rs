@@ -33,7 +33,7 @@ where
     address
 }
 
-/// Ends, without a word of TLS, when either side does.
+/// Ends when either side does, without a TLS close.
 async fn relay(near: impl AsyncRead + AsyncWrite, to: &str) -> std::io::Result<()> {
     let far = Async::<TcpStream>::connect(to.parse::<std::net::SocketAddr>().unwrap()).await?;
     let (reader, mut writer) = near.split();
@@ -53,11 +53,11 @@ fn new_authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
 }
 
 /// Puts TLS for `name` in front of `server`, and its authority in the sandbox's `ca.pem`.
-fn secure(sandbox: &Sandbox, server: &HttpServer, name: &str) -> String {
-    secure_as(IsCa::NoCa, sandbox, server, name)
+fn add_tls(sandbox: &Sandbox, server: &HttpServer, name: &str) -> String {
+    add_tls_as(IsCa::NoCa, sandbox, server, name)
 }
 
-fn secure_as(role: IsCa, sandbox: &Sandbox, server: &HttpServer, name: &str) -> String {
+fn add_tls_as(role: IsCa, sandbox: &Sandbox, server: &HttpServer, name: &str) -> String {
     let (authority, key) = (new_authority("private"), KeyPair::generate().unwrap());
     sandbox.write("ca.pem", authority.pem());
     let mut params = CertificateParams::new([name.to_owned()]).unwrap();
@@ -81,7 +81,7 @@ fn secure_as(role: IsCa, sandbox: &Sandbox, server: &HttpServer, name: &str) -> 
 }
 
 /// A proxy for `me` with the password `p@ss`, whose every tunnel leads to `to`. It notes the heads.
-fn tunnels(to: String) -> (String, Arc<Mutex<String>>) {
+fn start_proxy(to: String) -> (String, Arc<Mutex<String>>) {
     let heads = Arc::<Mutex<String>>::default();
     let noted = Arc::clone(&heads);
     let address = listen(move |socket| {
@@ -132,7 +132,7 @@ fn a_private_authority_is_trusted_through_ssl_cert_file() {
     let body: String = (0..400_000).map(|number| format!("{number}\n")).collect();
     let (sent, sandbox) = (body.clone(), Sandbox::new());
     let server = HttpServer::start(move |_| Answer::http(200, &[], &sent));
-    let front = secure(&sandbox, &server, "127.0.0.1");
+    let front = add_tls(&sandbox, &server, "127.0.0.1");
     fetch(&sandbox, &format!("https://{front}/f"), &[]).exits(0);
     assert!(sandbox.read("file") == body);
 }
@@ -140,7 +140,7 @@ fn a_private_authority_is_trusted_through_ssl_cert_file() {
 #[test]
 fn a_certificate_that_does_not_hold_is_explained_and_nothing_is_sent() {
     let (server, sandbox) = storage();
-    let url = format!("https://{}/f", secure(&sandbox, &server, HOST));
+    let url = format!("https://{}/f", add_tls(&sandbox, &server, HOST));
     fetch(&sandbox, &url, &[])
         .exits(5)
         .says("not valid for name");
@@ -158,7 +158,7 @@ fn a_certificate_that_does_not_hold_is_explained_and_nothing_is_sent() {
 #[test]
 fn an_authoritys_certificate_on_a_server_is_explained() {
     let ((server, sandbox), role) = (storage(), IsCa::Ca(BasicConstraints::Unconstrained));
-    let front = secure_as(role, &sandbox, &server, "127.0.0.1");
+    let front = add_tls_as(role, &sandbox, &server, "127.0.0.1");
     let ran = fetch(&sandbox, &format!("https://{front}/f"), &[]);
     ran.exits(5).says("CA:FALSE");
 }
@@ -167,7 +167,7 @@ fn an_authoritys_certificate_on_a_server_is_explained() {
 fn a_body_without_a_length_that_is_cut_under_tls_is_not_saved() {
     let server = HttpServer::start(|_| Answer::Cut(b"HTTP/1.1 200 OK\r\n\r\nhalf".into()));
     let sandbox = Sandbox::new();
-    let front = secure(&sandbox, &server, "127.0.0.1");
+    let front = add_tls(&sandbox, &server, "127.0.0.1");
     fetch(&sandbox, &format!("https://{front}/f"), &[])
         .exits(5)
         .says("broke off");
@@ -177,7 +177,7 @@ fn a_body_without_a_length_that_is_cut_under_tls_is_not_saved() {
 #[test]
 fn https_goes_through_a_tunnel_that_keeps_the_password() {
     let (server, sandbox) = storage();
-    let (proxy, heads) = tunnels(secure(&sandbox, &server, HOST));
+    let (proxy, heads) = start_proxy(add_tls(&sandbox, &server, HOST));
     let url = format!("https://{HOST}/f?sig=1");
     fetch(
         &sandbox,
@@ -225,4 +225,23 @@ fn loopback_is_reached_directly() {
         fetch(&sandbox, &url, &[("ALL_PROXY", &authority_of(&proxy))]).exits(0);
     }
     assert!(proxy.is_untouched());
+}
+
+#[test]
+fn an_empty_variable_hides_no_proxy_and_a_mistyped_one_is_an_error() {
+    let (proxy, sandbox) = storage();
+    let (url, address) = (format!("http://{HOST}/f"), authority_of(&proxy));
+    let mistyped = format!("htp://{address}");
+    let ran = fetch(&sandbox, &url, &[("HTTP_PROXY", &mistyped)]);
+    ran.exits(5)
+        .says("HTTP_PROXY is not the address of a proxy");
+    assert!(proxy.is_untouched());
+
+    fetch(
+        &sandbox,
+        &url,
+        &[("HTTP_PROXY", ""), ("http_proxy", &address)],
+    )
+    .exits(0);
+    assert_eq!(proxy.count("GET"), 1);
 }

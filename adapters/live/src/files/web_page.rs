@@ -20,18 +20,7 @@ pub(super) async fn refuse_unexpected(
     output_name: &str,
 ) -> Result<(), Fault> {
     let was_redirected = response.address().url() != link.url();
-    let extensions = [output_name, link.url().path()].map(extension);
-    let mut extensions = extensions.iter().flatten();
-    if (extensions.clone()).any(|extension| PAGE_EXTENSIONS.contains(&extension.as_str())) {
-        return Ok(());
-    }
-    // What follows the dot in `v1.2` or `jane.doe` is no type, so an unknown one counts for less.
-    let names_a_type = |extension: &&String| {
-        let is_plausible = was_redirected && extension.starts_with(char::is_alphabetic);
-        let is_known = mime_guess::from_ext(extension).first().is_some();
-        (is_known || is_plausible) && !SCRIPT_EXTENSIONS.contains(&extension.as_str())
-    };
-    let Some(extension) = extensions.find(names_a_type) else {
+    let Some(extension) = expected_type(output_name, link.url().path(), was_redirected) else {
         return Ok(());
     };
     if !is_page(response).await? {
@@ -47,6 +36,22 @@ pub(super) async fn refuse_unexpected(
          a login. To save the page, give it a name that ends in .html"
     );
     Err(Fault::new(Cause::Auth, message))
+}
+
+/// The extension that says that the file is no page, if either name has one.
+fn expected_type(output_name: &str, link_path: &str, was_redirected: bool) -> Option<String> {
+    let is_page = |extension: &String| PAGE_EXTENSIONS.contains(&extension.as_str());
+    // What follows the dot in `v1.2` or `jane.doe` is no type, so an unknown one counts for less.
+    let names_a_type = |extension: &String| {
+        let is_plausible = was_redirected && extension.starts_with(char::is_alphabetic);
+        let is_known = mime_guess::from_ext(extension).first().is_some();
+        (is_known || is_plausible) && !SCRIPT_EXTENSIONS.contains(&extension.as_str())
+    };
+    let [output, link] = [output_name, link_path].map(|name| extension(name).filter(names_a_type));
+    if output.as_deref() == Some("txt") && link.as_ref().is_some_and(is_page) {
+        return None;
+    }
+    output.or(link).filter(|extension| !is_page(extension))
 }
 
 fn extension(name: &str) -> Option<String> {

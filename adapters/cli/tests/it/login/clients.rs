@@ -4,11 +4,16 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use serde_json::{Value, json};
 
-use super::provider::{CLIENT_SECRET, Guarded};
+use super::provider::{CLIENT_SECRET, OAuthServer};
 use super::{call, done, log_in, login_files};
 use crate::rig::{Ran, Sandbox};
 
-pub(super) fn as_client(sandbox: &Sandbox, server: &Guarded, secret: &str, more: &[&str]) -> Ran {
+pub(super) fn log_in_as_client(
+    sandbox: &Sandbox,
+    server: &OAuthServer,
+    secret: &str,
+    more: &[&str],
+) -> Ran {
     let args = [
         "login",
         &server.mcp.url,
@@ -22,8 +27,8 @@ pub(super) fn as_client(sandbox: &Sandbox, server: &Guarded, secret: &str, more:
 
 #[test]
 fn a_secret_logs_in_and_renews_without_a_browser() {
-    let (server, sandbox) = (Guarded::start(done), Sandbox::new());
-    as_client(&sandbox, &server, &format!("{CLIENT_SECRET}\n"), &[]).exits(0);
+    let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
+    log_in_as_client(&sandbox, &server, &format!("{CLIENT_SECRET}\n"), &[]).exits(0);
     server.state().access = None;
     call(&sandbox, &server).exits(0);
     assert_eq!(server.grants(), ["client_credentials"; 2]);
@@ -31,11 +36,11 @@ fn a_secret_logs_in_and_renews_without_a_browser() {
 
 #[test]
 fn a_wrong_or_missing_secret_stores_nothing() {
-    let (server, sandbox) = (Guarded::start(done), Sandbox::new());
-    as_client(&sandbox, &server, "wrong", &[])
+    let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
+    log_in_as_client(&sandbox, &server, "wrong", &[])
         .exits(4)
         .says("invalid_grant");
-    as_client(&sandbox, &server, "", &[])
+    log_in_as_client(&sandbox, &server, "", &[])
         .exits(4)
         .says("STEPGRAPH_CLIENT_SECRET");
     assert!(login_files(&sandbox).is_empty());
@@ -57,10 +62,10 @@ fn a_key_signs_an_assertion_for_the_provider() {
         ("EdDSA", &rcgen::PKCS_ED25519, &signature::ED25519),
     ];
     for (name, kind, verification) in kinds {
-        let (server, sandbox) = (Guarded::start(done), Sandbox::new());
+        let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
         let key = rcgen::KeyPair::generate_for(kind).unwrap();
         sandbox.write("key.pem", key.serialize_pem());
-        as_client(
+        log_in_as_client(
             &sandbox,
             &server,
             "",
@@ -88,30 +93,30 @@ fn a_key_signs_an_assertion_for_the_provider() {
 
 #[test]
 fn a_file_that_is_no_key_is_named() {
-    let (server, sandbox) = (Guarded::start(done), Sandbox::new());
+    let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
     let key = ["--private-key", "key.pem"];
-    as_client(&sandbox, &server, "", &key)
+    log_in_as_client(&sandbox, &server, "", &key)
         .exits(2)
         .says("key.pem");
     sandbox.write("key.pem", "hello");
-    as_client(&sandbox, &server, "", &key)
+    log_in_as_client(&sandbox, &server, "", &key)
         .exits(4)
         .says("openssl pkcs8");
 }
 
 #[test]
 fn a_given_client_is_remembered_for_the_next_login() {
-    let (server, sandbox) = (Guarded::start(done), Sandbox::new());
+    let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
     log_in(&sandbox, &[&server.mcp.url, "--client-id", "mine"]).exits(0);
     log_in(&sandbox, &[&server.mcp.url]).exits(0);
-    assert_eq!(server.state().asked["client_id"], "mine");
+    assert_eq!(server.state().authorization["client_id"], "mine");
 }
 
 #[test]
 fn a_metadata_url_is_the_id_only_where_it_is_supported() {
     let document = "https://app.test/client.json";
     for (supported, id) in [(true, document), (false, "registered")] {
-        let server = Guarded::start(done);
+        let server = OAuthServer::start(done);
         let field = ("client_id_metadata_document_supported", json!(supported));
         server.state().metadata.push(field);
         log_in(
@@ -119,6 +124,6 @@ fn a_metadata_url_is_the_id_only_where_it_is_supported() {
             &[&server.mcp.url, "--client-metadata-url", document],
         )
         .exits(0);
-        assert_eq!(server.state().asked["client_id"], id);
+        assert_eq!(server.state().authorization["client_id"], id);
     }
 }

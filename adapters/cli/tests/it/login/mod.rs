@@ -16,7 +16,7 @@ use serde_json::json;
 use url::{Position, Url};
 
 use crate::rig::{Answer, HttpServer, Ran, Running, Sandbox, Seen, wait_until};
-use provider::Guarded;
+use provider::OAuthServer;
 
 fn done(_: &Seen) -> Answer {
     Answer::content(json!({"done": true}))
@@ -35,7 +35,7 @@ fn visit(url: &str) -> String {
 }
 
 /// Starts a login, with a "browser" that only notes the address, and gives that address.
-fn begin(sandbox: &Sandbox, args: &[&str], stdin: Stdio) -> (Running, String) {
+fn start_login(sandbox: &Sandbox, args: &[&str], stdin: Stdio) -> (Running, String) {
     let _ = fs::remove_file(sandbox.path("opened"));
     sandbox.write("browser.sh", r#"printf %s "$1" >noted && mv noted opened"#);
     let mut command = sandbox.command(["login"].iter().chain(args));
@@ -45,18 +45,18 @@ fn begin(sandbox: &Sandbox, args: &[&str], stdin: Stdio) -> (Running, String) {
 }
 
 fn log_in(sandbox: &Sandbox, args: &[&str]) -> Ran {
-    let (running, page) = begin(sandbox, args, Stdio::null());
+    let (running, page) = start_login(sandbox, args, Stdio::null());
     assert_eq!(visit(&visit(&page)), "HTTP/1.1 200 OK");
     running.finish()
 }
 
-fn logged_in(server: &Guarded) -> Sandbox {
+fn logged_in(server: &OAuthServer) -> Sandbox {
     let sandbox = Sandbox::new();
     log_in(&sandbox, &[&server.mcp.url]).exits(0);
     sandbox
 }
 
-fn call(sandbox: &Sandbox, server: &Guarded) -> Ran {
+fn call(sandbox: &Sandbox, server: &OAuthServer) -> Ran {
     sandbox.run(["call", &server.mcp.url, "work"])
 }
 
@@ -69,7 +69,7 @@ fn login_files(sandbox: &Sandbox) -> Vec<PathBuf> {
 
 #[test]
 fn a_call_names_the_command_and_works_after_it() {
-    let (server, sandbox) = (Guarded::start(done), Sandbox::new());
+    let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
     let url = &server.mcp.url;
     let refused = sandbox.run(["call", &format!("{url}?key=hidden"), "work"]);
     let refused = refused.exits(4).says(&format!("`stepgraph login {url}`"));
@@ -77,8 +77,8 @@ fn a_call_names_the_command_and_works_after_it() {
 
     let ran = log_in(&sandbox, &[url]).exits(0).says("Logged in");
     assert!(ran.stdout.is_empty() && !ran.stderr.contains("-token-"));
-    assert_eq!(server.state().asked["scope"], "read");
-    assert_eq!(&server.state().asked["resource"], url);
+    assert_eq!(server.state().authorization["scope"], "read");
+    assert_eq!(&server.state().authorization["resource"], url);
     call(&sandbox, &server).exits(0).prints("done");
     assert_eq!(server.grants(), ["authorization_code"]);
 
@@ -89,9 +89,9 @@ fn a_call_names_the_command_and_works_after_it() {
 
 #[test]
 fn the_redirect_can_be_pasted() {
-    let (server, sandbox) = (Guarded::start(done), Sandbox::new());
+    let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
     let (reader, mut keyboard) = std::io::pipe().unwrap();
-    let (running, page) = begin(&sandbox, &[&server.mcp.url], reader.into());
+    let (running, page) = start_login(&sandbox, &[&server.mcp.url], reader.into());
     write!(keyboard, "the-code\n {} \r\n", visit(&page)).unwrap();
     running
         .finish()
@@ -103,8 +103,8 @@ fn the_redirect_can_be_pasted() {
 
 #[test]
 fn other_visitors_do_not_end_or_block_the_login() {
-    let (server, sandbox) = (Guarded::start(done), Sandbox::new());
-    let (running, page) = begin(&sandbox, &[&server.mcp.url], Stdio::null());
+    let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
+    let (running, page) = start_login(&sandbox, &[&server.mcp.url], Stdio::null());
     let redirect = visit(&page);
     let _silent = TcpStream::connect(Url::parse(&redirect).unwrap().authority()).unwrap();
     let stale = redirect.replace("state=", "state=old");
@@ -119,7 +119,7 @@ fn a_denial_or_a_foreign_answer_gets_no_token() {
         (("error", "access_denied"), "access_denied"),
         (("iss", "https://other.test"), "not trusted"),
     ] {
-        let (server, sandbox) = (Guarded::start(done), Sandbox::new());
+        let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
         server.state().redirect.push(field);
         log_in(&sandbox, &[&server.mcp.url]).exits(4).says(words);
         assert!(server.grants().is_empty() && login_files(&sandbox).is_empty());
@@ -145,7 +145,7 @@ fn unsafe_metadata_stops_the_login_before_the_browser() {
         ("authorization_endpoint", json!("file:///x"), 3, "`file:`"),
         ("registration_endpoint", json!(null), 4, "--client-id"),
     ] {
-        let server = Guarded::start(done);
+        let server = OAuthServer::start(done);
         server.state().metadata.push((field, value));
         let ran = Sandbox::new().run(["login", "--no-browser", &server.mcp.url]);
         ran.exits(code).says(words);
@@ -154,7 +154,7 @@ fn unsafe_metadata_stops_the_login_before_the_browser() {
 
 #[test]
 fn a_server_cannot_ask_for_another_servers_token() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     server.state().resource = Some("https://other.test/mcp");
     let ran = Sandbox::new().run(["login", "--no-browser", &server.mcp.url]);
     ran.exits(4).says("https://other.test/mcp");
@@ -170,13 +170,13 @@ fn a_server_without_oauth_says_so() {
 
 #[test]
 fn a_missing_scope_is_named_and_added_to_the_others() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     let (sandbox, url) = (logged_in(&server), &server.mcp.url);
     server.state().needed_scope = Some("write;$x");
     let command = format!("`stepgraph login {url} --scope 'write;$x'`");
     call(&sandbox, &server).exits(4).says(&command);
     log_in(&sandbox, &[url, "--scope", "write;$x"]).exits(0);
-    assert_eq!(server.state().asked["scope"], "read write;$x");
+    assert_eq!(server.state().authorization["scope"], "read write;$x");
     call(&sandbox, &server).exits(0);
 }
 
@@ -184,7 +184,7 @@ fn a_missing_scope_is_named_and_added_to_the_others() {
 fn the_token_does_not_follow_a_redirect_to_another_origin() {
     let other = HttpServer::start(done);
     let location = format!("Location: {}", other.url);
-    let server = Guarded::start(move |_| Answer::http(307, &[&location], ""));
+    let server = OAuthServer::start(move |_| Answer::http(307, &[&location], ""));
     call(&logged_in(&server), &server).exits(3).says(&other.url);
     assert!(other.seen("work").is_empty());
 }
@@ -192,14 +192,14 @@ fn the_token_does_not_follow_a_redirect_to_another_origin() {
 #[test]
 fn an_echoed_token_is_masked() {
     let server =
-        Guarded::start(|call| Answer::http(400, &[], call.header("authorization").unwrap()));
+        OAuthServer::start(|call| Answer::http(400, &[], call.header("authorization").unwrap()));
     let ran = call(&logged_in(&server), &server).says("Bearer ***");
     assert!(!ran.stderr.contains("access-token"));
 }
 
 #[test]
 fn a_token_on_the_command_line_beats_the_login() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     let ran = logged_in(&server).run(["call", "--token", "mine", &server.mcp.url, "work"]);
     ran.exits(4);
     assert_eq!(server.grants(), ["authorization_code"]);
@@ -207,7 +207,7 @@ fn a_token_on_the_command_line_beats_the_login() {
 
 #[test]
 fn logout_revokes_and_forgets() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     let (sandbox, logout) = (logged_in(&server), ["logout", &server.mcp.url]);
     sandbox.run(logout).exits(0).says("Logged out");
     assert!(server.state().refresh.is_none() && login_files(&sandbox).is_empty());
@@ -217,7 +217,7 @@ fn logout_revokes_and_forgets() {
 
 #[test]
 fn a_damaged_login_is_replaced_and_a_newer_one_is_left_alone() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     let sandbox = logged_in(&server);
     let file = &login_files(&sandbox)[0];
     fs::write(file, "{").unwrap();

@@ -28,7 +28,7 @@ pub(super) struct State {
     pub(super) redirect: Vec<(&'static str, &'static str)>,
     pub(super) resource: Option<&'static str>,
     /// The last authorization request.
-    pub(super) asked: BTreeMap<String, String>,
+    pub(super) authorization: BTreeMap<String, String>,
     pub(super) token_requests: Vec<Seen>,
     pub(super) registrations: Vec<Value>,
     /// Fields that replace those of a token response.
@@ -39,20 +39,20 @@ pub(super) struct State {
     pub(super) quote: Option<&'static str>,
 }
 
-pub(super) struct Guarded {
+pub(super) struct OAuthServer {
     pub(super) mcp: HttpServer,
     pub(super) provider: HttpServer,
     state: Arc<Mutex<State>>,
 }
 
-impl Guarded {
-    /// `script` answers the calls and GETs that get past the guard.
+impl OAuthServer {
+    /// `script` answers the calls and GETs that pass the token check.
     pub(super) fn start(script: impl Fn(&Seen) -> Answer + Send + Sync + 'static) -> Self {
-        Self::watched(Arc::default(), |_| {}, script)
+        Self::with_token_hook(Arc::default(), |_| {}, script)
     }
 
     /// `before_token` may hold up the token endpoint.
-    pub(super) fn watched(
+    pub(super) fn with_token_hook(
         state: Arc<Mutex<State>>,
         before_token: impl Fn(&Seen) + Send + Sync + 'static,
         script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
@@ -62,10 +62,10 @@ impl Guarded {
             if request.path == "/token" {
                 before_token(request);
             }
-            shared.lock().unwrap().provide(request)
+            shared.lock().unwrap().answer_as_provider(request)
         });
         let (shared, issuer) = (Arc::clone(&state), provider.url.replace("/mcp", ""));
-        let gate = move |request: &Seen| shared.lock().unwrap().guard(request, &issuer);
+        let gate = move |request: &Seen| shared.lock().unwrap().check_token(request, &issuer);
         let mcp = HttpServer::gated(gate, json!([]), script);
         Self {
             mcp,
@@ -94,7 +94,7 @@ fn reply(status: u16, body: &Value) -> Answer {
 }
 
 impl State {
-    fn guard(&self, request: &Seen, issuer: &str) -> Option<Answer> {
+    fn check_token(&self, request: &Seen, issuer: &str) -> Option<Answer> {
         let challenge = |status, rest: &str| {
             let (metadata, quote) = (request.link("/about"), self.quote.unwrap_or("\""));
             let header = format!(
@@ -120,7 +120,10 @@ impl State {
         }
         let is_call = request.body["method"] == "tools/call";
         let needed = self.needed_scope.filter(|_| is_call)?;
-        if self.asked["scope"].split(' ').any(|scope| scope == needed) {
+        if self.authorization["scope"]
+            .split(' ')
+            .any(|scope| scope == needed)
+        {
             return None;
         }
         challenge(
@@ -129,7 +132,7 @@ impl State {
         )
     }
 
-    fn provide(&mut self, request: &Seen) -> Answer {
+    fn answer_as_provider(&mut self, request: &Seen) -> Answer {
         let has_field = |name| request.form.contains_key(name) || !request.body[name].is_null();
         if request.name == "POST" && self.forbidden_field.is_some_and(has_field) {
             return reply(400, &json!({"error": "invalid_request"}));
@@ -165,9 +168,12 @@ impl State {
     }
 
     fn authorize(&mut self, request: &Seen) -> Answer {
-        self.asked = request.form.clone();
-        let mut next = url::Url::parse(&self.asked["redirect_uri"]).unwrap();
-        let usual = [("code", "the-code"), ("state", &self.asked["state"])];
+        self.authorization = request.form.clone();
+        let mut next = url::Url::parse(&self.authorization["redirect_uri"]).unwrap();
+        let usual = [
+            ("code", "the-code"),
+            ("state", &self.authorization["state"]),
+        ];
         next.query_pairs_mut()
             .extend_pairs(usual)
             .extend_pairs(&self.redirect);
@@ -184,10 +190,10 @@ impl State {
         let is_granted = match form["grant_type"].as_str() {
             "authorization_code" => {
                 let proof = digest(&SHA256, form["code_verifier"].as_bytes());
-                BASE64_URL_SAFE_NO_PAD.encode(proof) == self.asked["code_challenge"]
+                BASE64_URL_SAFE_NO_PAD.encode(proof) == self.authorization["code_challenge"]
                     && ["redirect_uri", "resource"]
                         .iter()
-                        .all(|key| form[*key] == self.asked[*key])
+                        .all(|key| form[*key] == self.authorization[*key])
             }
             "refresh_token" => self.refresh.as_ref() == form.get("refresh_token"),
             _ => {

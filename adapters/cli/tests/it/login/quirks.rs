@@ -2,17 +2,17 @@
 
 use serde_json::json;
 
-use super::clients::as_client;
-use super::provider::{CLIENT_SECRET, Guarded};
+use super::clients::log_in_as_client;
+use super::provider::{CLIENT_SECRET, OAuthServer};
 use super::{call, done, log_in, logged_in};
 use crate::rig::Sandbox;
 
 #[test]
 fn the_client_id_goes_in_the_form_beside_basic_unless_it_is_refused() {
     for (forbidden, sent) in [(None, Some("ci")), (Some("client_id"), None)] {
-        let (server, sandbox) = (Guarded::start(done), Sandbox::new());
+        let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
         server.state().forbidden_field = forbidden;
-        as_client(&sandbox, &server, CLIENT_SECRET, &[]).exits(0);
+        log_in_as_client(&sandbox, &server, CLIENT_SECRET, &[]).exits(0);
         let form = server.state().token_requests[0].form.clone();
         assert_eq!(form.get("client_id").map(String::as_str), sent);
     }
@@ -21,23 +21,23 @@ fn the_client_id_goes_in_the_form_beside_basic_unless_it_is_refused() {
 #[test]
 fn registration_names_the_scopes_unless_that_is_refused() {
     for (forbidden, sent) in [(None, json!("read")), (Some("scope"), json!(null))] {
-        let server = Guarded::start(done);
+        let server = OAuthServer::start(done);
         server.state().forbidden_field = forbidden;
         logged_in(&server);
         assert_eq!(server.state().registrations[0]["scope"], sent);
-        assert!(!server.state().asked.contains_key("prompt"));
+        assert!(!server.state().authorization.contains_key("prompt"));
     }
 }
 
 #[test]
 fn offline_access_is_asked_for_with_consent() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     let offered = ("scopes_supported", json!(["read", "offline_access"]));
     server.state().metadata.push(offered);
     logged_in(&server);
     let state = server.state();
-    assert_eq!(state.asked["scope"], "read offline_access");
-    assert_eq!(state.asked["prompt"], "consent");
+    assert_eq!(state.authorization["scope"], "read offline_access");
+    assert_eq!(state.authorization["prompt"], "consent");
     assert_eq!(state.registrations[0]["scope"], "read offline_access");
 }
 
@@ -51,7 +51,7 @@ fn a_loose_token_response_is_read() {
         ("token_type", json!(null), 1),
         ("scope", json!(["read"]), 1),
     ] {
-        let server = Guarded::start(done);
+        let server = OAuthServer::start(done);
         server.state().token_fields.push((field, value));
         let sandbox = logged_in(&server);
         server.state().token_fields.clear();
@@ -62,7 +62,7 @@ fn a_loose_token_response_is_read() {
 
 #[test]
 fn a_refusal_under_status_200_is_shown() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     server.state().token_fields = vec![("access_token", json!("")), ("error", json!("bad_code"))];
     let ran = log_in(&Sandbox::new(), &[&server.mcp.url]);
     ran.exits(4).says("bad_code");
@@ -70,7 +70,7 @@ fn a_refusal_under_status_200_is_shown() {
 
 #[test]
 fn loose_metadata_and_an_unquoted_challenge_are_read() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     server.state().quote = Some("");
     server.state().metadata = vec![
         ("code_challenge_methods_supported", json!("plain S256")),

@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
-use super::provider::{Guarded, State};
+use super::provider::{OAuthServer, State};
 use super::{call, done, logged_in};
 use crate::rig::{Answer, EXPORT, FILE, Sandbox, export_envelope, job, wait_until};
 
 /// A job that takes four polls. `expire` is called after the second.
-fn slow_job(expire: fn(&mut State)) -> (Guarded, Sandbox) {
+fn slow_job(expire: fn(&mut State)) -> (OAuthServer, Sandbox) {
     let state = Arc::<Mutex<State>>::default();
     let shared = Arc::clone(&state);
     let script = move |request: &crate::rig::Seen| match (request.name.as_str(), request.earlier) {
@@ -21,7 +21,7 @@ fn slow_job(expire: fn(&mut State)) -> (Guarded, Sandbox) {
         }
         _ => job(request),
     };
-    let server = Guarded::watched(state, |_| {}, script);
+    let server = OAuthServer::with_token_hook(state, |_| {}, script);
     let sandbox = logged_in(&server);
     sandbox.write("e.json", export_envelope(&server.mcp.url).to_string());
     (server, sandbox)
@@ -62,7 +62,7 @@ fn a_job_survives_a_revoked_login() {
 
 #[test]
 fn a_token_that_is_due_is_renewed_before_it_is_sent() {
-    let server = Guarded::start(done);
+    let server = OAuthServer::start(done);
     server.state().expires_in = Some(0);
     let sandbox = logged_in(&server);
     server.state().expires_in = Some(3600);
@@ -82,7 +82,7 @@ fn processes_that_renew_at_once_share_one_refresh() {
             wait_until("the gate", || *gate.lock().unwrap());
         }
     };
-    let server = Guarded::watched(Arc::default(), hold, done);
+    let server = OAuthServer::with_token_hook(Arc::default(), hold, done);
     let sandbox = logged_in(&server);
     server.state().access = None;
     let calls = [(); PROCESSES].map(|()| sandbox.spawn(["call", &server.mcp.url, "work"]));

@@ -25,6 +25,7 @@ fn a_sign_in_page_does_not_take_the_place_of_a_file() {
     for (link, output) in [
         ("/q3.xlsx?sig=hidden", "old.xlsx"),
         ("/result", "old.xlsx"),
+        ("/view.html?file=1", "old.xlsx"),
         ("/get.php", "new.CSV"),
         ("/result", "new.xml"),
         ("/q3.xlsx", "out/"),

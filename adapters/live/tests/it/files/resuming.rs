@@ -49,7 +49,7 @@ fn assert_completes(folder: &Folder, server: &Loopback) {
 }
 
 #[test]
-fn a_cut_download_spares_the_old_file_and_goes_on_where_it_stopped() {
+fn a_cut_download_keeps_the_old_file_and_continues_where_it_stopped() {
     let (folder, server) = (Folder::new(), server(rest));
     fs::write(folder.path("f"), "OLD").unwrap();
     cut(&folder, &server);
