@@ -91,7 +91,7 @@ impl Files {
         // The note is removed with its partial file.
         let partial = WorkFile::Partial.path(directory, target);
         self.state().partials.insert(partial);
-        work_files::write_note(&WorkFile::StrongDate.path(directory, target), date).map(drop)
+        work_files::write_note(&WorkFile::StrongDate.path(directory, target), date)
     }
 }
 

@@ -1,10 +1,10 @@
 //! Recognises a file that got its name just before the process was killed.
 //!
 //! The journal has no record of such a file, so a resume would save it again under the next free
-//! name. Before the rename, a marker therefore notes the file's inode, size and time, none of
-//! which the rename changes.
+//! name. Before the rename, the file therefore gets a second, hidden name: its marker. A hard link
+//! costs no space and no sync of its own, and keeps the inode from going to another file.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -33,18 +33,14 @@ impl Files {
         }
     }
 
-    /// Writes the marker for the whole but still unnamed `file`, if its run uses markers.
-    pub(super) fn write_marker(
-        &self,
-        target: &Target,
-        directory: &Path,
-        file: &File,
-    ) -> io::Result<Option<File>> {
-        if !self.uses_markers(target) {
-            return Ok(None);
+    /// Marks the whole partial file of `target`, if its run uses markers.
+    pub(super) fn create_marker(&self, target: &Target, directory: &Path) {
+        if self.uses_markers(target) {
+            let marker = WorkFile::Marker.path(directory, target);
+            let _ = fs::remove_file(&marker);
+            // Some file systems have no hard links, and the file is still worth saving.
+            let _ = fs::hard_link(WorkFile::Partial.path(directory, target), marker);
         }
-        let path = WorkFile::Marker.path(directory, target);
-        work_files::write_note(&path, &identity(&file.metadata()?)).map(Some)
     }
 
     pub(super) fn note_reported(&self, target: &Target, directory: &Path) {
@@ -53,24 +49,24 @@ impl Files {
         }
     }
 
-    /// The file that an earlier attempt saved for `target`, if it is there and unchanged.
+    /// The file that an earlier attempt saved for `target`, if it is still there.
     pub(super) async fn find_saved(
         &self,
         target: &Target,
         destination: &Destination,
     ) -> io::Result<Option<Reply>> {
         let directory = destination.directory();
-        let Some(marked) = work_files::read_note(&WorkFile::Marker.path(directory, target)) else {
+        let Ok(marker) = fs::symlink_metadata(WorkFile::Marker.path(directory, target)) else {
             return Ok(None);
         };
         let found = match destination.kind {
             Kind::Directory => {
                 let directory = directory.to_owned();
-                let found = smol::unblock(move || find_in(&directory, &marked)).await;
+                let found = smol::unblock(move || find_in(&directory, &marker)).await;
                 found.map(|(name, size)| Reply::file(target.path_of(&name), size))
             }
             Kind::ExistingFile(_) => Some(fs::metadata(&destination.path)?)
-                .filter(|metadata| identity(metadata) == marked)
+                .filter(|metadata| is_same_file(metadata, &marker))
                 .map(|metadata| Reply::file(&destination.display_path, metadata.len())),
             Kind::NewFile | Kind::Stream => None,
         };
@@ -87,20 +83,18 @@ impl Files {
     }
 }
 
-/// An inode alone is not enough, since a deleted file's is given to the next new one.
-fn identity(file: &Metadata) -> String {
-    let (seconds, nanoseconds) = (file.mtime(), file.mtime_nsec());
-    format!("{} {} {seconds}.{nanoseconds:09}", file.ino(), file.len())
+fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
-/// The name and size of the file in `directory` that has the identity `marked`.
-fn find_in(directory: &Path, marked: &str) -> Option<(String, u64)> {
+/// The name and size of the file in `directory` that `marker` is a link to.
+fn find_in(directory: &Path, marker: &Metadata) -> Option<(String, u64)> {
     fs::read_dir(directory).ok()?.flatten().find_map(|entry| {
         let (name, metadata) = (
             entry.file_name().into_string().ok()?,
             entry.metadata().ok()?,
         );
-        let is_marked = identity(&metadata) == marked && !work_files::is_work_file(&name);
+        let is_marked = is_same_file(&metadata, marker) && !work_files::is_work_file(&name);
         is_marked.then_some((name, metadata.len()))
     })
 }

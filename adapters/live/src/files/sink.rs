@@ -9,7 +9,6 @@ use std::path::Path;
 use futures_util::AsyncWriteExt;
 use rustix::fs::OFlags;
 use smol::Unblock;
-use smol::future::try_zip;
 use stepgraph_engine::{Reply, Target};
 use tempfile::TempPath;
 
@@ -99,15 +98,9 @@ impl<'a> Sink<'a> {
             }
         };
         let (directory, partial_path) = (destination.directory(), partial.to_path_buf());
-        let marker = files.write_marker(target, directory, &file)?;
-        let sync_marker = async {
-            match marker {
-                Some(marker) => sync::file(marker).await,
-                None => Ok(()),
-            }
-        };
+        files.create_marker(target, directory);
         // After a failed sync, there is no telling which bytes the disk has.
-        let synced = try_zip(sync::file(file), sync_marker).await;
+        let synced = sync::file(file).await;
         synced.inspect_err(|_| files.discard_partial(&partial_path))?;
         let display_path = if let Kind::Directory = destination.kind {
             target.path_of(&rename_to_free_name(files, partial, directory, name)?)

@@ -85,11 +85,12 @@ fn a_file_that_was_renamed_before_a_kill_is_found_without_its_link() {
 }
 
 #[test]
-fn a_marker_claims_neither_a_changed_file_nor_a_partial_one() {
+fn a_marker_claims_neither_another_file_nor_a_partial_one() {
     let root = TempDir::new().unwrap();
     let path = |name| root.path().join(name);
     save(&process(&root), "./", "run-1");
-    fs::write(path("a.txt"), "edited").unwrap();
+    fs::remove_file(path("a.txt")).unwrap();
+    fs::write(path("a.txt"), "foo").unwrap();
     let reply = save(&process(&root), "./", "run-1");
     assert_eq!(reply, Reply::file("./a-1.txt", 3));
 

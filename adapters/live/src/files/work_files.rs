@@ -47,11 +47,9 @@ pub(super) fn is_work_file(name: &str) -> bool {
 }
 
 /// Writes a short work file. Its name can be guessed, so a link in its place is not followed.
-pub(super) fn write_note(path: &Path, text: &str) -> io::Result<File> {
+pub(super) fn write_note(path: &Path, text: &str) -> io::Result<()> {
     let _ = fs::remove_file(path);
-    let mut file = File::create_new(path)?;
-    file.write_all(text.as_bytes())?;
-    Ok(file)
+    File::create_new(path)?.write_all(text.as_bytes())
 }
 
 pub(super) fn read_note(path: &Path) -> Option<String> {
