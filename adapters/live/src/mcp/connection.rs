@@ -221,7 +221,7 @@ impl Connection {
             request.headers.extend_from_slice(headers);
             request.repeatable = repeatable;
             request.progress = Some(progress).filter(|_| protocol != Protocol::CallsOnly);
-            // Without a handshake, closing the HTTP response is what cancels.
+            // Over HTTP without a handshake, closing the response cancels the request.
             let by_notification =
                 matches!(protocol, Protocol::Handshake(_)) || !self.transport.is_http();
             request.cancellable = by_notification && !is_task;

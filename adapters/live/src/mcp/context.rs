@@ -49,7 +49,7 @@ impl ServerContext {
         lock(&self.masker).mask(text)
     }
 
-    /// The reply that carries `result`. A tool's error often quotes the key that it was refused.
+    /// The reply that carries `result`. An error is masked, since it often quotes a rejected key.
     pub(super) fn reply(&self, mut result: Value) -> Result<Reply, Fault> {
         if !result.is_object() {
             let message = format!(

@@ -61,7 +61,7 @@ impl HeaderParams {
         self.0.iter().filter_map(header).collect()
     }
 
-    /// `path` is there as long as nothing but `properties` has led to `schema`.
+    /// `path` is `Some` only if `schema` was reached through `properties` alone.
     fn visit(&mut self, schema: &Value, path: Option<&[String]>) -> Result<(), String> {
         for alternative in schema.as_array().into_iter().flatten() {
             self.visit(alternative, None)?;

@@ -8,7 +8,7 @@ use crate::jsonrpc::{self, Entry, Message, ResponseError};
 const VERSION_KEY: &str = r#""jsonrpc""#;
 /// How many of a line's braces are tried as the start of a reply.
 const STARTS_TRIED: usize = 16;
-/// Far more than is shown, so that a secret which this cut splits is cut off again after masking.
+/// Far more than is shown: a secret that this limit cuts in two cannot be masked.
 const QUOTED_CHARS: usize = 32 << 10;
 
 /// The messages in one event or body. Text of any other kind holds none.

@@ -25,8 +25,8 @@ pub(super) struct HttpError {
     /// The address, the status and the server's words.
     pub(super) message: String,
     /// Whether the body is, or if unreadable may be, a JSON-RPC response with the request's id.
-    /// A tool that has run can cause that. What rejects a request unread sends a null, a zero or
-    /// a word as the id.
+    /// A tool that has run can cause that. A server that rejects a request without reading it
+    /// sends null, zero or a word as the id.
     pub(super) has_request_id: bool,
     rpc_error: Option<RpcError>,
     mentions_session: bool,

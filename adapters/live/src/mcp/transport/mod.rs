@@ -82,7 +82,7 @@ impl McpTransport {
         Self { dispatcher, kind }
     }
 
-    /// Streamable HTTP in a session that exists already. Nothing shows yet that it still does.
+    /// Streamable HTTP in an existing session. Only the first request shows if it has expired.
     pub(super) fn rejoin(
         context: &Arc<ServerContext>,
         server: &Arc<HttpServer>,
@@ -148,7 +148,7 @@ impl McpTransport {
         }
     }
 
-    /// What a child process has logged, as the end of a sentence.
+    /// A child process's stderr, as text to append to an error message.
     pub(super) fn stderr(&self) -> String {
         match &self.kind {
             Kind::Stdio(stdio) => stdio.stderr(),

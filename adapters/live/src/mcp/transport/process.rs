@@ -1,4 +1,4 @@
-//! A server's child process: starting it, keeping the end of its stderr, and killing its process group.
+//! A server's child process: its start, its process group and the end of its stderr.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -15,7 +15,7 @@ use stepgraph_schema::StdioEndpoint;
 use crate::mcp::context::ServerContext;
 use crate::mcp::lock;
 
-/// Far more than is shown, so that a secret which the cut splits is not among what is shown.
+/// Far more than is shown: a secret that this limit cuts in two cannot be masked.
 const KEPT_BYTES: usize = 32 << 10;
 const SHOWN_CHARACTERS: usize = 1_500;
 
@@ -117,7 +117,7 @@ impl StderrTail {
         tail.drain(..excess);
     }
 
-    /// The end of a sentence about the server, empty if it wrote nothing.
+    /// The text to append to an error message. It is empty if the server wrote nothing.
     pub(super) fn describe(&self, context: &ServerContext) -> String {
         let text = context.mask(&String::from_utf8_lossy(lock(&self.0).make_contiguous()));
         let text = text.trim();

@@ -99,7 +99,7 @@ impl Stdio {
     pub(super) async fn close(&self) {
         let supervisor = lock(&self.supervisor).take();
         if let Some(supervisor) = supervisor {
-            // It does not begin while the writer is stuck on a server that has stopped reading.
+            // The shutdown never begins if the writer is blocked on a server that does not read.
             within(2 * EXIT_TIMEOUT + STDERR_TIMEOUT, supervisor).await;
         }
         self.shared.group.kill();

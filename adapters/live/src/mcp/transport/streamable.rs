@@ -109,7 +109,7 @@ impl Streamable {
         })?;
         for message in incoming::parse(&body)? {
             match message {
-                // Whatever its id, it can answer no other request.
+                // This body belongs to one request, so the response's id does not matter.
                 Message::Response { outcome, .. } => {
                     self.session
                         .dispatcher
@@ -216,7 +216,7 @@ impl Streamable {
         (task, opened)
     }
 
-    /// Proxies close idle streams. Reopening one only when it is needed keeps a waiting run quiet.
+    /// Proxies close idle streams. It is reopened only before a request, to avoid idle traffic.
     fn reopen_get_stream(&self) {
         let mut get_stream = lock(&self.get_stream);
         let ended = get_stream.take_if(|task| task.is_finished());

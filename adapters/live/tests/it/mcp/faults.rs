@@ -1,4 +1,4 @@
-//! A fault says truly whether the call may have run, and gives no credentials away.
+//! A fault reports correctly whether the call may have run, and shows no credentials.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::rig::*;
 
 type BadResponse = fn(&mut Exchange<'_>);
 
-/// Each with its class when it answers the call itself, and when it answers what comes before.
+/// Each with the expected cause if it answers the call, and if it answers an earlier request.
 const BAD_RESPONSES: [(BadResponse, Cause, Cause); 9] = [
     (|x| x.wire.hang_up(), Cause::Lost, Cause::NotSent),
     (|x| x.stream(), Cause::Lost, Cause::NotSent),
