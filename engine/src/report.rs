@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
+use stepgraph_schema::model::StepRef;
 
 use crate::StepId;
 
@@ -74,6 +75,8 @@ pub struct Failure {
     /// The step's call may have run, so a resume repeats it only when told to resend.
     pub needs_resend: bool,
     pub(crate) origin: FailureOrigin,
+    /// The step whose value was required, and that has none.
+    pub(crate) required_step: Option<StepRef>,
 }
 
 /// Where a failure lies, as far as that decides what follows it.
@@ -99,6 +102,7 @@ impl Failure {
             job_id: None,
             needs_resend: false,
             origin: FailureOrigin::Other,
+            required_step: None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde_json::Value;
-use stepgraph_schema::model::{Reference, Root};
+use stepgraph_schema::model::{Reference, Root, StepRef};
 
 use super::excerpt;
 
@@ -29,6 +29,19 @@ pub(crate) enum Missing<'a> {
         key: Option<&'a str>,
     },
     Other(String),
+}
+
+impl Missing<'_> {
+    /// The step that was read, if it has no value at all.
+    pub(crate) fn required_step(&self) -> Option<StepRef> {
+        match self {
+            Self::NoValue(Reference {
+                root: Root::Step(step),
+                ..
+            }) => Some(*step),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Missing<'_> {

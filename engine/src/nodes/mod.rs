@@ -237,7 +237,9 @@ pub(crate) fn advised(kind: FailureKind, cause: impl Into<String>, advice: &str)
 
 impl From<Missing<'_>> for Box<Failure> {
     fn from(missing: Missing<'_>) -> Self {
-        missing_value(missing.to_string())
+        let mut failure = missing_value(missing.to_string());
+        failure.required_step = missing.required_step();
+        failure
     }
 }
 

@@ -133,6 +133,12 @@ impl Graph {
         edges.map(|edge| edge.target().index())
     }
 
+    /// Whether any step reads `path` in the value of the one at `position`.
+    pub(crate) fn is_path_read(&self, position: usize, path: &str) -> bool {
+        let mut edges = self.0.edges(NodeIndex::new(position));
+        edges.any(|edge| matches!(edge.weight(), Edge::Data(paths) if paths.iter().any(|read| read == path)))
+    }
+
     fn data_edges(
         &self,
         position: usize,

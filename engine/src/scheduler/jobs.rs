@@ -90,7 +90,7 @@ impl Scheduler {
     /// steps that start no job of their own.
     fn awaited(&self, steps: Steps<'_>, last_is_awaited: bool) -> Vec<bool> {
         let unfinished = self.unfinished(steps);
-        let mut awaited = BTreeSet::new();
+        let (mut awaited, mut passes_job_on) = (BTreeSet::new(), BTreeSet::new());
         let last = unfinished.len().saturating_sub(1);
         for position in (0..unfinished.len()).rev() {
             let needs_it = |reader: usize| {
@@ -106,6 +106,19 @@ impl Scheduler {
                 || (last_is_awaited && position == last && has_value)
             {
                 awaited.insert(position);
+            }
+            // A file's `jobId` comes from the steps before it, whether or not it reads them.
+            let is_asked = awaited.contains(&position) && is_job_id_read(steps, position);
+            if is_asked
+                || steps
+                    .graph
+                    .after(position)
+                    .any(|next| passes_job_on.contains(&next))
+            {
+                match steps.frame.slots.get(position) {
+                    Some(slot) if slot.has_own_job => awaited.insert(position),
+                    _ => passes_job_on.insert(position),
+                };
             }
         }
         (0..=last).map(|step| awaited.contains(&step)).collect()
@@ -215,6 +228,12 @@ impl Scheduler {
         }
         &finished - &pending
     }
+}
+
+/// Whether the step is a download or a save, and a later step reads its `jobId`.
+fn is_job_id_read(steps: Steps<'_>, position: usize) -> bool {
+    let kind = steps.steps.get(position).map(Kind::of);
+    matches!(kind, Some(Kind::Download | Kind::Save)) && steps.graph.is_path_read(position, "jobId")
 }
 
 /// The first text or number under `root` that `step` sends, if it is a poll.

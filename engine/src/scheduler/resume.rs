@@ -1,5 +1,7 @@
 //! Resuming a run that stopped, crashed or failed.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use stepgraph_schema::model::{Action, Reference, Root, Step, StepRef};
 
@@ -28,10 +30,11 @@ impl Scheduler {
         self.queue.clear();
         self.failure_streaks.clear();
         let old_plan = (input.plan).map(|plan| std::mem::replace(&mut self.plan, plan));
+        let required = self.required_steps();
         let retries_all = old_plan.is_some() || !self.open_jobs(false).is_empty();
         let old_plan = old_plan.filter(|_| self.rules.reload_rebuilds_steps);
         for id in self.top.ids().collect::<Vec<_>>() {
-            self.reset(id, old_plan.as_ref(), retries_all)?;
+            self.reset(id, old_plan.as_ref(), retries_all, required.contains(&id))?;
         }
         if self.rules.revisits_steps {
             for source in self.sources_of_missing_values() {
@@ -41,8 +44,46 @@ impl Scheduler {
         self.open_frame(StepId::top(0))
     }
 
+    /// The steps that have no value, and without which the run cannot succeed.
+    fn required_steps(&self) -> BTreeSet<StepId> {
+        let required_by = |id: StepId| {
+            let failure = self.top.slot(id).ok()?.failure.as_ref()?;
+            Some(resolve(id, failure.required_step?))
+        };
+        let is_tolerated = |status| {
+            matches!(
+                status,
+                Status::Failed(FailureScope::Step | FailureScope::Item)
+            )
+        };
+        let fatal = self
+            .top
+            .slots()
+            .filter(|(_, slot)| !is_tolerated(slot.status));
+        let mut open: Vec<_> = fatal.filter_map(|(id, _)| required_by(id)).collect();
+        let (first, result) = (StepId::top(0), self.plan.pipeline().result.as_ref());
+        if let Some(result) = result.filter(|_| self.top.is_complete())
+            && let Err(missing) = self.scope(first).optional(result)
+        {
+            open.extend(missing.required_step().map(|step| resolve(first, step)));
+        }
+        let mut required = BTreeSet::new();
+        while let Some(id) = open.pop() {
+            if required.insert(id) {
+                open.extend(required_by(id));
+            }
+        }
+        required
+    }
+
     /// Decides whether the step runs again. The steps that it reads have been reset before.
-    fn reset(&mut self, id: StepId, old_plan: Option<&Plan>, retries_all: bool) -> Checked {
+    fn reset(
+        &mut self,
+        id: StepId,
+        old_plan: Option<&Plan>,
+        retries_all: bool,
+        is_required: bool,
+    ) -> Checked {
         let is_corrected = old_plan.map_or(Ok(false), |old| self.apply_reload(id, old))?;
         let revisits = self.rules.revisits_steps;
         let is_stale = revisits && self.may_get_new_input(id);
@@ -54,7 +95,9 @@ impl Scheduler {
             Status::Done => slot.previous_input.is_some(),
             Status::Skipped => is_stale || is_corrected,
             Status::Failed(FailureScope::Step | FailureScope::Item) => {
-                (self.resend && slot.delivery() == Delivery::InDoubt)
+                let is_in_doubt = slot.delivery() == Delivery::InDoubt;
+                (self.resend && is_in_doubt)
+                    || (revisits && is_required && !is_in_doubt && !slot.has_failed_for_good())
                     || (revisits && self.can_retry(id, retries_all || is_stale))
             }
             _ => true,
@@ -163,11 +206,10 @@ impl Scheduler {
     fn sources_of_missing_values(&self) -> Vec<StepId> {
         let mut sources = Vec::new();
         let mut check = |id: StepId, reference: &Reference| {
-            let source = match reference.root {
-                Root::Step(StepRef::Top(index)) => StepId::top(index),
-                Root::Step(StepRef::Sibling(position)) => id.sibling(position),
-                _ => return,
+            let Root::Step(source) = reference.root else {
+                return;
             };
+            let source = resolve(id, source);
             let action = self.plan.step(source).map(|step| &step.action);
             if matches!(action, Some(Action::Call(call)) if is_repeatable(call))
                 && self.top.value(source).is_some()
@@ -228,5 +270,13 @@ impl Scheduler {
             needs_resend: true,
             ..failure
         }
+    }
+}
+
+/// The step that `step` names in the templates of `reader`.
+fn resolve(reader: StepId, step: StepRef) -> StepId {
+    match step {
+        StepRef::Top(index) => StepId::top(index),
+        StepRef::Sibling(position) => reader.sibling(position),
     }
 }

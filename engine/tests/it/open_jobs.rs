@@ -70,3 +70,17 @@ fn a_stopped_run_names_the_jobs_that_only_its_result_would_show() {
         .on("submit", job_ids(2).chain([fault(Cause::Http(402))]));
     assert_eq!(open_jobs(&rig.run()), ["J0", "J1"]);
 }
+
+#[test]
+fn a_job_is_open_while_a_poll_has_its_id_from_a_saved_file() {
+    let mut rig = Rig::steps(json!([
+        {"tool": "submit"},
+        {"tool": "log", "args": {"id": "$step.0.jobId"}},
+        {"type": "save", "value": "a note", "outputFlag": "output"},
+        {"tool": "status", "args": {"id": "$step.2.jobId"},
+         "pollUntilField": "status", "pollUntilValue": "SUCCESS"},
+    ]))
+    .on("log", [content(json!({}))])
+    .on("status", [status("doing")]);
+    assert_eq!(open_jobs(&rig.run()), ["J1"]);
+}

@@ -110,3 +110,35 @@ fn an_item_is_left_out_if_any_of_its_steps_failed() {
     rig.run();
     assert_eq!(rig.arguments("submit"), [json!({"names": ["good"]})]);
 }
+
+#[test]
+fn a_safe_call_is_asked_again_if_the_run_cannot_do_without_its_value() {
+    let mut rig = Rig::steps(json!([
+        {"tool": "find", "idempotent": true, "onError": "continue"},
+        {"tool": "submit", "args": {"node": "$step.0.node"}},
+    ]))
+    .on(
+        "find",
+        [tool_error("try later"), content(json!({"node": "n1"}))],
+    );
+    assert_eq!(rig.run().exit_code(), 1);
+    assert_eq!(rig.resume(|_| ()).exit_code(), 0);
+    assert_eq!((rig.count("find"), rig.count("submit")), (2, 1));
+}
+
+#[test]
+fn a_rejected_submit_is_sent_again_if_one_reader_had_a_fallback_and_another_has_none() {
+    let mut rig = Rig::steps(json!([
+        {"tool": "submit", "onError": "continue"},
+        {"tool": "log", "args": {"id": {"$first": ["$step.0.jobId", "none"]}}},
+        poll("$step.0.jobId"),
+    ]))
+    .on(
+        "submit",
+        [fault(Cause::Http(400)), content(json!({"jobId": "J1"}))],
+    )
+    .on("log", [content(json!({}))]);
+    assert_eq!(rig.run().exit_code(), 1);
+    assert_eq!(rig.resume(|_| ()).exit_code(), 0);
+    assert_eq!((rig.count("submit"), rig.count("log")), (2, 1));
+}
