@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use stepgraph_engine::{FileName, Target};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct OutputFolder {
     /// For each path in use, the next number to try as a suffix.
     taken: BTreeMap<String, u64>,

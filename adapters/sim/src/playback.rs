@@ -21,10 +21,13 @@ pub(crate) struct Playback {
 }
 
 /// The body of a download, which arrives evenly over the delay.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Transfer {
     pub(crate) received: u64,
-    pub(crate) total: Option<u64>,
+    total: Option<u64>,
+    /// The name in `Content-Disposition`.
+    pub(crate) offered_name: Option<String>,
+    pub(crate) validator: String,
 }
 
 impl Playback {
@@ -53,10 +56,7 @@ impl Playback {
     pub(crate) fn cut(received: u64) -> Self {
         let message = format!("the body was cut after {received} bytes");
         Self {
-            transfer: Some(Transfer {
-                received,
-                total: None,
-            }),
+            transfer: Some(Transfer::new(received, None, None)),
             ..Self::fault(Fault::new(Cause::Lost, message))
         }
     }
@@ -80,11 +80,20 @@ impl Playback {
 }
 
 impl Transfer {
+    pub(crate) fn new(received: u64, total: Option<u64>, offered_name: Option<&str>) -> Self {
+        Self {
+            received,
+            total,
+            offered_name: offered_name.map(Into::into),
+            validator: "\"simulated\"".into(),
+        }
+    }
+
     async fn play(self, delay: Duration, clock: &VirtualClock, progress: &Progress) {
         let start = clock.now();
         let wanted = delay.as_millis().div_ceil(REPORT_EVERY.as_millis());
         let reports = wanted.clamp(1, MAX_REPORTS.into()) as u32;
-        progress.report(Update::Validator(Some("\"simulated\"".into())));
+        progress.report(Update::Validator(Some(self.validator)));
         for report in 1..=reports {
             // Counted back from the end, so that rounding cannot change the delay.
             let passed = delay - delay / reports * (reports - report);

@@ -57,14 +57,20 @@ impl Traffic {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct ScriptedServers<'a> {
-    script: &'a Script,
-    tools: BTreeMap<&'a str, Cursors>,
+/// How far a run has come in each of a script's lists.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ScriptCursors {
+    tools: BTreeMap<Arc<str>, Cursors>,
     tasks: Cursors,
     resources: Cursors,
     downloads: Cursors,
     saves: Cursors,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ScriptedServers<'a> {
+    script: &'a Script,
+    pub(crate) cursors: ScriptCursors,
     folder: OutputFolder,
     pub(crate) traffic: Traffic,
     /// The first request that could not be answered. It makes the run's outcome meaningless.
@@ -75,11 +81,7 @@ impl<'a> ScriptedServers<'a> {
     pub(crate) fn new(script: &'a Script) -> Self {
         Self {
             script,
-            tools: BTreeMap::new(),
-            tasks: Cursors::default(),
-            resources: Cursors::default(),
-            downloads: Cursors::default(),
-            saves: Cursors::default(),
+            cursors: ScriptCursors::default(),
             folder: OutputFolder::default(),
             traffic: Traffic::default(),
             script_error: None,
@@ -129,24 +131,24 @@ impl<'a> ScriptedServers<'a> {
         let (arguments, replies, cursors) = match request {
             Request::Call(call) => {
                 self.traffic.count(call);
-                let (name, replies) = script.tools.get_key_value(&*call.tool)?;
-                let cursors = self.tools.entry(name).or_default();
+                let replies = script.tools.get(&*call.tool)?;
+                let cursors = self.cursors.tools.entry(call.tool.clone()).or_default();
                 (&*call.arguments, replies, cursors)
             }
             Request::Task { id, .. } => {
                 built = json!({"id": id});
-                (&built, &script.tasks, &mut self.tasks)
+                (&built, &script.tasks, &mut self.cursors.tasks)
             }
             Request::Resource { uri, .. } => {
                 built = json!({"uri": uri});
-                (&built, &script.resources, &mut self.resources)
+                (&built, &script.resources, &mut self.cursors.resources)
             }
             Request::Download(download) => {
                 self.traffic.downloads += 1;
                 built = json!({"url": download.url, "address": without_query(&download.url)});
-                (&built, &script.downloads, &mut self.downloads)
+                (&built, &script.downloads, &mut self.cursors.downloads)
             }
-            Request::Save(_) => (&Value::Null, &script.saves, &mut self.saves),
+            Request::Save(_) => (&Value::Null, &script.saves, &mut self.cursors.saves),
             _ => return None,
         };
         match replies.next_response(arguments, cursors) {
@@ -191,10 +193,7 @@ impl<'a> ScriptedServers<'a> {
                     .folder
                     .assign_path(&download.target, name, Some(&download.url));
                 Playback {
-                    transfer: Some(Transfer {
-                        received: size,
-                        total: Some(size),
-                    }),
+                    transfer: Some(Transfer::new(size, Some(size), name)),
                     ..Playback::reply(Reply::file(path, size))
                 }
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use stepgraph_engine::{Clock, Driver, Machine, Notice, Plan, Report, Signal};
+use stepgraph_schema::mask::{MASK, Matcher, encodings};
 use stepgraph_schema::{Command, Inputs};
 
 use crate::explore::Explorer;
@@ -49,7 +50,7 @@ impl Simulation {
         self
     }
 
-    /// Interrupts the run at this time, as Ctrl-C would.
+    /// Stops the run at this time, without waiting for replies, as a second Ctrl-C would.
     #[must_use]
     pub fn interrupt_at(mut self, time: Duration) -> Self {
         self.interrupt_at = Some(time);
@@ -88,20 +89,25 @@ impl Simulation {
         names.filter_map(|name| Some((name, self.inputs.flags.get(name)?)))
     }
 
-    /// The secrets as they are spelled in JSON text.
+    /// The values of the secret flags, as text.
     pub(crate) fn secret_texts(&self) -> impl Iterator<Item = String> {
-        let texts = self.secrets().map(|(_, value)| value.to_string());
-        let texts = texts.map(|text| text.trim_matches('"').to_owned());
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let texts = self.secrets().map(move |(_, value)| text(value));
         texts.filter(|text| !text.is_empty())
     }
 
     pub(crate) fn mask(&self, text: &str) -> String {
-        let hide = |text: String, secret: String| text.replace(&secret, "***");
-        self.secret_texts().fold(text.into(), hide)
+        let forms = self.secret_texts().flat_map(|secret| encodings(&secret));
+        let Some(matcher) = Matcher::new(forms.map(|(_, form)| form)) else {
+            return MASK.into();
+        };
+        let mut text = text.to_owned();
+        matcher.replace(&mut text, |_| Some(MASK));
+        text
     }
 
-    pub(crate) fn machine(&self) -> Result<Machine, SimError> {
-        Machine::new(&self.plan, self.inputs.clone(), self.seed).map_err(SimError::Invalid)
+    pub(crate) fn machine(&self, plan: &Plan) -> Result<Machine, SimError> {
+        Machine::new(plan, self.inputs.clone(), self.seed).map_err(SimError::Invalid)
     }
 
     pub(crate) fn run_traced(
@@ -114,7 +120,7 @@ impl Simulation {
         let driver = Driver::new(&clock, &transport)
             .observe(|at, notice| trace_notice(&mut trace, at, notice))
             .stop_on(interrupt_at(&clock, self.interrupt_at));
-        let report = clock.block_on(driver.run(self.machine()?))?;
+        let report = clock.block_on(driver.run(self.machine(&self.plan)?))?;
         let traffic = transport.traffic()?;
         Ok(Run { report, traffic })
     }
@@ -131,7 +137,7 @@ pub(crate) fn trace_notice(trace: &mut Trace<'_>, at: Duration, notice: &Notice)
     }
 }
 
-pub(crate) async fn interrupt_at(clock: &VirtualClock, time: Option<Duration>) -> Signal {
+async fn interrupt_at(clock: &VirtualClock, time: Option<Duration>) -> Signal {
     match time {
         Some(time) => clock.sleep_until(time).await,
         None => pending().await,

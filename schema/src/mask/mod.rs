@@ -4,6 +4,7 @@
 
 mod matcher;
 mod source;
+mod urls;
 
 use std::sync::OnceLock;
 
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 pub use matcher::{Encoding, Match, Matcher, URL_RESERVED, encodings};
 pub(crate) use source::secret_spans;
+pub use urls::UrlMasker;
 
 /// What is shown in place of a secret.
 pub const MASK: &str = "***";

@@ -141,7 +141,7 @@ impl Args {
         {
             for seed in seeds.clone() {
                 timeline(&format!("{name}, seed {seed}"), |line| {
-                    explorer.mixed(seed, Some(line))
+                    explorer.run_seed(seed, Some(line))
                 })?;
             }
         }

@@ -1,119 +1,140 @@
-//! Running a simulation again and again under faults, with its invariants watched.
+//! Fault exploration: runs a simulation many times under injected faults, and checks invariants.
+//!
+//! A first run without faults is recorded as the `baseline`. Each `trial` then runs the engine in
+//! an `environment` with a simulated `server` and disks, where `fault_injection` decides what goes
+//! wrong. The `judge` compares what the engine does and reports with what really happened.
 
-mod disk;
-mod ledger;
-mod memory;
-mod rules;
+mod announcements;
+mod baseline;
+mod declarations;
+mod envelope_edit;
+mod environment;
+mod fault_effects;
+mod fault_injection;
+mod invariant;
+mod journal_disk;
+mod judge;
+mod links;
+mod output_disk;
+mod process;
+mod server;
 mod summary;
 mod trial;
-mod weather;
-mod world;
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::json;
+use stepgraph_engine::StepId;
+use stepgraph_schema::mask::{DISTINCTIVE_LENGTH, encodings};
+
+use crate::servers::{ScriptCursors, ScriptedServers};
 use crate::simulation::Trace;
-use crate::{Run, Script, SimError, Simulation};
-use rules::Rules;
+use crate::{Script, SimError, Simulation};
+use baseline::Baseline;
+use declarations::Declarations;
+use environment::Environment;
+use fault_injection::{FaultSchedule, InjectedFault, site};
+pub use invariant::Violation;
 pub use summary::Exploration;
 pub use trial::Trial;
-use weather::{Mishap, Weather, site};
+use trial::TrialRunner;
 
 /// Each step costs a run for each kind of fault, so a long pipeline is only sampled.
 const MAX_SITES: usize = 100;
-
-/// A shorter secret may turn up in a journal by chance.
-const MIN_SECRET: usize = 8;
-
-/// What the engine promises under any faults.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Invariant {
-    NoRepeat,
-    NoLoss,
-    Order,
-    Deadline,
-    Ends,
-    Replay,
-    Secrecy,
-}
-
-/// A broken invariant.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Violation {
-    invariant: Invariant,
-    detail: String,
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let promise = match self.invariant {
-            Invariant::NoRepeat => "a call that may have run is never repeated",
-            Invariant::NoLoss => "no job is lost",
-            Invariant::Order => "a step waits for those it depends on",
-            Invariant::Deadline => "no poll starts after its deadline",
-            Invariant::Ends => "every run ends",
-            Invariant::Replay => "the journal replays to the same run",
-            Invariant::Secrecy => "a secret appears in no output",
-        };
-        write!(out, "\"{promise}\" is broken: {}", self.detail)
-    }
-}
 
 /// A simulation and its script, prepared for many faulted runs.
 #[derive(Debug)]
 pub struct Explorer<'a> {
     simulation: &'a Simulation,
-    script: &'a Script,
-    rules: Rules,
-    secrets: Vec<String>,
-    calm: Run,
+    declared: Declarations<'a>,
+    /// The script as the baseline has left it.
+    script: ScriptedServers<'a>,
+    baseline: Baseline,
+    /// The steps that sent something in the baseline.
+    steps: Vec<StepId>,
+    requests: u64,
+    /// Each secret flag in each of its encodings.
+    secrets: BTreeSet<String>,
 }
 
 impl<'a> Explorer<'a> {
-    /// Plays the run once as it is scripted.
+    /// Plays the run as it is scripted, and records it.
     pub fn new(simulation: &'a Simulation, script: &'a Script) -> Result<Self, SimError> {
-        let mut secrets: Vec<_> = simulation.secret_texts().collect();
-        secrets.retain(|secret| {
-            secret.len() >= MIN_SECRET
-                && !simulation.command.definition().to_string().contains(secret)
-        });
-        Ok(Self {
+        let (command, inputs) = (&simulation.command, &simulation.inputs);
+        let definition = command.definition().to_string();
+        // A short secret may appear by chance, and so may one that the envelope spells out.
+        let secrets = simulation.secret_texts();
+        let secrets = secrets.filter(|secret| secret.len() >= DISTINCTIVE_LENGTH);
+        let forms = secrets
+            .flat_map(|secret| encodings(&secret))
+            .map(|(_, form)| form);
+        let secrets = forms.filter(|form| !definition.contains(form)).collect();
+        let mut explorer = Self {
             simulation,
-            script,
-            rules: Rules::new(simulation.command.pipeline(), simulation.inputs.timing),
+            declared: Declarations {
+                pipeline: command.pipeline(),
+                timing: inputs.timing,
+            },
+            script: ScriptedServers::new(script),
+            baseline: Baseline::default(),
+            steps: Vec::new(),
+            requests: simulation.run(script)?.traffic.requests,
             secrets,
-            calm: simulation.run(script)?,
-        })
+        };
+        let constants = definition + &json!([inputs.flags, inputs.arguments]).to_string();
+        let (baseline, cursors) = explorer.record_baseline(constants);
+        explorer.steps = baseline.steps().collect();
+        explorer.script.cursors = cursors;
+        explorer.baseline = baseline;
+        Ok(explorer)
     }
 
-    /// A run with a journal and no added fault.
-    pub fn calm(&self) -> Trial {
-        self.trial(Weather::calm(), None)
+    fn record_baseline(&self, constants: String) -> (Baseline, ScriptCursors) {
+        let environment = Environment::new(self, FaultSchedule::none());
+        environment.state().recording = Some(Vec::new());
+        // An invariant that breaks here breaks again in the trial without faults.
+        let report = TrialRunner::new(self, &environment, None).run_to_end();
+        let state = &mut *environment.state();
+        let exchanges = state.recording.take().unwrap_or_default();
+        let announced = std::mem::take(&mut state.judge.announced);
+        let mut baseline = Baseline::new(exchanges, announced, self.declared, constants);
+        baseline.succeeded = report.is_ok_and(|report| report.failure.is_none());
+        let files = state.output.files.iter();
+        baseline.files = files
+            .map(|(path, file)| (file.step, path.clone()))
+            .collect();
+        (baseline, std::mem::take(&mut state.server.script.cursors))
+    }
+
+    /// A run with a journal and no injected fault.
+    pub fn run_without_faults(&self) -> Trial {
+        self.run_trial(FaultSchedule::none(), None)
     }
 
     /// A run under the faults that `seed` decides.
-    pub fn mixed(&self, seed: u64, trace: Trace<'_>) -> Trial {
-        let (requests, elapsed) = (self.calm.traffic.requests, self.calm.report.elapsed);
-        self.trial(Weather::mixed(seed, requests, elapsed), trace)
+    pub fn run_seed(&self, seed: u64, trace: Trace<'_>) -> Trial {
+        self.run_trial(FaultSchedule::random(seed, self.requests), trace)
     }
 
     /// A run with one crash, which leaves the first `bytes` of the journal.
     pub fn crash_at(&self, bytes: usize, trace: Trace<'_>) -> Trial {
-        self.trial(Weather::prefix(bytes), trace)
+        self.run_trial(FaultSchedule::crash_at_byte(bytes), trace)
     }
 
     pub(crate) fn explore(&self, seeds: impl IntoIterator<Item = u64>) -> Exploration {
         let mut exploration = Exploration::default();
         for seed in seeds {
-            exploration.count(self.simulation, seed, self.mixed(seed, None));
+            exploration.add_seeded(self.simulation, seed, self.run_seed(seed, None));
         }
-        let calm = self.calm();
-        let sites: BTreeMap<_, _> = calm.steps.iter().map(|step| (site(*step), *step)).collect();
+        let unfaulted = self.run_without_faults();
+        exploration.add_violation(unfaulted.violation, None);
+        let usual_exit = unfaulted.report.map(|report| report.exit_code());
+        let sites: BTreeMap<_, _> = self.steps.iter().map(|step| (site(*step), *step)).collect();
         exploration.untried = sites.len().saturating_sub(MAX_SITES);
         for (site, step) in sites.into_iter().take(MAX_SITES) {
-            for mishap in Mishap::ALL {
-                let trial = self.trial(Weather::single(site, mishap), None);
-                exploration.probe(self.simulation, step, mishap, &calm, trial);
+            for fault in InjectedFault::ALL {
+                let trial = self.run_trial(FaultSchedule::single(site, fault), None);
+                exploration.add_single(self.simulation, step, fault, usual_exit, trial);
             }
         }
         exploration
@@ -121,46 +142,4 @@ impl<'a> Explorer<'a> {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-    use stepgraph_schema::Envelope;
-
-    use super::*;
-    use crate::Response;
-
-    fn simulation(steps: Value) -> Simulation {
-        let envelope = json!({"toolOverrides": {"job": {"pipeline": steps}}}).to_string();
-        let envelope = Envelope::parse("e", envelope.as_bytes()).unwrap();
-        let call = envelope.invoke(["job"], &()).unwrap();
-        Simulation::new(&call.command, call.inputs)
-    }
-
-    /// An engine that runs a lax pipeline looks like a faulty one to the rules of a strict one.
-    #[test]
-    fn an_engine_that_breaks_a_rule_is_caught_with_a_seed_that_shows_it_again() {
-        let call = json!({"tool": "t"});
-        let poll = |seconds: u32| json!({"tool": "t", "pollUntilField": "s", "pollUntilValue": "done", "pollTimeoutSec": seconds});
-        let script = Script::new().tool("t", [Response::content(json!({"s": "busy"}))]);
-        for (lax, strict, invariant) in [
-            (
-                json!([{"tool": "t", "idempotent": true}]),
-                json!([call]),
-                Invariant::NoRepeat,
-            ),
-            (json!([poll(5)]), json!([poll(4)]), Invariant::Deadline),
-            (
-                json!([poll(5), {"tool": "t", "after": []}]),
-                json!([poll(5), call]),
-                Invariant::Order,
-            ),
-        ] {
-            let lax = simulation(lax);
-            let mut explorer = Explorer::new(&lax, &script).unwrap();
-            assert!(explorer.explore(0..10).passed());
-            explorer.rules = Rules::new(simulation(strict).command.pipeline(), lax.inputs.timing);
-            let seed = explorer.explore(0..10).failing_seed().unwrap();
-            let violation = explorer.mixed(seed, None).violation.unwrap();
-            assert_eq!(violation.invariant, invariant, "{violation}");
-        }
-    }
-}
+mod tests;

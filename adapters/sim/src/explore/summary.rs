@@ -1,4 +1,4 @@
-//! What an exploration found, for people.
+//! The summary of an exploration.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::fmt;
 use stepgraph_engine::{FailureKind, Report, StepId};
 use stepgraph_schema::printable;
 
-use super::weather::{Mishap, Site, site};
+use super::fault_injection::{InjectedFault, Site, site};
 use super::{Trial, Violation};
 use crate::Simulation;
 
@@ -18,8 +18,12 @@ use crate::Simulation;
 pub struct Exploration {
     runs: u64,
     restarts: u64,
+    /// Runs that began with a mistake in the envelope.
+    reloaded: u64,
+    /// Runs with an added `onError: continue`. How they end says nothing about the real envelope.
+    continued_on_error: u64,
     /// By exit code and the step that failed.
-    endings: BTreeMap<(u8, Option<Site>), Tally>,
+    outcomes: BTreeMap<(u8, Option<Site>), Tally>,
     /// Runs that the faults led past the script, and why the first one went there.
     unscripted: Option<(u64, String)>,
     weak_spots: BTreeMap<(Site, u8), WeakSpot>,
@@ -41,7 +45,7 @@ struct Tally {
 #[derive(Clone, Debug)]
 struct WeakSpot {
     step: String,
-    mishaps: Vec<&'static str>,
+    faults: Vec<&'static str>,
     advice: &'static str,
 }
 
@@ -56,11 +60,20 @@ impl Exploration {
         self.violation.as_ref()?.1
     }
 
-    pub(super) fn count(&mut self, simulation: &Simulation, seed: u64, trial: Trial) {
+    pub(super) fn add_violation(&mut self, violation: Option<Violation>, seed: Option<u64>) {
+        if let Some(violation) = violation {
+            self.violation.get_or_insert((violation, seed));
+        }
+    }
+
+    pub(super) fn add_seeded(&mut self, simulation: &Simulation, seed: u64, trial: Trial) {
         self.runs += 1;
         self.restarts += u64::from(trial.restarts);
-        if let Some(violation) = trial.violation {
-            self.violation.get_or_insert((violation, Some(seed)));
+        self.reloaded += u64::from(trial.reloaded);
+        self.add_violation(trial.violation, Some(seed));
+        if trial.continued_on_error {
+            self.continued_on_error += 1;
+            return;
         }
         if let Some(error) = trial.unscripted {
             let first = || (0, format!("seed {seed}: {error}"));
@@ -70,12 +83,12 @@ impl Exploration {
         let Some(report) = trial.report else { return };
         let step = report.failure.as_ref().and_then(|failure| failure.step);
         let key = (report.exit_code(), step.map(site));
-        let tally = self.endings.entry(key).or_insert_with(|| {
+        let tally = self.outcomes.entry(key).or_insert_with(|| {
             let kind = report
                 .failure
                 .as_ref()
                 .map_or("done", |failure| failure.kind.name());
-            let place = step.map(|step| format!(" at {}", name(simulation, step)));
+            let place = step.map(|step| format!(" at {}", step_name(simulation, step)));
             Tally {
                 label: format!("exit {} ({kind}){}", key.0, place.unwrap_or_default()),
                 first_seed: seed,
@@ -84,21 +97,23 @@ impl Exploration {
         });
         let succeeded = |report: Option<Report>| report.is_some_and(|end| end.failure.is_none());
         tally.runs += 1;
-        tally.resumed += u64::from(succeeded(trial.resumed));
-        tally.resent += u64::from(succeeded(trial.resent));
+        if report.failure.is_some() {
+            tally.resumed += u64::from(trial.resent.is_none() && succeeded(trial.resumed));
+            tally.resent += u64::from(succeeded(trial.resent));
+        }
     }
 
-    /// Notes what one `mishap` at `step` did to a run that otherwise goes as `calm` does.
-    pub(super) fn probe(
+    /// Notes what one `fault` at `step` did to a run that otherwise ends with `usual_exit`.
+    pub(super) fn add_single(
         &mut self,
         simulation: &Simulation,
         step: StepId,
-        mishap: Mishap,
-        calm: &Trial,
+        fault: InjectedFault,
+        usual_exit: Option<u8>,
         trial: Trial,
     ) {
         if let Some(mut violation) = trial.violation {
-            violation.detail += &format!(", after {} at step {step}", mishap.name());
+            violation.detail += &format!(", after {} at step {step}", fault.name());
             self.violation.get_or_insert((violation, None));
         }
         let failure = trial.report.and_then(|report| report.failure);
@@ -106,20 +121,20 @@ impl Exploration {
             return;
         };
         let exit = failure.kind.exit_code();
-        if calm.report.as_ref().map(Report::exit_code) != Some(exit) {
+        if fault.is_transient() && usual_exit != Some(exit) {
             let spot = self.weak_spots.entry((site(step), exit));
             let spot = spot.or_insert_with(|| WeakSpot {
-                step: name(simulation, step),
-                mishaps: Vec::new(),
+                step: step_name(simulation, step),
+                faults: Vec::new(),
                 advice: advice(failure.kind, failure.step.map(site) == Some(site(step))),
             });
-            spot.mishaps.push(mishap.name());
+            spot.faults.push(fault.name());
         }
     }
 }
 
 /// Leaves out the item, since all items of a for-each are counted together.
-fn name(simulation: &Simulation, step: StepId) -> String {
+fn step_name(simulation: &Simulation, step: StepId) -> String {
     let mut name = simulation.plan.describe(step);
     if let Some(item) = step.item() {
         name = name.replacen(&format!(", item {item}"), "", 1);
@@ -132,9 +147,10 @@ impl fmt::Display for Exploration {
         let (runs, restarts) = (self.runs, self.restarts);
         write!(
             out,
-            "runs under faults: {runs}; crashes and signals resumed: {restarts}"
+            "runs under faults: {runs}; crashes and signals resumed: {restarts}; reloads: {}",
+            self.reloaded
         )?;
-        for ((exit, _), tally) in &self.endings {
+        for ((exit, _), tally) in &self.outcomes {
             write!(out, "\n{:>8}  {}", tally.runs, tally.label)?;
             if *exit != 0 {
                 write!(out, ", first with seed {}", tally.first_seed)?;
@@ -145,6 +161,10 @@ impl fmt::Display for Exploration {
                 }
             }
         }
+        if self.continued_on_error > 0 {
+            let count = self.continued_on_error;
+            write!(out, "\n{count:>8}  had `onError: continue` added to a step")?;
+        }
         if let Some((count, first)) = &self.unscripted {
             write!(out, "\n{count:>8}  left the script; {}", printable(first))?;
         }
@@ -152,10 +172,10 @@ impl fmt::Display for Exploration {
             write!(out, "\nno single fault changes the exit code")?;
         }
         for ((_, exit), spot) in &self.weak_spots {
-            let (step, mishaps) = (&spot.step, spot.mishaps.join(", "));
+            let (step, faults) = (&spot.step, spot.faults.join(", "));
             write!(
                 out,
-                "\none fault at {step} ends the run with exit {exit}: {mishaps}"
+                "\none fault at {step} ends the run with exit {exit}: {faults}"
             )?;
             write!(out, "\n  help: {}", spot.advice)?;
         }

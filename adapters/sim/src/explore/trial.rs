@@ -1,6 +1,5 @@
 //! One run under faults, through all its crashes and resumes.
 
-use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
@@ -8,250 +7,291 @@ use std::time::Duration;
 
 use serde_json::Value;
 use stepgraph_engine::{
-    AttemptId, Clock, Driver, FailureKind, Machine, Notice, Recording, Replayed, Report, Resume,
-    StepId,
+    Clock, Driver, Failure, FailureKind, Machine, Notice, Plan, Recording, Replayed, Report, Resume,
 };
+use stepgraph_schema::Command;
 
-use super::weather::Weather;
-use super::world::World;
-use super::{Explorer, Invariant, Violation};
-use crate::simulation::{Trace, interrupt_at, trace_notice};
+use super::Explorer;
+use super::announcements::Announcements;
+use super::envelope_edit::Edit;
+use super::environment::Environment;
+use super::fault_injection::FaultSchedule;
+use super::invariant::{Checked, Invariant, Violation};
+use crate::simulation::{Trace, trace_notice};
 use crate::{SimError, timeline};
 
-/// What came of one faulted run.
+/// The outcome of one faulted run.
 #[derive(Debug, Default)]
 pub struct Trial {
     /// The run's end. Crashes and signals are not ends: they are resumed.
     pub report: Option<Report>,
-    /// After a failure, the end of `resume` with no more faults.
+    /// If the run left something to do, the end of `resume` with no more faults.
     pub resumed: Option<Report>,
-    /// If that failed for a call that may have run, the end of `resume --resend`.
+    /// If that held back a call that may have run, the end of `resume --resend`.
     pub resent: Option<Report>,
     /// The crashes and signals that it went through.
     pub restarts: u32,
+    /// It began with a mistake in the envelope, which `resume --reload` corrected.
+    pub reloaded: bool,
+    /// One step was given `onError: continue`.
+    pub continued_on_error: bool,
     /// The first invariant that broke.
     pub violation: Option<Violation>,
     /// The faults led to a request that the script has no reply for.
     pub unscripted: Option<SimError>,
     /// The journal at the end.
     pub journal: Vec<u8>,
-    pub(super) steps: Vec<StepId>,
 }
 
-struct Player<'a, 't> {
+/// Does what a user would: runs the command, and resumes it when it stops.
+pub(super) struct TrialRunner<'a, 't> {
     explorer: &'a Explorer<'a>,
-    world: &'a World<'a>,
+    environment: &'a Environment<'a>,
     trace: Trace<'t>,
     trial: Trial,
+    /// The envelope as a resume finds it.
+    command: Command,
     /// The journal as the last process left it, unless it has not even a header.
-    left: Option<Left>,
-}
-
-struct Left {
-    replayed: Replayed,
-    /// The attempts whose answers it holds.
-    kept: BTreeSet<AttemptId>,
-    done: BTreeSet<StepId>,
-}
-
-type Checked<T> = Result<T, Violation>;
-
-fn broken(invariant: Invariant, detail: impl ToString) -> Violation {
-    let detail = detail.to_string();
-    Violation { invariant, detail }
+    replayed: Option<(Replayed, Announcements)>,
 }
 
 impl Explorer<'_> {
-    pub(super) fn trial(&self, weather: Weather, trace: Trace<'_>) -> Trial {
-        let world = World::new(self.script, &self.rules, weather);
-        let mut player = Player {
-            explorer: self,
-            world: &world,
-            trace,
-            trial: Trial::default(),
-            left: None,
-        };
-        let violation = player.play().err();
-        let mut state = world.state();
+    pub(super) fn run_trial(&self, faults: FaultSchedule, trace: Trace<'_>) -> Trial {
+        let environment = Environment::new(self, faults);
+        let mut runner = TrialRunner::new(self, &environment, trace);
+        let violation = runner.run().err();
+        let mut state = environment.state();
         Trial {
-            violation: state.ledger.violation.take().or(violation),
-            unscripted: state.servers.script_error.take(),
-            journal: std::mem::take(&mut state.disk.bytes),
-            steps: state.ledger.steps(),
-            ..player.trial
+            violation,
+            unscripted: state.server.script.script_error.take(),
+            journal: std::mem::take(&mut state.journal.bytes),
+            ..runner.trial
         }
     }
-}
 
-impl Player<'_, '_> {
-    fn play(&mut self) -> Checked<()> {
-        let report = self.run_to_an_end()?;
-        self.world.state().weather.clear();
-        if self.trial.report.insert(report).failure.is_none() {
+    fn check_secrecy(&self, place: &str, text: impl FnOnce() -> String) -> Checked {
+        if self.secrets.is_empty() {
             return Ok(());
         }
-        let report = self.resume_calmly(false)?;
-        let mut failures = report.failure.iter().chain(&report.other_failures);
-        let needs_resend = failures.any(|failure| failure.needs_resend);
-        if self.trial.resumed.insert(report).failure.is_some() && needs_resend {
-            self.trial.resent = Some(self.resume_calmly(true)?);
+        let text = text();
+        if self.secrets.iter().any(|secret| text.contains(secret)) {
+            return Invariant::Secrecy.fail(format!("{place} holds one"));
         }
         Ok(())
     }
+}
 
-    /// Ends, because the weather has only so many crashes and signals.
-    fn run_to_an_end(&mut self) -> Checked<Report> {
-        let mut machine = self.start()?;
+impl<'a, 't> TrialRunner<'a, 't> {
+    pub(super) fn new(
+        explorer: &'a Explorer<'a>,
+        environment: &'a Environment<'a>,
+        trace: Trace<'t>,
+    ) -> Self {
+        Self {
+            explorer,
+            environment,
+            trace,
+            trial: Trial::default(),
+            command: explorer.simulation.command.clone(),
+            replayed: None,
+        }
+    }
+
+    fn run(&mut self) -> Checked {
+        let report = self.run_to_end()?;
+        self.environment.state().faults.stop();
+        let report = self.trial.report.insert(report);
+        if report.failure.is_none() && !report.is_resumable() {
+            return Ok(());
+        }
+        let report = self.resume_without_faults(None)?;
+        if report.is_resumable() && failures(&report).any(|failure| failure.needs_resend) {
+            self.trial.resent = Some(self.resume_without_faults(Some(&report))?);
+        }
+        self.trial.resumed = Some(report);
+        Ok(())
+    }
+
+    /// Runs the command, and resumes it after each crash and signal.
+    pub(super) fn run_to_end(&mut self) -> Checked<Report> {
+        let first_plan = self.edit_envelope();
+        let mut machine = self.start(first_plan)?;
         let mut scripted_signal = self.explorer.simulation.interrupt_at;
+        let mut has_mistake = self.trial.reloaded;
         loop {
-            let added_signal = self.world.state().weather.signal_after();
-            let report = match self.process(machine, scripted_signal.take().or(added_signal))? {
+            let report = match self.run_process(machine, scripted_signal.take())? {
                 Some(report) => Some(report),
                 None => self.crash()?,
             };
             match report {
-                Some(report) if !interrupted(&report) => return Ok(report),
+                Some(report) if has_mistake && report.failure.is_some() => {}
+                Some(report) if !is_interrupted(&report) => return Ok(report),
                 _ => self.trial.restarts += 1,
             }
-            machine = self.resume(false)?;
+            has_mistake = false;
+            machine = self.resume(None)?;
         }
     }
 
-    fn resume_calmly(&mut self, resend: bool) -> Checked<Report> {
-        let machine = self.resume(resend)?;
-        let report = self.process(machine, None)?;
-        report.ok_or_else(|| broken(Invariant::Ends, "it crashed without a cause"))
+    /// Applies the schedule's edit, if it has one, and returns the plan of the first process.
+    fn edit_envelope(&mut self) -> Option<Plan> {
+        let explorer = self.explorer;
+        let (edit, step) = self.environment.state().faults.pick_edit(&explorer.steps)?;
+        let edited = edit.apply(&self.command, explorer.declared, step)?;
+        self.trace_line(&edit.describe(step));
+        let plan = Plan::compile(&edited);
+        if edit == Edit::Mistake {
+            self.trial.reloaded = true;
+        } else {
+            (self.trial.continued_on_error, self.command) = (true, edited);
+        }
+        Some(plan)
     }
 
-    fn start(&self) -> Checked<Machine> {
-        let machine = self.explorer.simulation.machine();
-        let machine = machine.map_err(|error| broken(Invariant::Replay, error))?;
+    fn start(&self, plan: Option<Plan>) -> Checked<Machine> {
+        let simulation = self.explorer.simulation;
+        let machine = simulation.machine(plan.as_ref().unwrap_or(&simulation.plan));
+        let machine = machine.map_err(|error| Invariant::Replay.violation(error))?;
         Ok(machine.journaled(Value::Null))
     }
 
-    /// One process, from its start to its report or its crash.
-    fn process(&mut self, machine: Machine, signal: Option<Duration>) -> Checked<Option<Report>> {
-        let (world, explorer, trace) = (self.world, self.explorer, &mut self.trace);
-        let (clock, mut sink, mut leak) = (&world.clock, world, None);
+    fn resume_without_faults(&mut self, resend_after: Option<&Report>) -> Checked<Report> {
+        let machine = self.resume(resend_after)?;
+        let report = self.run_process(machine, None)?;
+        let report = report.ok_or_else(|| Invariant::Ends.violation("it crashed by itself"))?;
+        self.environment.state().judge.check_recovery(&report)?;
+        Ok(report)
+    }
+
+    /// Runs one process, from its start to its report. There is none after a crash.
+    fn run_process(
+        &mut self,
+        machine: Machine,
+        stop_at: Option<Duration>,
+    ) -> Checked<Option<Report>> {
+        let (environment, explorer, trace) = (self.environment, self.explorer, &mut self.trace);
+        let (clock, mut sink, mut secrecy) = (&environment.clock, environment, Ok(()));
+        environment.state().process.stop_at = stop_at;
         let observer = |_, notice: &Notice| {
-            if leak.is_none() {
-                leak = explorer.leak("a notice", || format!("{notice:?}")).err();
+            if secrecy.is_ok() {
+                secrecy = explorer.check_secrecy("a notice", || format!("{notice:?}"));
             }
-            if trace.is_some() && !world.state().dead {
+            let mut state = environment.state();
+            if !state.has_stopped() {
+                state.judge.observe(notice);
                 trace_notice(trace, clock.now(), notice);
             }
         };
-        let signal = signal.map(|after| clock.now().saturating_add(after));
-        let driver = Driver::new(clock, world).journal(&mut sink);
-        let driver = driver
+        let driver = Driver::new(clock, environment)
+            .journal(&mut sink)
             .observe(observer)
-            .stop_on(interrupt_at(clock, signal));
-        let ended = clock.block_on(unless_dead(world, driver.run(machine)));
-        let report = ended.map_err(|stuck| broken(Invariant::Ends, stuck))?;
-        leak.map_or(Ok(()), Err)?;
-        explorer.leak("the journal", || {
-            String::from_utf8_lossy(&world.state().disk.bytes).into()
+            .drain_on(environment.signal(|process| process.drain_at))
+            .stop_on(environment.signal(|process| process.stop_at));
+        let ended = clock.block_on(until_stopped(environment, driver.run(machine)));
+        let report = ended.map_err(|stuck| Invariant::Ends.violation(stuck))?;
+        environment.state().violation.take().map_or(secrecy, Err)?;
+        explorer.check_secrecy("the journal", || {
+            String::from_utf8_lossy(&environment.state().journal.bytes).into()
         })?;
         if let Some(report) = &report {
-            explorer.leak("the report", || format!("{report:?}"))?;
-            world.state().ledger.reported(report);
-            if self.replay()? != Some(report) {
-                return Err(broken(Invariant::Replay, "its report differs"));
-            }
+            self.trace_line(&format!("EXIT {}", report.exit_code()));
+            self.check_report(report)?;
         }
         Ok(report)
     }
 
+    fn check_report(&mut self, report: &Report) -> Checked {
+        let (explorer, now) = (self.explorer, self.environment.clock.now());
+        explorer.check_secrecy("the report", || format!("{report:?}"))?;
+        let has_lost_records = self.environment.state().process.has_lost_records;
+        if self.replay()? != Some(report) && !has_lost_records {
+            return Invariant::Replay.fail("its report differs");
+        }
+        let state = &mut *self.environment.state();
+        state.judge.check_report(now, &state.process, report)?;
+        if report.failure.is_none() {
+            let has_secret = |path: &str| explorer.simulation.mask(path) != path;
+            state.judge.check_files(&state.output, report, has_secret)?;
+        }
+        Ok(())
+    }
+
     /// Loses some of the journal. What is left may show that the run had just ended.
     fn crash(&mut self) -> Checked<Option<Report>> {
-        let lost = self.world.state().lose_unsynced();
-        if let Some(trace) = &mut self.trace {
-            let what = format!("CRASH, and the journal loses {lost} bytes");
-            trace(&timeline::line(self.world.clock.now(), "", &what));
-        }
+        let lost = self.environment.state().lose_unsynced();
+        self.trace_line(&format!("CRASH, and the journal loses {lost} bytes"));
         Ok(self.replay()?.cloned())
     }
 
-    /// Reads the journal as the next process would, and gives the report that it ends with.
+    /// Reads the journal as the next process would, and returns the report that it ends with.
     fn replay(&mut self) -> Checked<Option<&Report>> {
-        let journal = &self.world.state().disk.bytes;
+        let journal = &self.environment.state().journal.bytes;
         if !journal.contains(&b'\n') {
             return Ok(None);
         }
-        let (mut kept, mut done) = (BTreeSet::new(), BTreeSet::new());
-        let replayed = Recording::read(&journal[..]).and_then(|recording| {
-            recording.replay(|_, notice: &Notice| match notice {
-                Notice::Settled { attempt, .. } => _ = kept.insert(*attempt),
-                Notice::Done { step, .. } => _ = done.insert(*step),
-                _ => {}
-            })
-        });
-        let replayed = replayed.map_err(|error| broken(Invariant::Replay, error))?;
-        Ok(self
-            .left
-            .insert(Left {
-                replayed,
-                kept,
-                done,
-            })
-            .replayed
-            .report())
+        let mut announced = Announcements::default();
+        let replayed = Recording::read(&journal[..])
+            .and_then(|recording| recording.replay(|_, notice| announced.observe(notice)))
+            .map_err(|error| Invariant::Replay.violation(error))?;
+        Ok(self.replayed.insert((replayed, announced)).0.report())
     }
 
-    /// Without a journal to resume, a user would run the command again.
-    fn resume(&mut self, resend: bool) -> Checked<Machine> {
-        let Some(Left {
-            replayed,
-            kept,
-            done,
-        }) = self.left.take()
-        else {
-            self.world.state().restart(0, &BTreeSet::new());
-            return self.start();
-        };
-        let intact = replayed.intact_len() as usize;
-        self.world.state().restart(intact, &kept);
-        if resend {
-            self.world.state().ledger.allow_resend(&done);
+    /// With `resend_after`, the user has read that report and agrees to repeat the calls it names.
+    fn resume(&mut self, resend_after: Option<&Report>) -> Checked<Machine> {
+        let (replayed, announced) = self.replayed.take().unzip();
+        let mut state = self.environment.state();
+        let intact = replayed.as_ref().map_or(0, Replayed::intact_len);
+        state.journal.truncate(intact as usize);
+        let ended = std::mem::take(&mut state.process);
+        if ended.has_crashed || ended.has_lost_records {
+            // A validator that the journal has lost must not become current again.
+            state.server.links.retire_versions();
         }
-        let simulation = self.explorer.simulation;
+        state.judge.restart(&ended, announced.unwrap_or_default())?;
+        let Some(replayed) = replayed else {
+            // Without a journal to resume, a user runs the command again.
+            return self.start(Some(Plan::compile(&self.command)));
+        };
+        let named = resend_after.into_iter().flat_map(failures);
+        let named = named.filter(|failure| failure.needs_resend);
+        state
+            .judge
+            .allow_resend(named.filter_map(|failure| failure.step));
         let mut resume = Resume::default();
-        resume.resend = resend;
-        resume.command = Some(simulation.command.clone());
-        let secrets = simulation.secrets();
+        resume.resend = resend_after.is_some();
+        resume.command = Some(self.command.clone());
+        let secrets = self.explorer.simulation.secrets();
         resume.secrets = secrets
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
         let machine = replayed.resume(resume);
-        machine.map_err(|failure| broken(Invariant::Replay, format!("resume says: {failure}")))
+        machine.map_err(|failure| Invariant::NoDeadEnd.violation(format!("resume says: {failure}")))
     }
-}
 
-impl Explorer<'_> {
-    fn leak(&self, place: &str, text: impl FnOnce() -> String) -> Checked<()> {
-        let text = if self.secrets.is_empty() {
-            String::new()
-        } else {
-            text()
-        };
-        if self.secrets.iter().any(|secret| text.contains(secret)) {
-            return Err(broken(Invariant::Secrecy, format!("{place} holds one")));
+    fn trace_line(&mut self, what: &str) {
+        if let Some(trace) = &mut self.trace {
+            trace(&timeline::line(self.environment.clock.now(), "", what));
         }
-        Ok(())
     }
 }
 
-fn interrupted(report: &Report) -> bool {
-    let mut failures = report.failure.iter().chain(&report.other_failures);
-    failures.any(|failure| matches!(failure.kind, FailureKind::Interrupted(_)))
+fn failures(report: &Report) -> impl Iterator<Item = &Failure> {
+    report.failure.iter().chain(&report.other_failures)
 }
 
-/// Drops `run` where it stands once the process has crashed.
-async fn unless_dead(world: &World<'_>, run: impl Future<Output = Report>) -> Option<Report> {
+fn is_interrupted(report: &Report) -> bool {
+    failures(report).any(|failure| matches!(failure.kind, FailureKind::Interrupted(_)))
+}
+
+/// Drops `run` where it stands once the process has crashed or broken an invariant.
+async fn until_stopped(
+    environment: &Environment<'_>,
+    run: impl Future<Output = Report>,
+) -> Option<Report> {
     let mut run = pin!(run);
     poll_fn(|context| {
         let polled = run.as_mut().poll(context);
-        if world.state().dead {
+        if environment.state().has_stopped() {
             return Poll::Ready(None);
         }
         polled.map(Some)

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use replies::{Cursors, Replies};
 pub use response::Response;
-pub(crate) use response::{Answer, Body, DEFAULT_SIZE, default_fault};
+pub(crate) use response::{Answer, Body, DEFAULT_SIZE, default_fault, tool_result};
 
 /// The responses of every simulated server.
 ///

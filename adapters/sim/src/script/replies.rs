@@ -39,10 +39,10 @@ impl FilterShape {
 }
 
 /// How far one run has come in each list.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Cursors(BTreeMap<(usize, Vec<String>), Cursor>);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Cursor {
     index: usize,
     used: u64,

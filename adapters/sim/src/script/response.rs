@@ -83,7 +83,7 @@ impl Body {
 }
 
 /// The result of `tools/call` whose `content`, as a template sees it, is `value`.
-fn tool_result(value: Value, is_error: bool) -> Value {
+pub(crate) fn tool_result(value: Value, is_error: bool) -> Value {
     let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
     let mut result = json!({"content": [{"type": "text", "text": text}]});
     if !value.is_string() {

@@ -70,7 +70,7 @@ fn the_invariants_hold_when_requests_have_to_queue() {
     let scenario = parse(&with_steps(steps, tools, json!({"exit": 0}))).unwrap();
     let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script()).unwrap();
     for seed in 0..3 {
-        assert_eq!(explorer.mixed(seed, None).violation, None, "seed {seed}");
+        assert_eq!(explorer.run_seed(seed, None).violation, None, "seed {seed}");
     }
 }
 
@@ -80,7 +80,7 @@ fn the_invariants_hold_when_requests_have_to_queue() {
 fn a_resume_syncs_the_journal_before_it_relies_on_it() {
     let scenario = parse(&export_scenario()).unwrap();
     let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script()).unwrap();
-    let journal = explorer.calm().journal;
+    let journal = explorer.run_without_faults().journal;
     let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();
     let while_polling = lines[..4].concat();
     let replayed = Recording::read(&while_polling[..])

@@ -1,8 +1,8 @@
 //! What holds for every pipeline under every fault.
 //!
-//! Each trial is watched for repeats, lost jobs, order, deadlines, secrets, an end and a faithful
-//! replay, so a trial without a violation has passed all of those.
+//! The explorer checks its invariants in every trial, so a trial without a violation has kept them.
 
+use std::collections::BTreeSet;
 use std::io::{Write, stderr};
 use std::thread;
 
@@ -10,11 +10,11 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
 use serde_json::Value;
-use stepgraph_engine::{Recording, Resume};
+use stepgraph_engine::{Notice, Recording, Resume, StepId};
 use stepgraph_sim::Scenario;
 use stepgraph_sim::internal::{Explorer, Recorded, Trial};
 
-use crate::generate::{SECRET_CORE, StepSpec, pipeline, scenario};
+use crate::generate::{SECRET_CORE, StepSpec, dependencies, pipeline, scenario};
 use crate::{FIXTURES, parse};
 
 /// Fault schedules for each generated pipeline.
@@ -60,7 +60,50 @@ fn check_trial(trial: &Trial, which: &str) -> TestCaseResult {
 fn check_schedules(specs: &[StepSpec], first: u32) -> TestCaseResult {
     with_explorer(specs, |explorer| {
         let mut seeds = (0..SCHEDULES).map(|run| u64::from(first) + run);
-        seeds.try_for_each(|seed| check_trial(&explorer.mixed(seed, None), &format!("seed {seed}")))
+        seeds.try_for_each(|seed| {
+            check_trial(&explorer.run_seed(seed, None), &format!("seed {seed}"))
+        })
+    })
+}
+
+/// Checks a journal against the order that the generator wrote, which owes nothing to the plan.
+fn check_order(specs: &[StepSpec], journal: &[u8]) -> TestCaseResult {
+    let dependencies = dependencies(specs);
+    let outer = |step: StepId| format!("s{}", step.index());
+    let name = |step: StepId| match step.nested() {
+        Some(nested) => (format!("{}n{nested}", outer(step)), step.item()),
+        None => (outer(step), None),
+    };
+    let (mut ended, mut early) = (BTreeSet::new(), Vec::new());
+    let observer = |_, notice: &Notice| match notice {
+        Notice::Done { step, .. } | Notice::Skipped { step, .. } => _ = ended.insert(name(*step)),
+        Notice::Failed {
+            failure, tolerated, ..
+        } if *tolerated => ended.extend(failure.step.map(name)),
+        Notice::Sent { attempt, .. } => {
+            let step = attempt.step();
+            for id in [name(step).0, outer(step)]
+                .iter()
+                .flat_map(|id| &dependencies[id])
+            {
+                let item = step.item().filter(|_| id.contains('n'));
+                if !ended.contains(&(id.clone(), item)) {
+                    early.push(format!("step {step} started before {id} had ended"));
+                }
+            }
+        }
+        _ => {}
+    };
+    Recording::read(journal).unwrap().replay(observer).unwrap();
+    prop_assert_eq!(early.first(), None);
+    Ok(())
+}
+
+/// A result as text, with renewed links as the script has them.
+fn without_renewals(result: &Value) -> String {
+    let numbers = (1..=12).rev();
+    numbers.fold(result.to_string(), |text, number| {
+        text.replace(&format!("&renewed-link={number}"), "")
     })
 }
 
@@ -130,9 +173,17 @@ proptest! {
     }
 
     #[test]
+    fn no_step_starts_before_those_it_waits_for(specs in pipeline(false), first: u32) {
+        with_explorer(&specs, |explorer| {
+            let mut seeds = (0..5).map(|run| u64::from(first) + run);
+            seeds.try_for_each(|seed| check_order(&specs, &explorer.run_seed(seed, None).journal))
+        })?;
+    }
+
+    #[test]
     fn the_same_inputs_give_the_same_journal(specs in pipeline(false), seed: u64) {
         with_explorer(&specs, |explorer| {
-            let (one, other) = (explorer.mixed(seed, None), explorer.mixed(seed, None));
+            let (one, other) = (explorer.run_seed(seed, None), explorer.run_seed(seed, None));
             prop_assert!(!one.journal.is_empty() && one.journal == other.journal);
             Ok(())
         })?;
@@ -142,7 +193,7 @@ proptest! {
     fn no_form_of_a_secret_shows(specs in pipeline(false), seed: u64) {
         with_explorer(&specs, |explorer| {
             let mut shown = String::new();
-            let trial = explorer.mixed(seed, Some(&mut |line: &str| shown.push_str(line)));
+            let trial = explorer.run_seed(seed, Some(&mut |line: &str| shown.push_str(line)));
             shown += &format!("{:?}", (&trial.report, &trial.resumed, &trial.resent));
             shown += &String::from_utf8_lossy(&trial.journal);
             prop_assert!(!shown.contains(SECRET_CORE), "seed {}", seed);
@@ -153,14 +204,18 @@ proptest! {
     #[test]
     fn once_the_faults_stop_a_resume_gets_the_same_result(specs in pipeline(true), first: u32) {
         with_explorer(&specs, |explorer| {
-            let calm = explorer.calm().report.unwrap();
-            prop_assert_eq!(&calm.failure, &None);
+            let unfaulted = explorer.run_without_faults().report.unwrap();
+            prop_assert_eq!(&unfaulted.failure, &None);
             for seed in (0..5).map(|run| u64::from(first) + run) {
-                let trial = explorer.mixed(seed, None);
+                let trial = explorer.run_seed(seed, None);
+                if trial.continued_on_error {
+                    continue;
+                }
                 let last = trial.resent.or(trial.resumed).or(trial.report).unwrap();
                 prop_assert_eq!(&last.failure, &None, "seed {}", seed);
-                prop_assert_eq!(last.files.len(), calm.files.len(), "seed {}", seed);
-                prop_assert_eq!(&last.result["response"], &calm.result["response"], "seed {}", seed);
+                prop_assert_eq!(last.files.len(), unfaulted.files.len(), "seed {}", seed);
+                let results = [&last, &unfaulted].map(|end| without_renewals(&end.result["response"]));
+                prop_assert_eq!(&results[0], &results[1], "seed {}", seed);
             }
             Ok(())
         })?;
@@ -169,7 +224,7 @@ proptest! {
     #[test]
     fn a_journal_becomes_a_scenario_that_passes(specs in pipeline(false)) {
         with_explorer(&specs, |explorer| {
-            let journal = explorer.calm().journal;
+            let journal = explorer.run_without_faults().journal;
             let recorded = Recorded::new(Recording::read(&journal[..]).unwrap());
             let recorded = recorded.map_err(|error| TestCaseError::fail(error.to_string()))?;
             prop_assert!(!recorded.json.contains(SECRET_CORE) && !recorded.json.contains("sig=abc"));
@@ -184,7 +239,7 @@ proptest! {
     #[test]
     fn a_crash_at_any_prefix_of_the_journal_repeats_nothing(specs in pipeline(false)) {
         with_explorer(&specs, |explorer| {
-            let mut cuts = prefixes(&explorer.calm().journal).into_iter();
+            let mut cuts = prefixes(&explorer.run_without_faults().journal).into_iter();
             cuts.try_for_each(|cut| check_trial(&explorer.crash_at(cut, None), &format!("byte {cut}")))
         })?;
     }
@@ -223,7 +278,7 @@ proptest! {
         edge_case in edge_case_value(),
     ) {
         with_explorer(&specs, |explorer| {
-            let journal = explorer.mixed(seed, None).journal;
+            let journal = explorer.run_seed(seed, None).journal;
             replay_and_resume(&corrupt(&journal, &edits, &junk));
             let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();
             let (one, other) = (one.index(lines.len()), other.index(lines.len()));
@@ -239,18 +294,19 @@ proptest! {
     }
 }
 
-/// Plays the schedules of one of the long run's batches, which any thread may take.
-fn run_chunk(number: u64, schedules: u64) {
+/// The long run is cut into chunks of this many schedules, which the threads share.
+const CHUNK: u64 = 10_000;
+
+fn run_chunk(number: u64) {
     let mut config = config(0);
-    config.cases = (schedules / SCHEDULES) as u32;
+    config.cases = (CHUNK / SCHEDULES) as u32;
     config.rng_seed = RngSeed::Fixed(number);
     let cases = (pipeline(false), any::<u32>());
-    let outcome =
-        TestRunner::new(config).run(&cases, |(specs, first)| check_schedules(&specs, first));
-    if let Err(failure) = outcome {
-        panic!("batch {number}: {failure}");
+    let check = |(specs, first): (Vec<_>, _)| check_schedules(&specs, first);
+    if let Err(failure) = TestRunner::new(config).run(&cases, check) {
+        panic!("chunk {number}: {failure}");
     }
-    writeln!(stderr(), "batch {number}: {schedules} schedules held").unwrap();
+    writeln!(stderr(), "chunk {number}: {CHUNK} schedules held").unwrap();
 }
 
 #[test]
@@ -259,8 +315,8 @@ fn a_million_fault_schedules_break_no_invariant() {
     let threads = thread::available_parallelism().unwrap().get();
     thread::scope(|scope| {
         for first in 0..threads as u64 {
-            let numbers = (first..100).step_by(threads);
-            scope.spawn(move || numbers.for_each(|number| run_chunk(number, 10_000)));
+            let numbers = (first..1_000_000 / CHUNK).step_by(threads);
+            scope.spawn(move || numbers.for_each(run_chunk));
         }
     });
 }

@@ -1,15 +1,19 @@
 //! Scenarios made from journals.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
-use stepgraph_engine::Recording;
+use stepgraph_engine::{Clock, Driver, Machine, Plan, Recording, Signal};
+use stepgraph_schema::Envelope;
 use stepgraph_sim::internal::{Explorer, Recorded};
+use stepgraph_sim::{ScriptedTransport, VirtualClock};
 
 use crate::{assert_passes, export_scenario, parse, with_steps};
 
 fn journal(scenario: &Value) -> Vec<u8> {
     let scenario = parse(scenario).unwrap();
     let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script());
-    explorer.unwrap().calm().journal
+    explorer.unwrap().run_without_faults().journal
 }
 
 fn record(journal: &[u8]) -> (Value, Vec<&'static str>) {
@@ -59,4 +63,25 @@ fn a_killed_run_becomes_an_interrupted_one() {
     let lines: Vec<_> = journal.split_inclusive(|byte| *byte == b'\n').collect();
     let (scenario, _) = record(&lines[..5].concat());
     assert_eq!(scenario["expect"]["exit"], 130);
+}
+
+#[test]
+fn a_run_that_waited_for_a_reply_after_a_signal_becomes_an_interrupted_one() {
+    let mut slow = export_scenario();
+    slow["tools"]["submit"][0]["afterSec"] = json!(2);
+    let scenario = parse(&slow).unwrap();
+    let envelope = Envelope::parse("e", include_bytes!("../fixtures/export.json")).unwrap();
+    let call = envelope.invoke(["export", "--node", "n1"], &()).unwrap();
+    let machine = Machine::new(&Plan::compile(&call.command), call.inputs, 0).unwrap();
+    let machine = machine.journaled(Value::Null);
+    let (clock, mut journal) = (VirtualClock::new(), Vec::new());
+    let transport = ScriptedTransport::new(&clock, scenario.script());
+    let signal = async {
+        clock.sleep_until(Duration::from_secs(1)).await;
+        Signal::Interrupt
+    };
+    let driver = Driver::new(&clock, &transport).journal(&mut journal);
+    let report = clock.block_on(driver.drain_on(signal).run(machine));
+    assert_eq!(report.unwrap().elapsed, Duration::from_secs(2));
+    assert_eq!(record(&journal).0["expect"]["exit"], 130);
 }

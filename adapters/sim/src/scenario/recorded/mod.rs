@@ -1,19 +1,18 @@
 //! Turning the journal of a real run into a scenario.
 
 mod exchange_log;
-mod mask;
 
 use std::io::BufRead;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{FailureKind, JournalError, Notice, Recording, Report};
+use stepgraph_schema::mask::UrlMasker;
 
 use super::Scenario;
 use crate::Run;
 use crate::timeline::seconds;
 use exchange_log::{ExchangeLog, Style};
-use mask::Masker;
 
 /// A scenario made from a journal, and run once to see that it ends as the real run did.
 #[derive(Debug)]
@@ -41,6 +40,7 @@ struct RealRun {
     exchanges: ExchangeLog,
     resumed: bool,
     last: Duration,
+    last_sent: Duration,
     /// Without one, the run succeeded or was cut short.
     failure: Option<FailureKind>,
     report: Option<Report>,
@@ -53,6 +53,9 @@ impl RealRun {
             return;
         }
         self.last = at;
+        if matches!(notice, Notice::Sent { .. }) {
+            self.last_sent = at;
+        }
         self.exchanges.record(at, notice);
         if let Notice::Failed {
             failure, tolerated, ..
@@ -87,6 +90,8 @@ impl RealRun {
             exit.or(self.failure.map(FailureKind::exit_code)),
             run.report.exit_code(),
         ) {
+            // It was either killed, or resumed after a success with tolerated failures.
+            (None, _) if self.resumed => true,
             (None | Some(130 | 143), simulated) => simulated != 0,
             (Some(real), simulated) => real == simulated,
         }
@@ -109,10 +114,19 @@ impl Recorded {
         let mut real_run = RealRun::default();
         let replayed = recording.replay(|at, notice: &Notice| real_run.observe(at, notice))?;
         real_run.report = replayed.report().filter(|_| !real_run.resumed).cloned();
-        let short = build_scenario(&base, &real_run, Style::Short);
+        let build = |style| {
+            let stop_at = real_run.stopped_at();
+            // After a signal a run waits for replies but sends nothing. A scenario that stops at
+            // its end would go on to requests that have no reply.
+            build_scenario(&base, &real_run, style, stop_at).or_else(|error| {
+                stop_at.ok_or(error)?;
+                build_scenario(&base, &real_run, style, Some(real_run.last_sent))
+            })
+        };
+        let short = build(Style::Short);
         let (mut scenario, same_result) = match short {
             Ok((_, true)) => short,
-            _ => build_scenario(&base, &real_run, Style::Exact),
+            _ => build(Style::Exact),
         }
         .map_err(RecordedError::Mismatch)?;
         let mut notes = Vec::new();
@@ -137,13 +151,18 @@ fn parse(json: &str) -> Result<Scenario, String> {
 }
 
 /// A scenario that exits as the run did, and whether its result is the same too.
-fn build_scenario(base: &Value, real_run: &RealRun, style: Style) -> Result<(Value, bool), String> {
-    let mut masker = Masker::new().map_err(|error| error.to_string())?;
+fn build_scenario(
+    base: &Value,
+    real_run: &RealRun,
+    style: Style,
+    stop_at: Option<Duration>,
+) -> Result<(Value, bool), String> {
+    let mut masker = UrlMasker::new()?;
     let (mut scenario, mut replies) = (base.clone(), real_run.exchanges.replies(style));
     masker.mask(&mut scenario["argv"]);
     masker.mask(&mut replies);
     masker.mask_envelope(&mut scenario["envelope"]);
-    if let Some(time) = real_run.stopped_at() {
+    if let Some(time) = stop_at {
         // A moment later, so that the last replies are in.
         scenario["interruptAtSec"] = seconds(time.saturating_add(Duration::from_millis(1))).into();
     }
@@ -176,7 +195,7 @@ fn build_scenario(base: &Value, real_run: &RealRun, style: Style) -> Result<(Val
     else {
         return Ok((scenario, true));
     };
-    let same_result = masker.alike(&real.result, &run.report.result);
+    let same_result = masker.equal_without_queries(&real.result, &run.report.result);
     expect["files"] = run.report.files.into();
     expect["result"] = run.report.result;
     Ok((scenario, same_result))

@@ -11,13 +11,17 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value, json};
 
-pub(crate) use scenario::{SECRET_CORE, scenario};
+pub(crate) use scenario::{SECRET_CORE, dependencies, scenario};
 
 #[derive(Clone, Debug)]
 pub(crate) struct StepSpec {
     kind: Kind,
     after: Option<Vec<Index>>,
     reads: Option<Index>,
+    /// It reads the step just before, as the steps of one job do.
+    reads_previous: bool,
+    /// It has no fallback for a value that its source should give.
+    is_strict: bool,
     when: Option<bool>,
     tolerant: bool,
     secret: bool,
@@ -48,7 +52,7 @@ struct Polling {
     timeout: f64,
 }
 
-fn leaf(always_succeeds: bool) -> impl Strategy<Value = Kind> {
+fn leaf_kind(always_succeeds: bool) -> impl Strategy<Value = Kind> {
     let timeouts = if always_succeeds {
         vec![900.0]
     } else {
@@ -72,7 +76,7 @@ fn leaf(always_succeeds: bool) -> impl Strategy<Value = Kind> {
     ]
 }
 
-fn spec(
+fn step_spec(
     kind: impl Strategy<Value = Kind>,
     always_succeeds: bool,
 ) -> impl Strategy<Value = StepSpec> {
@@ -80,6 +84,8 @@ fn spec(
         json!({"http": 503}),
         json!({"http": 429, "retryAfterSec": 3}),
         json!({"http": 403}),
+        json!({"http": 424}),
+        json!({"rpcError": -32601}),
         json!({"drop": true}),
         json!({"fault": "failed"}),
         json!({"fault": "protocol"}),
@@ -95,6 +101,7 @@ fn spec(
         weighted(0.6, any::<Index>()),
         weighted(0.15, any::<bool>()),
         prop::bool::weighted(0.3),
+        any::<[bool; 2]>(),
     );
     let error_handling = (
         prop::bool::weighted(0.2),
@@ -111,6 +118,8 @@ fn spec(
             kind,
             after: order.0,
             reads: order.1,
+            reads_previous: order.4[0],
+            is_strict: order.4[1] || always_succeeds,
             when: order.2,
             extra_fields: order.3,
             tolerant: error_handling.0 && !always_succeeds,
@@ -128,12 +137,12 @@ pub(crate) fn pipeline(always_succeeds: bool) -> impl Strategy<Value = Vec<StepS
     let each = (
         0..4u32,
         1..4u32,
-        vec(spec(leaf(always_succeeds), always_succeeds), 1..4),
+        vec(step_spec(leaf_kind(always_succeeds), always_succeeds), 1..4),
     )
         .prop_map(|(items, concurrency, steps)| Kind::ForEach(items, concurrency, steps));
     vec(
-        spec(
-            prop_oneof![4 => leaf(always_succeeds), 1 => each],
+        step_spec(
+            prop_oneof![4 => leaf_kind(always_succeeds), 1 => each],
             always_succeeds,
         ),
         1..7,

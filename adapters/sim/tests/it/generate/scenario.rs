@@ -1,5 +1,7 @@
 //! Writes a drawn pipeline as a scenario.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
 use super::{Kind, Polling, StepSpec};
@@ -34,16 +36,34 @@ pub(crate) fn scenario(specs: &[StepSpec]) -> Value {
     })
 }
 
+/// For the id of each step, the ids of those that it is written to wait for.
+pub(crate) fn dependencies(specs: &[StepSpec]) -> BTreeMap<String, Vec<String>> {
+    let mut writer = Writer::default();
+    writer.steps(specs, "s", &[]);
+    writer.dependencies
+}
+
+/// An earlier step that can be read.
+#[derive(Clone)]
+struct Source {
+    id: String,
+    /// Its reply has `jobId` and `url`, unless it fails.
+    gives_job: bool,
+    /// It is a for-each that is not skipped.
+    gives_list: bool,
+}
+
 #[derive(Default)]
 struct Writer {
+    dependencies: BTreeMap<String, Vec<String>>,
     tools: Map<String, Value>,
     tasks: Map<String, Value>,
     downloads: Vec<Value>,
 }
 
 impl Writer {
-    /// `outer` has the ids of the steps before the for-each, if these are nested in one.
-    fn steps(&mut self, specs: &[StepSpec], prefix: &str, outer: &[String]) -> Vec<Value> {
+    /// `outer` has the steps before the for-each, if these are nested in one.
+    fn steps(&mut self, specs: &[StepSpec], prefix: &str, outer: &[Source]) -> Vec<Value> {
         let mut readable = outer.to_vec();
         let mut steps = Vec::new();
         for (index, spec) in specs.iter().enumerate() {
@@ -51,11 +71,29 @@ impl Writer {
             let nested = prefix != "s";
             let mut step = self.action(spec, &id, nested, &readable);
             step["id"] = json!(id);
+            let mut waits_for: Vec<_> = index.checked_sub(1).into_iter().collect();
             if let Some(after) = &spec.after {
                 let picks = after.iter().filter(|_| index > 0);
-                let ids = picks.map(|pick| format!("{prefix}{}", pick.index(index)));
-                step["after"] = ids.collect();
+                waits_for = picks.map(|pick| pick.index(index)).collect();
             }
+            let waits_for = waits_for.iter().map(|index| format!("{prefix}{index}"));
+            let mut waits_for: Vec<_> = waits_for.collect();
+            if spec.after.is_some() {
+                step["after"] = json!(waits_for);
+            }
+            let text = step.to_string();
+            let is_read = |id: &String| {
+                ['.', '"']
+                    .map(|end| text.contains(&format!("$step.{id}{end}")))
+                    .contains(&true)
+            };
+            waits_for.extend(
+                readable
+                    .iter()
+                    .map(|source| source.id.clone())
+                    .filter(is_read),
+            );
+            self.dependencies.insert(id.clone(), waits_for);
             if let Some(runs) = spec.when {
                 let wanted = if runs { "yes" } else { "no" };
                 step["when"] = json!({"value": "$flag.on", "equals": wanted});
@@ -73,19 +111,35 @@ impl Writer {
                 add_extra_fields(&mut step);
             }
             steps.push(step);
-            readable.push(id);
+            let runs = spec.when != Some(false);
+            let is_call = matches!(
+                spec.kind,
+                Kind::Call { .. } | Kind::Task { .. } | Kind::Poll(_)
+            );
+            readable.push(Source {
+                id,
+                gives_job: runs && is_call,
+                gives_list: runs && matches!(spec.kind, Kind::ForEach(..)),
+            });
         }
         steps
     }
 
-    fn action(&mut self, spec: &StepSpec, id: &str, nested: bool, readable: &[String]) -> Value {
+    fn action(&mut self, spec: &StepSpec, id: &str, nested: bool, readable: &[Source]) -> Value {
         let source = spec.reads.filter(|_| !readable.is_empty());
         let source = source.map(|pick| pick.get(readable));
+        let source = readable.last().filter(|_| spec.reads_previous).or(source);
         let read = |path, fallback: Value| match source {
-            Some(source) => json!({"$first": [format!("$step.{source}.{path}"), fallback]}),
-            None => fallback,
+            Some(Source { id, gives_job, .. }) if *gives_job && spec.is_strict => {
+                json!(format!("$step.{id}.{path}"))
+            }
+            Some(Source { id, gives_job, .. }) if *gives_job || !nested => {
+                json!({"$first": [format!("$step.{id}.{path}"), fallback]})
+            }
+            _ if nested => json!({"$first": [format!("$item.content.{path}"), fallback]}),
+            _ => fallback,
         };
-        let item = if nested { "item ${item}" } else { "top" };
+        let item = if nested { "item ${index}" } else { "top" };
         let mut args = json!({"item": item, "from": read("jobId", json!("none"))});
         if spec.secret {
             args["key"] = json!("$flag.key");
@@ -93,14 +147,15 @@ impl Writer {
         }
         match &spec.kind {
             Kind::ForEach(items, concurrency, steps) => json!({
-                "forEach": read("absent", (0..*items).collect()),
+                "forEach": list(source, *items),
                 "concurrency": concurrency,
                 "steps": self.steps(steps, &format!("{id}n"), readable),
             }),
             Kind::Download { expired } => {
                 let own = format!("https://files.example/{id}.csv");
-                let url =
-                    source.map_or(own.clone(), |id| format!("https://files.example/{id}.csv"));
+                let url = source.map_or(own.clone(), |source| {
+                    format!("https://files.example/{}.csv", source.id)
+                });
                 if *expired {
                     self.downloads.push(json!({"url": url, "http": 403}));
                 }
@@ -148,7 +203,7 @@ impl Writer {
         let done = json!({"content": {
             "status": "done",
             "jobId": format!("{id} ${{args.item}}"),
-            "url": format!("https://files.example/{id}.csv?sig=abc"),
+            "url": format!("https://files.example/{id}.csv?sig=abc&for=${{args.item}}"),
             "echo": "${args.key} and ${args.query}",
         }});
         let then_done = |reply: Value, times: u32| {
@@ -184,6 +239,16 @@ impl Writer {
             Kind::Pages { cursor, idempotent } => pages(*cursor, *idempotent),
             Kind::Download { .. } | Kind::Save(_) | Kind::ForEach(..) => unreachable!("not a call"),
         }
+    }
+}
+
+/// The items of a for-each: the results of an earlier one, or else `count` numbers.
+fn list(source: Option<&Source>, count: u32) -> Value {
+    let numbers: Value = (0..count).collect();
+    match source {
+        Some(Source { id, gives_list, .. }) if *gives_list => json!(format!("$step.{id}")),
+        Some(Source { id, .. }) => json!({"$first": [format!("$step.{id}.absent"), numbers]}),
+        None => numbers,
     }
 }
 

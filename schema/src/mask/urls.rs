@@ -1,4 +1,4 @@
-//! Taking signatures and passwords out of the URLs in a recorded run.
+//! Masks the queries and passwords of URLs, wherever they stand in JSON.
 
 use std::collections::BTreeMap;
 
@@ -9,44 +9,50 @@ use serde_json::Value;
 /// text, `/` and `&` may be escaped. Without a scheme, only `?name=` tells a link from a question.
 const URLS: [&str; 2] = [
     r#"(?x) (?<start> (?i:[a-z][a-z0-9+.-]*) : \\?/ \\?/ ) (?<credentials> [^\s"'<>/?\#]* @ )?
-       (?<path> (?: [^\s"'<>?\#\\] | \\/ )* ) (?<query> [?\#] REST )?"#,
-    r#"(?x) (?<start> [/\x{E001}] ) (?<path> [^\s"'<>?\#\\/]* ) (?<query> \? [A-Za-z0-9_.%-]+ = REST )"#,
+       (?<path> (?: [^\s"'<>?\#\\] | \\/ )* ) (?<query> [?\#] QUERY_TAIL )?"#,
+    r#"(?x) (?<start> [/\x{E001}] ) (?<path> [^\s"'<>?\#\\/]* ) (?<query> \? [A-Za-z0-9_.%-]+ = QUERY_TAIL )"#,
 ];
 
 /// The rest of a query, without the punctuation of a sentence around it.
-const REST: &str = r#"(?: [^\s"'<>\\] | \\[/u] )* [^\s"'<>\\.,;)\]]"#;
+const QUERY_TAIL: &str = r#"(?: [^\s"'<>\\] | \\[/u] )* [^\s"'<>\\.,;)\]]"#;
 
-/// A template's `${…}`, and the private-use characters and number that stand in for it meanwhile.
+/// A template's `${…}`, and the private-use characters and number that replace it during masking.
 const REFERENCE: &str = r"\$\{[^}]*\}";
-const STAND_IN: &str = r"\x{E000}([0-9]+)\x{E001}";
+const PLACEHOLDER: &str = r"\x{E000}([0-9]+)\x{E001}";
 
+/// Replaces each query with `?masked-N`, and drops user names and passwords.
 #[derive(Debug)]
-pub(super) struct Masker {
+pub struct UrlMasker {
     reference: Regex,
-    stand_in: Regex,
+    placeholder: Regex,
     urls: Vec<Regex>,
     /// Different queries get different numbers, so that cursors and files stay apart.
     queries: BTreeMap<String, usize>,
 }
 
-impl Masker {
-    pub(super) fn new() -> Result<Self, regex::Error> {
-        let urls = URLS.map(|url| Regex::new(&url.replace("REST", REST)));
+impl UrlMasker {
+    /// Fails only if one of this file's patterns is invalid.
+    pub fn new() -> Result<Self, String> {
+        let compile = |pattern: &str| Regex::new(pattern).map_err(|error| error.to_string());
+        let urls = URLS.map(|url| compile(&url.replace("QUERY_TAIL", QUERY_TAIL)));
         Ok(Self {
-            reference: Regex::new(REFERENCE)?,
-            stand_in: Regex::new(STAND_IN)?,
+            reference: compile(REFERENCE)?,
+            placeholder: compile(PLACEHOLDER)?,
             urls: urls.into_iter().collect::<Result<_, _>>()?,
             queries: BTreeMap::new(),
         })
     }
 
-    pub(super) fn mask(&mut self, value: &mut Value) {
+    /// Masks every string and key of `value`.
+    pub fn mask(&mut self, value: &mut Value) {
         let queries = &mut self.queries;
-        rewrite(value, &self.urls, &mut |query| masked(queries, query));
+        rewrite_json(value, &self.urls, &mut |query| {
+            numbered_query(queries, query)
+        });
     }
 
     /// Masks what an envelope has literally. Its references and patterns must go on working.
-    pub(super) fn mask_envelope(&mut self, value: &mut Value) {
+    pub fn mask_envelope(&mut self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.mask_template(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_envelope(item)),
@@ -69,12 +75,12 @@ impl Masker {
             format!("\u{E000}{}\u{E001}", references.len() - 1)
         });
         let text = rewrite_text(&text, &self.urls, &mut |query| {
-            let kept = self.stand_in.find_iter(query);
-            kept.fold(masked(&mut self.queries, query), |query, found| {
+            let kept = self.placeholder.find_iter(query);
+            kept.fold(numbered_query(&mut self.queries, query), |query, found| {
                 query + "&" + found.as_str()
             })
         });
-        let restored = self.stand_in.replace_all(&text, |found: &Captures<'_>| {
+        let restored = self.placeholder.replace_all(&text, |found: &Captures<'_>| {
             let reference = found[1]
                 .parse()
                 .ok()
@@ -85,29 +91,31 @@ impl Masker {
     }
 
     /// Whether two values differ in nothing but their URLs' queries.
-    pub(super) fn alike(&self, one: &Value, other: &Value) -> bool {
+    pub fn equal_without_queries(&self, one: &Value, other: &Value) -> bool {
         let [one, other] = [one, other].map(|value| {
             let mut value = value.clone();
-            rewrite(&mut value, &self.urls, &mut |_| String::new());
+            rewrite_json(&mut value, &self.urls, &mut |_| String::new());
             value
         });
         one == other
     }
 }
 
-fn masked(queries: &mut BTreeMap<String, usize>, query: &str) -> String {
+fn numbered_query(queries: &mut BTreeMap<String, usize>, query: &str) -> String {
     let next = queries.len() + 1;
     let query = query.replace("\\/", "/").replace("\\u0026", "&");
     format!("?masked-{}", queries.entry(query).or_insert(next))
 }
 
-fn rewrite(value: &mut Value, urls: &[Regex], query: &mut impl FnMut(&str) -> String) {
+fn rewrite_json(value: &mut Value, urls: &[Regex], query: &mut impl FnMut(&str) -> String) {
     match value {
         Value::String(text) => *text = rewrite_text(text, urls, query),
-        Value::Array(items) => items.iter_mut().for_each(|item| rewrite(item, urls, query)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| rewrite_json(item, urls, query)),
         Value::Object(fields) => {
             for (key, mut field) in std::mem::take(fields) {
-                rewrite(&mut field, urls, query);
+                rewrite_json(&mut field, urls, query);
                 fields.insert(rewrite_text(&key, urls, query), field);
             }
         }
@@ -141,7 +149,7 @@ mod tests {
             "files.example/e.csv?Expires=5&s=a/b and/or?",
             {"s3://h/d?sig=4": "Is it https://h/plain? No."},
         ]);
-        Masker::new().unwrap().mask(&mut value);
+        UrlMasker::new().unwrap().mask(&mut value);
         let masked = json!([
             "https://h/a.csv?masked-1",
             "See (https://h/b?masked-2), or ['https://h/c?masked-3'].",
@@ -160,7 +168,7 @@ mod tests {
             "${flag.base}?key=L",
             {"$match": "https://[^?]+", "in": "https://h/?key=K"},
         ]);
-        Masker::new().unwrap().mask_envelope(&mut value);
+        UrlMasker::new().unwrap().mask_envelope(&mut value);
         let masked = json!([
             "https://h/hook?masked-1",
             "https://h/${step.0.a[?@.b].c}?masked-2&${item|url}",

@@ -1,13 +1,13 @@
-//! A journal file that forgets what was not synced.
+//! A journal file, of which a crash may lose whatever was not synced.
 
 #[derive(Debug, Default)]
-pub(super) struct Disk {
+pub(super) struct JournalDisk {
     pub(super) bytes: Vec<u8>,
-    /// This many bytes outlast a power cut.
+    /// This many bytes survive a power cut.
     pub(super) synced: usize,
 }
 
-impl Disk {
+impl JournalDisk {
     pub(super) fn append(&mut self, lines: &[u8], sync: bool) {
         self.bytes.extend_from_slice(lines);
         if sync {

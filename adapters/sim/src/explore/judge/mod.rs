@@ -1,0 +1,262 @@
+//! Checks the invariants against what the simulated server and disks have seen.
+//!
+//! The judge takes nothing from the engine's plan or its rules. It knows each step's own
+//! declarations, the baseline, and what the server really did. This file has the checks at each
+//! request, and the others those at the end of a process.
+
+mod files;
+mod recovery;
+mod report;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use stepgraph_engine::{AttemptId, Cause, Fault, Notice, Reply, Request, StepId};
+
+use super::announcements::Announcements;
+use super::baseline::Baseline;
+use super::declarations::Declarations;
+use super::fault_injection::{Site, site};
+use super::invariant::{Checked, Invariant};
+use super::process::Process;
+use super::server::{Exchange, Origin, can_follow_start};
+use crate::servers::MAX_REQUESTS;
+
+/// A call that is not safe to repeat, and that the server ran.
+#[derive(Debug)]
+struct Job {
+    attempt: AttemptId,
+    known: Knowledge,
+}
+
+/// What the client has been told about a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Knowledge {
+    /// Nothing, or an error that need not come from the server itself.
+    Nothing,
+    /// The server's own error.
+    Error,
+    /// A result that did not finish the step in the baseline. `retryWhen` may ask for a repeat.
+    OtherResult,
+    FinalResult,
+    RunningTask,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct LastResponse {
+    origin: Origin,
+    /// It was given to the process that runs now.
+    is_recent: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Judge<'a> {
+    baseline: &'a Baseline,
+    declared: Declarations<'a>,
+    pub(super) announced: Announcements,
+    requests: u64,
+    /// By step and then by the request's key, since each page is a call of its own.
+    jobs: BTreeMap<StepId, BTreeMap<String, Job>>,
+    last_responses: BTreeMap<StepId, LastResponse>,
+    /// Which step has asked about a job at each place in the envelope.
+    askers: BTreeMap<(StepId, Site), StepId>,
+    /// Submits in flight, and when each one's reply comes, if it does within its time limit.
+    awaited: BTreeMap<StepId, Option<Duration>>,
+    /// Submits of which the client cannot know whether they ran.
+    uncertain: BTreeSet<StepId>,
+    /// Submits whose last call was answered with an error that a running job can give.
+    answered_with_error: BTreeSet<StepId>,
+    /// When each step that is polling began to.
+    polling_since: BTreeMap<StepId, Duration>,
+    /// Every step has had the same values as in the baseline.
+    follows_baseline: bool,
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn new(baseline: &'a Baseline, declared: Declarations<'a>) -> Self {
+        Self {
+            baseline,
+            declared,
+            announced: Announcements::default(),
+            requests: 0,
+            jobs: BTreeMap::new(),
+            last_responses: BTreeMap::new(),
+            askers: BTreeMap::new(),
+            awaited: BTreeMap::new(),
+            uncertain: BTreeSet::new(),
+            answered_with_error: BTreeSet::new(),
+            polling_since: BTreeMap::new(),
+            follows_baseline: baseline.is_comparable,
+        }
+    }
+
+    /// A step's value differs from the baseline's, so later steps may rightly differ too.
+    pub(super) fn allow_different_requests(&mut self) {
+        self.follows_baseline = false;
+    }
+
+    pub(super) fn observe(&mut self, notice: &Notice) {
+        self.announced.observe(notice);
+        match notice {
+            Notice::Done { step, .. } => _ = self.polling_since.remove(step),
+            Notice::Failed { tolerated, .. } if *tolerated => self.allow_different_requests(),
+            _ => {}
+        }
+    }
+
+    pub(super) fn check_request(
+        &mut self,
+        now: Duration,
+        process: &Process,
+        request: &Request,
+        exchange: &Exchange,
+        is_comparable: bool,
+    ) -> Checked {
+        let step = exchange.step();
+        self.requests += 1;
+        if self.requests > MAX_REQUESTS {
+            return Invariant::Ends.fail(format!("it made {MAX_REQUESTS} requests"));
+        }
+        let response = LastResponse {
+            origin: exchange.origin,
+            is_recent: true,
+        };
+        self.last_responses.insert(step, response);
+        for job in &exchange.quoted_jobs {
+            self.askers.insert((*job, site(step)), step);
+        }
+        if matches!(request, Request::Call(_)) {
+            self.check_deadline(now, exchange)?;
+            if self.declared.is_submit(exchange.owner) {
+                self.check_submit(now, process, exchange)?;
+            }
+        }
+        let is_new = self.baseline.announced.is_finished(step)
+            && self.baseline.responses(step, &exchange.key).is_empty();
+        if is_new && exchange.is_own() && is_comparable && self.follows_baseline {
+            let detail = format!("step {step} sent a request that it does not send without faults");
+            return Invariant::SameRequests.fail(detail);
+        }
+        Ok(())
+    }
+
+    fn check_deadline(&mut self, now: Duration, exchange: &Exchange) -> Checked {
+        let step = exchange.step();
+        let timeout = self.declared.poll_timeout(step);
+        let Some(timeout) = timeout.filter(|_| exchange.is_own()) else {
+            return Ok(());
+        };
+        let since = *self.polling_since.entry(step).or_insert(now);
+        match now.saturating_sub(since.saturating_add(timeout)) {
+            Duration::ZERO => Ok(()),
+            late => Invariant::Deadline.fail(format!("step {step} polled {late:?} too late")),
+        }
+    }
+
+    fn check_submit(&mut self, now: Duration, process: &Process, exchange: &Exchange) -> Checked {
+        let step = exchange.owner;
+        // A call that was decided on in the same instant may still leave.
+        let stops = [process.drain_at, process.stop_at, process.write_failed_at];
+        if stops.into_iter().flatten().any(|stop| stop < now) {
+            return Invariant::Stops.fail(format!("step {step} sent its call"));
+        }
+        let call = self.declared.call(step);
+        let has_retry_when = call.is_some_and(|call| call.retry_when.is_some());
+        let jobs = self.jobs.entry(step).or_default();
+        if let Some(earlier) = jobs.remove(&exchange.key)
+            && !(has_retry_when && earlier.known == Knowledge::OtherResult)
+        {
+            let detail = format!("step {step} sent its call again after the server had run it");
+            return Invariant::NoRepeat.fail(detail);
+        }
+        if exchange.ran {
+            let job = Job {
+                attempt: exchange.attempt,
+                known: Knowledge::Nothing,
+            };
+            jobs.insert(exchange.key.clone(), job);
+        }
+        let (playback, timeout) = (&exchange.playback, self.declared.call_timeout(step));
+        let comes = playback.outcome.is_some() && playback.delay <= timeout;
+        let due = comes.then(|| now.saturating_add(playback.delay));
+        self.awaited.insert(step, due);
+        self.uncertain.remove(&step);
+        self.answered_with_error.remove(&step);
+        Ok(())
+    }
+
+    /// The client has been given `outcome`.
+    pub(super) fn record_response(
+        &mut self,
+        request: &Request,
+        exchange: &Exchange,
+        outcome: &Result<Reply, Fault>,
+    ) {
+        let step = exchange.owner;
+        if !self.declared.is_submit(step) {
+            return;
+        }
+        let known = match outcome {
+            Ok(Reply::Task(_)) => Knowledge::RunningTask,
+            Ok(_) if exchange.origin == Origin::Final => Knowledge::FinalResult,
+            Ok(_) => Knowledge::OtherResult,
+            Err(fault) if matches!(fault.cause, Cause::Rpc(_) | Cause::Failed) => Knowledge::Error,
+            Err(_) => Knowledge::Nothing,
+        };
+        let is_call = matches!(request, Request::Call(_));
+        if is_call {
+            self.awaited.remove(&step);
+            if matches!(outcome, Err(fault) if can_follow_start(fault.cause)) {
+                self.uncertain.insert(step);
+            }
+        } else if known == Knowledge::Nothing || exchange.origin == Origin::Injected {
+            // A poll of a task went wrong, and the task runs on.
+            return;
+        }
+        if matches!(known, Knowledge::Error | Knowledge::OtherResult) {
+            self.answered_with_error.insert(step);
+        } else {
+            self.answered_with_error.remove(&step);
+        }
+        let jobs = self.jobs.entry(step).or_default().values_mut();
+        let newest = jobs.max_by_key(|job| job.attempt);
+        if let Some(job) = newest.filter(|job| !is_call || job.attempt == exchange.attempt) {
+            job.known = known;
+        }
+    }
+
+    /// A new process takes over from `ended`, and knows only what is in the journal.
+    pub(super) fn restart(&mut self, ended: &Process, journal: Announcements) -> Checked {
+        self.announced = journal;
+        self.polling_since.clear();
+        self.awaited.clear();
+        for response in self.last_responses.values_mut() {
+            response.is_recent = false;
+        }
+        if ended.has_crashed || ended.has_lost_records {
+            self.uncertain.extend(self.announced.unanswered());
+        }
+        for (step, jobs) in &mut self.jobs {
+            let jobs = jobs.values_mut();
+            for job in jobs.filter(|job| !self.announced.answered.contains(&job.attempt)) {
+                let mut collectors = self.baseline.collectors.get(step).into_iter().flatten();
+                let was_used = collectors.any(|step| self.last_responses.contains_key(step));
+                if was_used && job.known == Knowledge::FinalResult && self.follows_baseline {
+                    let detail = format!("the reply of step {step} was used before it was on disk");
+                    return Invariant::NoForgottenJob.fail(detail);
+                }
+                job.known = Knowledge::Nothing;
+            }
+        }
+        Ok(())
+    }
+
+    /// `--resend` permits a repeat of the last call of each of `steps` that is not done.
+    pub(super) fn allow_resend(&mut self, steps: impl Iterator<Item = StepId>) {
+        for step in steps.filter(|step| !self.announced.done.contains(step)) {
+            let jobs = self.jobs.entry(step).or_default();
+            let newest = jobs.values().map(|job| job.attempt).max();
+            jobs.retain(|_, job| Some(job.attempt) != newest);
+        }
+    }
+}
