@@ -98,12 +98,16 @@ impl Judge<'_> {
         failures.0.contains_key(&step) || (report.failure.is_some() && report.is_resumable())
     }
 
-    /// A call that only fetches the result of an earlier job may be named by that job.
+    /// A job may also be named by the newer id that a safe call got for it, and a call that only
+    /// fetches the result of an earlier job by that job.
     fn is_named(&self, submit: StepId, named: &BTreeSet<StepId>) -> bool {
-        let mut collectors = self.baseline.collectors.get(&submit).into_iter().flatten();
+        let baseline = self.baseline;
+        let mut collectors = baseline.collectors.get(&submit).into_iter().flatten();
+        let mut safe_calls = named.iter().filter(|step| !self.declared.is_submit(**step));
         named.contains(&submit)
+            || safe_calls.any(|step| baseline.all_sources(*step).contains(&submit))
             || (!collectors.any(|step| self.declared.is_poll(*step))
-                && !self.baseline.all_sources(submit).is_disjoint(named))
+                && !baseline.all_sources(submit).is_disjoint(named))
     }
 
     /// Pairs of a submit whose job lives on at the server, and a step that has yet to collect it.
