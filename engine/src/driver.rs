@@ -16,8 +16,8 @@ use futures_util::{FutureExt, StreamExt};
 
 use crate::scheduler::journal_failure;
 use crate::{
-    AttemptId, Clock, Effect, Event, JournalSink, Machine, Notice, Progress, Report, Request,
-    Signal, Transport, Update,
+    AttemptId, Clock, Effect, Event, Failure, FailureKind, JournalSink, Machine, Notice, Progress,
+    Report, Request, Signal, Transport, Update,
 };
 
 type Observer<'a> = Box<dyn FnMut(Duration, &Notice) + Send + 'a>;
@@ -96,6 +96,11 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
             mut stop,
             mut drain,
         } = self;
+        if machine.plan().uses_http() && !transport.supports_http() {
+            let message = "the command makes HTTP calls, and this transport does not support them";
+            let advice = "Handle `Request::Http`, and return true from `Transport::supports_http`.";
+            return Report::refused(Failure::new(FailureKind::Invalid, message).advise(advice));
+        }
         let start = clock.now();
         let now = || clock.now().saturating_sub(start);
         let mut run = Run::new(machine, observer);

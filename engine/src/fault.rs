@@ -37,6 +37,8 @@ pub enum Cause {
     Failed,
     /// A local file could not be written.
     File,
+    /// It did not run, because a file to upload could not be read or has changed.
+    Upload,
 }
 
 impl Fault {

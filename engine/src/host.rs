@@ -27,6 +27,13 @@ pub trait Transport: Sync {
         request: Request,
         progress: Progress,
     ) -> impl Future<Output = Result<Reply, Fault>> + Send;
+
+    /// Whether it takes [`Request::Http`], and heeds a download's `server` and `checksum`.
+    ///
+    /// If not, a [`Driver`](crate::Driver) refuses a plan that needs those before it sends anything.
+    fn supports_http(&self) -> bool {
+        false
+    }
 }
 
 /// A place for a run's journal.
@@ -53,12 +60,13 @@ pub enum Update {
     Connecting,
     /// The request is about to leave.
     Sending,
-    /// The `ETag` or `Last-Modified` of the bytes now in the partial file, if they have one.
+    /// The `ETag` or `Last-Modified` of the bytes now in the partial file, if they have one. For
+    /// an upload, any text that changes when one of its files does.
     Validator(Option<String>),
-    /// A download's progress, which keeps it from counting as stalled. Report it a few times a
+    /// A download's or upload's progress, which keeps it from counting as stalled. Report it a few times a
     /// second at most, and once more before a fault.
     Bytes {
-        /// The length of the partial file.
+        /// The length of the partial file, or the bytes sent so far.
         received: u64,
         /// The length of the whole, if known.
         total: Option<u64>,

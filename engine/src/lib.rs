@@ -4,11 +4,13 @@
 //! time, retries and failure. A [`Driver`] runs a machine against a [`Clock`] and a
 //! [`Transport`], and a [`Recording`] replays and resumes its journal.
 
+mod checksum;
 mod driver;
 mod eval;
 mod fault;
 mod file_name;
 mod host;
+mod http_call;
 mod id;
 mod journal;
 mod machine;
@@ -24,11 +26,11 @@ mod scheduler;
 mod secrets;
 mod time;
 
+pub use checksum::Checksum;
 pub use driver::Driver;
-#[doc(hidden)]
-pub use eval::{current_call_value as call_value, parse_server_json};
 pub use fault::{Cause, Fault};
 pub use host::{Clock, JournalSink, Progress, Transport, Update};
+pub use http_call::{BodyPart, HttpCall, HttpResponse};
 pub use id::{AttemptId, StepId};
 pub use journal::{JournalError, Recording, Replayed, Resume};
 pub use machine::{Effect, Event, Machine};
@@ -36,3 +38,8 @@ pub use notice::Notice;
 pub use plan::Plan;
 pub use report::{Failure, FailureKind, Job, Report, Signal};
 pub use request::{Download, FileName, Reply, Request, Save, Target, Task, ToolCall};
+#[doc(hidden)]
+pub use {
+    eval::{current_call_value as call_value, parse_server_json},
+    protocol::http::error_reason,
+};

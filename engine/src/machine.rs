@@ -136,6 +136,15 @@ impl Machine {
         outputs
     }
 
+    /// The local files that the flags name for upload, so that the host can check them first.
+    ///
+    /// After a resume it leaves out those of the steps that have ended.
+    pub fn uploads(&self) -> Vec<String> {
+        let scheduler = &self.scheduler;
+        self.plan()
+            .uploads(&scheduler.empty_scope(), |step| scheduler.has_ended(step))
+    }
+
     /// When the machine wants an [`Event::Tick`]. `None` only once the run is over.
     pub fn deadline(&self) -> Option<Duration> {
         self.scheduler

@@ -17,7 +17,7 @@ pub enum Notice {
     Sent {
         /// Its id.
         attempt: AttemptId,
-        /// The request, without the values of download headers.
+        /// The request, without the values of its headers.
         request: Request,
         /// It is safe to repeat.
         repeatable: bool,

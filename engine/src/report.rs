@@ -43,6 +43,21 @@ pub struct Job {
 }
 
 impl Report {
+    /// The report of a run that never began.
+    pub(crate) fn refused(failure: Failure) -> Self {
+        Self {
+            result: Value::Null,
+            failure: Some(failure),
+            other_failures: Vec::new(),
+            in_doubt: Vec::new(),
+            jobs: Vec::new(),
+            files: Vec::new(),
+            elapsed: Duration::ZERO,
+            sent: false,
+            resumable: false,
+        }
+    }
+
     /// Whether a resume could get more done, so that the journal and partial files must be kept.
     ///
     /// That can be so after a success, if steps failed under `onError: continue`.

@@ -5,12 +5,17 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::protocol::http::join_path;
+use crate::{Checksum, HttpCall};
+
 /// One thing for a transport to try, once.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Request {
     /// `tools/call`. Answered with [`Reply::Result`] or [`Reply::Task`].
     Call(ToolCall),
+    /// A plain HTTP request. Answered with an [`HttpResponse`](crate::HttpResponse).
+    Http(Arc<HttpCall>),
     /// One poll of an MCP task. Answered with [`Reply::Task`] while it works, then with the
     /// [`Reply::Result`] of the call that started it.
     #[non_exhaustive]
@@ -55,14 +60,27 @@ pub struct ToolCall {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Download {
-    /// An http or https URL, to be sent as it is.
+    /// An http or https URL, to be sent as it is. With a `server` it may be a path in that API.
     pub url: String,
+    /// The API that the step belongs to. See [`full_url`](Self::full_url).
+    pub server: Option<Arc<str>>,
+    /// The credentials of `server` go with it, if the URL is at one of the API's origins.
+    pub sends_credentials: bool,
+    /// A file with another digest must not reach the output. Fail with [`Cause::Failed`](crate::Cause).
+    pub checksum: Option<Checksum>,
     /// For the URL's own origin only.
     pub headers: Vec<(String, String)>,
     /// Where the body goes.
     pub target: Target,
     /// The last [`Update::Validator`](crate::Update::Validator) of this step, for `If-Range`.
     pub validator: Option<String>,
+}
+
+impl Download {
+    /// Where to fetch it, given the URL of its API.
+    pub fn full_url(&self, api_url: &str) -> String {
+        join_path(api_url, &self.url)
+    }
 }
 
 /// Bytes that go to a file.
@@ -108,7 +126,7 @@ pub enum FileName {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Reply {
-    /// The untouched `result` of the MCP request.
+    /// The untouched `result` of the MCP request, or an [`HttpResponse`](crate::HttpResponse).
     Result(Arc<Value>),
     /// The call goes on as an MCP task.
     Task(Task),
@@ -169,12 +187,12 @@ impl Reply {
 impl Request {
     /// Header values are credentials, and for the transport alone.
     pub(crate) fn blank_headers(&mut self) {
-        if let Self::Download(download) = self {
-            download
-                .headers
-                .iter_mut()
-                .for_each(|(_, value)| value.clear());
-        }
+        let headers = match self {
+            Self::Download(download) => &mut download.headers,
+            Self::Http(call) => &mut Arc::make_mut(call).headers,
+            _ => return,
+        };
+        headers.iter_mut().for_each(|(_, value)| value.clear());
     }
 }
 
@@ -213,6 +231,9 @@ impl Request {
     ) -> Self {
         Self::Download(Box::new(Download {
             url,
+            server: None,
+            sends_credentials: false,
+            checksum: None,
             headers,
             target,
             validator,

@@ -15,6 +15,7 @@ use stepgraph_schema::mask::{
 };
 
 use crate::eval::{parse_server_json, starts_like_json, text_of};
+use crate::protocol::http::Body;
 use crate::{Failure, FailureKind, Fault, Reply, Request, Update, random};
 
 /// Base64 of this length is a file, which a chance match would corrupt.
@@ -112,6 +113,15 @@ impl Secrets {
     pub(crate) fn reveal_request(&self, request: &mut Request) {
         match request {
             Request::Call(call) => self.reveal(Arc::make_mut(&mut call.arguments)),
+            Request::Http(call) => {
+                let call = Arc::make_mut(call);
+                if let Body::Json(value) = &mut call.body {
+                    self.reveal(value);
+                }
+                let headers = call.headers.iter_mut().map(|(_, value)| value);
+                let texts = headers.chain(call.body.texts_mut()).chain([&mut call.url]);
+                texts.for_each(|text| self.reveal_text(text));
+            }
             Request::Task { id: text, .. } | Request::Resource { uri: text, .. } => {
                 self.reveal_text(text)
             }

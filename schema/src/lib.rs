@@ -39,7 +39,7 @@ pub use diagnostics::{Diagnostic, Diagnostics};
 pub use envelope::Envelope;
 pub use host::Host;
 pub use inputs::{Inputs, Timing};
-pub use server::{Endpoint, HttpEndpoint, Server, StdioEndpoint};
+pub use server::{ApiEndpoint, Endpoint, HttpEndpoint, Server, StdioEndpoint};
 pub use servers::{McpConfig, ServerError};
 pub use usage::UsageError;
 #[doc(hidden)]

@@ -1,16 +1,19 @@
-//! How to reach an MCP server, with every variable already expanded.
+//! How to reach an MCP server or an HTTP API, with every variable already expanded.
 
 use std::fmt;
 use std::path::PathBuf;
 
-/// An MCP server that is ready to be started or connected to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// An MCP server or an HTTP API that is ready to be started or connected to.
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Server {
     /// Where the server is.
     pub endpoint: Endpoint,
     /// The protocol revision to speak, instead of detecting it.
     pub protocol: Option<String>,
+    /// A shell command that prints further headers as a JSON object. It runs when they are first
+    /// needed, and again after a 401.
+    pub headers_helper: Option<String>,
 }
 
 impl Server {
@@ -20,6 +23,16 @@ impl Server {
             url: url.into(),
             headers: Vec::new(),
             sse: false,
+        }))
+    }
+
+    /// An HTTP API at `url`, with no credentials.
+    pub fn api(url: impl Into<String>) -> Self {
+        Self::at(Endpoint::Api(ApiEndpoint {
+            url: url.into(),
+            headers: Vec::new(),
+            query: Vec::new(),
+            origins: Vec::new(),
         }))
     }
 
@@ -40,11 +53,12 @@ impl Server {
         Self {
             endpoint,
             protocol: None,
+            headers_helper: None,
         }
     }
 }
 
-/// The two ways to reach a server.
+/// The ways to reach a server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Endpoint {
@@ -52,6 +66,8 @@ pub enum Endpoint {
     Stdio(StdioEndpoint),
     /// A URL.
     Http(HttpEndpoint),
+    /// A plain HTTP API, which takes no MCP requests.
+    Api(ApiEndpoint),
 }
 
 /// A server's command line.
@@ -96,6 +112,40 @@ impl fmt::Debug for HttpEndpoint {
         formatter
             .debug_struct("HttpEndpoint")
             .field("sse", &self.sse)
+            .finish_non_exhaustive()
+    }
+}
+
+/// An HTTP API's URL and credentials.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ApiEndpoint {
+    /// What a step's path is appended to.
+    pub url: String,
+    /// Sent only to the origin of `url` and to `origins`.
+    pub headers: Vec<(String, String)>,
+    /// Added to the query of the same requests.
+    pub query: Vec<(String, String)>,
+    /// Further origins that belong to the API, such as `https://files.example.com`.
+    pub origins: Vec<String>,
+}
+
+/// Leaves out what may hold credentials.
+impl fmt::Debug for ApiEndpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("ApiEndpoint")
+            .finish_non_exhaustive()
+    }
+}
+
+/// Leaves out what may hold credentials.
+impl fmt::Debug for Server {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Server")
+            .field("endpoint", &self.endpoint)
+            .field("protocol", &self.protocol)
             .finish_non_exhaustive()
     }
 }

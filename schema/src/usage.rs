@@ -38,7 +38,6 @@ impl UsageError {
     }
 
     /// The text, with or without ANSI colours and with no final line break.
-    #[doc(hidden)]
     pub fn render(&self, color: bool) -> String {
         match &self.0 {
             Reason::Answer(text) if color => text.ansi().to_string().trim_end().to_owned(),

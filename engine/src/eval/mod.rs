@@ -11,7 +11,7 @@ mod value;
 
 use serde_json::Value;
 use stepgraph_schema::Inputs;
-use stepgraph_schema::model::StepRef;
+use stepgraph_schema::model::{Root, StepRef};
 
 use crate::rules::Rules;
 pub(crate) use condition::{equal, exists, unwrap_single};
@@ -54,6 +54,17 @@ impl<'a> Scope<'a> {
 
     pub(crate) fn with_reply(self, reply: Option<&'a Value>) -> Self {
         Self { reply, ..self }
+    }
+
+    /// The value that a reference's path starts at.
+    pub(crate) fn root(&self, root: &Root) -> Option<&'a Value> {
+        match root {
+            Root::Flag(name) => self.inputs.flags.get(name),
+            Root::Step(step) => self.step(*step),
+            Root::Reply => self.reply,
+            Root::Item => self.item.map(|(_, item)| item),
+            Root::Index => None,
+        }
     }
 
     fn step(&self, step: StepRef) -> Option<&'a Value> {

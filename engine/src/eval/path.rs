@@ -14,22 +14,12 @@ use crate::rules::Rules;
 
 impl<'a> Scope<'a> {
     pub(crate) fn read(&self, reference: &'a Reference) -> Found<'a> {
-        let root = match &reference.root {
-            Root::Flag(name) => Some(
-                self.inputs
-                    .flags
-                    .get(name)
-                    .ok_or(Missing::Unset(reference))?,
-            ),
-            Root::Step(step) => self.step(*step),
-            Root::Reply => self.reply,
-            Root::Item => self.item.map(|(_, item)| item),
-            Root::Index => match self.item {
-                Some((index, _)) => return Ok(Cow::Owned(index.into())),
-                None => None,
-            },
+        let root = match (&reference.root, self.root(&reference.root), self.item) {
+            (_, Some(root), _) => root,
+            (Root::Flag(_), ..) => return Err(Missing::Unset(reference)),
+            (Root::Index, _, Some((index, _))) => return Ok(Cow::Owned(index.into())),
+            _ => return Err(Missing::NoValue(reference)),
         };
-        let root = root.ok_or(Missing::NoValue(reference))?;
         follow(reference, root, self.rules).or_else(|missing| {
             // A path that names `result` is written for the wrapper, and its own error says more.
             let names_wrapper = reference.path.keys.iter().any(|key| key == "result");

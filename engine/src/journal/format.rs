@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use stepgraph_schema::Timing;
 
 use crate::time::Millis;
@@ -95,6 +95,11 @@ pub(super) enum EventRecord {
     },
     /// The step's previous result again.
     Same(AttemptId),
+    /// The step's previous HTTP response again, with other values for these headers.
+    SameBody {
+        attempt: AttemptId,
+        headers: Map<String, Value>,
+    },
     Task {
         attempt: AttemptId,
         id: String,
@@ -153,6 +158,7 @@ enum CauseRecord {
     Protocol,
     Failed,
     File,
+    Upload,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -171,6 +177,12 @@ pub(super) enum EffectRecord<'a> {
         server: &'a str,
         tool: &'a str,
         arguments: &'a Value,
+    },
+    /// Without its headers, which may be credentials.
+    Http {
+        attempt: AttemptId,
+        server: Option<&'a str>,
+        request: Value,
     },
     /// The step's previous call again.
     Again(AttemptId),

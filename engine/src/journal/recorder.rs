@@ -19,6 +19,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Recorder {
     calls: BTreeMap<StepId, ToolCall>,
+    http_calls: BTreeMap<StepId, Value>,
     results: BTreeMap<StepId, Arc<Value>>,
 }
 
@@ -45,6 +46,25 @@ pub(crate) fn header_line(scheduler: &Scheduler, host: &Value) -> Vec<u8> {
 pub(super) fn plan_of(definition: &Value) -> Result<Plan, String> {
     let command = Command::from_definition(definition).map_err(|errors| errors.to_string())?;
     Ok(Plan::compile(&command))
+}
+
+/// The headers whose values differ, if two HTTP responses differ in nothing else. `Date` alone
+/// would otherwise have every poll stored in full.
+fn changed_headers(previous: &Value, result: &Value) -> Option<Map<String, Value>> {
+    let (old, new) = (
+        previous["headers"].as_object()?,
+        result["headers"].as_object()?,
+    );
+    let keys = ["status", "url", "body", "redirected"];
+    let is_same = keys.iter().all(|key| previous[key] == result[key]) && old.keys().eq(new.keys());
+    let changed = new
+        .iter()
+        .filter(|(name, value)| old.get(*name) != Some(value));
+    is_same.then(|| {
+        changed
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
+    })
 }
 
 fn line(record: &impl Serialize) -> Vec<u8> {
@@ -133,10 +153,14 @@ impl Recorder {
                 EventRecord::Same(attempt)
             }
             Ok(Reply::Result(result)) => {
-                self.results.insert(attempt.step, result.clone());
-                EventRecord::Reply {
-                    attempt,
-                    result: to_json(result),
+                let previous = self.results.insert(attempt.step, result.clone());
+                let previous = previous.filter(|_| self.http_calls.contains_key(&attempt.step));
+                match previous.and_then(|previous| changed_headers(&previous, result)) {
+                    Some(headers) => EventRecord::SameBody { attempt, headers },
+                    None => EventRecord::Reply {
+                        attempt,
+                        result: to_json(result),
+                    },
                 }
             }
             Ok(Reply::Task(task)) => EventRecord::Task {
@@ -176,6 +200,16 @@ impl Recorder {
                     .results
                     .get(&attempt.step)
                     .ok_or("it repeats a reply that never came")?;
+                settled(attempt, Reply::Result(result.clone()))
+            }
+            EventRecord::SameBody { attempt, headers } => {
+                let result = self.results.get_mut(&attempt.step);
+                let result = result.ok_or("it repeats a reply that never came")?;
+                let known = Arc::make_mut(result).get_mut("headers");
+                let known = known.and_then(Value::as_object_mut);
+                known
+                    .ok_or("it repeats a reply that has no headers")?
+                    .extend(headers);
                 settled(attempt, Reply::Result(result.clone()))
             }
             EventRecord::Task {
@@ -250,6 +284,7 @@ impl Recorder {
             Output::Skipped(step) => Some(EffectRecord::Skipped(step.to_string())),
             Output::Done(step) => {
                 self.calls.remove(step);
+                self.http_calls.remove(step);
                 self.results.remove(step);
                 Some(EffectRecord::Done(step.to_string()))
             }
@@ -276,6 +311,17 @@ impl Recorder {
                     server: &call.server,
                     tool: &call.tool,
                     arguments: &call.arguments,
+                }
+            }
+            Request::Http(call) => {
+                let request = call.to_json();
+                match self.http_calls.insert(attempt.step, request.clone()) {
+                    Some(previous) if previous == request => EffectRecord::Again(attempt),
+                    _ => EffectRecord::Http {
+                        attempt,
+                        server: call.server.as_deref(),
+                        request,
+                    },
                 }
             }
             Request::Task { server, id, .. } => EffectRecord::Task {

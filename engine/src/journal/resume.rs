@@ -29,7 +29,7 @@ pub struct Resume {
     pub timing: Timing,
     /// The value of each of [`Recording::secret_flags`](crate::Recording::secret_flags).
     pub secrets: Map<String, Value>,
-    /// The command as its envelope has it now. One with download headers needs this, since a
+    /// The command as its envelope has it now. One whose steps have headers needs this, since a
     /// journal keeps none. It may differ from the recorded one in all but the number and kinds
     /// of its steps and the calls already made, and then applies to whatever is not done yet.
     pub command: Option<Command>,
@@ -88,7 +88,7 @@ impl Replayed {
             Some(command) => Plan::compile(&command),
             None if recorded.command().has_download_headers() => {
                 return refuse(
-                    "a journal keeps no download headers, so the resume needs the envelope",
+                    "a journal keeps no headers of steps, so the resume needs the envelope",
                 );
             }
             None => return Ok(None),

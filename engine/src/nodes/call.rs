@@ -1,17 +1,15 @@
 //! A call that is made once, and again only where that cannot do the work twice.
 
-use std::sync::Arc;
-
 use serde_json::Value;
-use stepgraph_schema::model;
+use stepgraph_schema::model::{self, Operation};
 
-use super::exchange::{Delivery, Exchange, ExchangeOutcome, arguments, request_timeout};
+use super::exchange::{Delivery, Exchange, ExchangeOutcome, request_timeout};
 use super::retry::{CALL_ATTEMPTS, RetryState};
 use super::verdict::{Verdict, job_failure, judge, reason, rejection};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, Reopen, advised};
-use crate::protocol::mcp::call_value;
+use crate::protocol::{call_failure, call_value};
 use crate::time::Millis;
-use crate::{Failure, FailureKind, Fault};
+use crate::{Failure, FailureKind, Fault, Request};
 
 const CALL_TIMEOUT: Millis = Millis::seconds(3600);
 
@@ -21,9 +19,9 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub(super) fn new(call: &model::Call) -> Self {
+    pub(super) fn new(purpose: Purpose) -> Self {
         Self {
-            exchange: Exchange::new(Purpose::of(call)),
+            exchange: Exchange::new(purpose),
             retries: RetryState::default(),
         }
     }
@@ -34,45 +32,43 @@ impl Call {
         call: &model::Call,
         input: NodeInput,
     ) -> NodeResult {
-        self.handle_with(cx, call, input, |_| ())
+        self.handle_with(cx, call, input, |cx| cx.request(cx.scope, call))
     }
 
-    /// `adjust` may change the arguments before they are sent.
+    /// `build` makes the request of each attempt.
     pub(super) fn handle_with(
         &mut self,
         cx: &mut Context<'_>,
         call: &model::Call,
         input: NodeInput,
-        adjust: impl FnOnce(&mut Value),
+        build: impl FnOnce(&Context<'_>) -> Result<Request, Box<Failure>>,
     ) -> NodeResult {
         let timeout = request_timeout(cx, CALL_TIMEOUT);
         match self.exchange.handle(cx, call, timeout, input) {
             ExchangeOutcome::Pending(next) => Ok(next),
-            ExchangeOutcome::Idle { .. } => {
-                let mut arguments = arguments(&cx.scope, call)?;
-                adjust(&mut arguments);
-                Ok(self
-                    .exchange
-                    .send(cx.now, call, Arc::new(arguments), timeout))
-            }
+            ExchangeOutcome::Idle { .. } => Ok(self.exchange.send(cx.now, build(cx)?, timeout)),
             ExchangeOutcome::Result(result) => {
-                self.answered(cx, call, call_value(&result, cx.scope.rules))
+                self.answered(cx, call, call_value(call, &result, cx.scope.rules))
             }
-            ExchangeOutcome::Fault(fault) => self.faulted(cx, fault),
+            ExchangeOutcome::Fault(fault) => self.faulted(cx, call, fault),
             ExchangeOutcome::TaskFailed(failure) => Err(failure),
         }
     }
 
-    pub(super) fn reopen(&mut self, call: &model::Call, reopen: Reopen) {
-        self.exchange.reopen(call, reopen);
+    pub(super) fn reopen(&mut self, purpose: Purpose, reopen: Reopen) {
+        self.exchange.reopen(purpose, reopen);
         self.retries = RetryState::default();
     }
 
     fn answered(&mut self, cx: &mut Context<'_>, call: &model::Call, reply: Value) -> NodeResult {
+        let what = match call.operation {
+            Operation::Tool(_) => "the tool failed",
+            Operation::Http(_) => "the call failed",
+        };
         match judge(cx.scope, call, &reply) {
             Verdict::Accepted => Ok(Next::Done(reply)),
-            Verdict::ToolError => Err(rejection(cx.scope, call, &reply, "the tool failed")),
-            Verdict::Refused => Err(job_failure(cx.scope, call, &reply, "the tool failed")),
+            Verdict::ToolError => Err(rejection(cx.scope, call, &reply, what)),
+            Verdict::Refused => Err(job_failure(cx.scope, call, &reply, what)),
             Verdict::Again => {
                 self.exchange.reset();
                 if self.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
@@ -90,18 +86,18 @@ impl Call {
         }
     }
 
-    fn faulted(&mut self, cx: &mut Context<'_>, fault: Fault) -> NodeResult {
+    fn faulted(&mut self, cx: &mut Context<'_>, call: &model::Call, fault: Fault) -> NodeResult {
         if self.exchange.delivery() == Delivery::InDoubt {
             return Err(doubt(&fault.message));
         }
         if !fault.is_transient() {
-            return Err(fault.to_failure());
+            return Err(call_failure(call, &fault));
         }
         if self.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
             let at_least = fault.requested_delay();
             Ok(self.retries.pause(cx, fault.message, at_least))
         } else {
-            Err(self.retries.give_up(fault.to_failure()))
+            Err(self.retries.give_up(call_failure(call, &fault)))
         }
     }
 }

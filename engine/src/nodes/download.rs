@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::link::Link;
 use super::retry::RetryState;
-use super::source::renewable;
+use super::source::{item_list, renewable};
 use super::target::{DEFAULT_NAME, output, target};
 use super::transfer::{DOWNLOAD_ATTEMPTS, Transfer, TransferOutcome, without_data};
 use super::{Context, Next, Node, NodeInput, NodeResult};
@@ -107,7 +107,11 @@ impl Download {
     }
 
     fn fetch(&mut self, cx: &mut Context<'_>, link: Link<'_>, input: NodeInput) -> NodeResult {
-        let url = match self.url.clone().map_or_else(|| link.url(&cx.scope), Ok) {
+        let url = match self
+            .url
+            .clone()
+            .map_or_else(|| link.url(&cx.scope, item_list(cx)), Ok)
+        {
             Ok(url) => url,
             Err(missing) => return self.retry(cx, link, missing),
         };
@@ -124,8 +128,8 @@ impl Download {
                 none.insert(Box::new(Transfer::new(url.clone(), target)))
             }
         };
-        let headers = link.headers(&cx.scope)?;
-        let result = match transfer.handle(cx, headers, input) {
+        let request = link.request(&cx.scope, &transfer.url, &transfer.target)?;
+        let result = match transfer.handle(cx, request, input) {
             TransferOutcome::Pending(next) => Ok(next),
             TransferOutcome::File { path, size } => {
                 let url = Some(without_data(&url));

@@ -12,14 +12,13 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use stepgraph_schema::model::{self, MAX_DEPTH};
+use stepgraph_schema::model;
 
 use super::task::TaskPoll;
-use super::{Context, Next, NodeInput, Outgoing, Purpose, Reopen, failure};
-use crate::eval::{Scope, deeper_than, excerpt};
-use crate::protocol::FaultClass;
+use super::{Context, Next, NodeInput, Outgoing, Purpose, Reopen};
+use crate::protocol::{FaultClass, http};
 use crate::time::Millis;
-use crate::{Cause, Failure, FailureKind, Fault, Reply, Request, ToolCall};
+use crate::{Cause, Failure, Fault, Reply, Request, Update};
 
 /// How far a call that is not safe to repeat has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +38,10 @@ pub(super) struct Exchange {
     expires: Millis,
     /// The causes that were taken to mean "not run", which later rules may read differently.
     refusals: Vec<Cause>,
+    /// What the files to upload were like at the first attempt.
+    validator: Option<String>,
+    /// Some attempt may have reached the server with those files.
+    may_have_run: bool,
 }
 
 enum Stage {
@@ -70,24 +73,24 @@ impl Exchange {
             stage: Stage::Unsent,
             expires: Millis(0),
             refusals: Vec::new(),
+            validator: None,
+            may_have_run: false,
         }
     }
 
-    pub(super) fn send(
-        &mut self,
-        now: Millis,
-        call: &model::Call,
-        arguments: Arc<Value>,
-        timeout: Millis,
-    ) -> Next {
+    pub(super) fn send(&mut self, now: Millis, mut request: Request, timeout: Millis) -> Next {
         self.stage = Stage::Sent;
         self.expires = now + timeout;
-        let request = Request::Call(ToolCall {
-            server: call.server.clone(),
-            tool: call.tool.clone(),
-            arguments,
-            repeatable: self.purpose != Purpose::Submit,
-        });
+        let repeatable = self.purpose != Purpose::Submit;
+        match &mut request {
+            Request::Call(call) => call.repeatable = repeatable,
+            Request::Http(call) => {
+                let call = Arc::make_mut(call);
+                call.repeatable = repeatable;
+                call.validator.clone_from(&self.validator);
+            }
+            _ => {}
+        }
         Next::Send(Outgoing {
             request,
             timeout,
@@ -103,17 +106,25 @@ impl Exchange {
         timeout: Millis,
         input: NodeInput,
     ) -> ExchangeOutcome {
+        let input = match (input, call.http()) {
+            (NodeInput::Settled(Ok(Reply::Result(result))), Some(http)) => {
+                let checked = http::check_status(http, &result, self.purpose != Purpose::Submit);
+                NodeInput::Settled(checked.map(|()| Reply::Result(result)))
+            }
+            (input, _) => input,
+        };
         match (input, &mut self.stage) {
             (NodeInput::Settled(Ok(Reply::Result(result))), _) => {
                 self.stage = Stage::Answered;
                 ExchangeOutcome::Result(result)
             }
             (input, Stage::Task(task)) => task
-                .handle(cx, call, timeout, input)
+                .handle(cx, timeout, input)
                 .map_or_else(ExchangeOutcome::TaskFailed, ExchangeOutcome::Pending),
             (NodeInput::Admitted { delayed }, _) => ExchangeOutcome::Idle { delayed },
-            (NodeInput::Settled(Ok(Reply::Task(task))), _) => {
-                let poll = TaskPoll::new(task.id.clone(), cx.now, self.expires);
+            (NodeInput::Settled(Ok(Reply::Task(task))), _) if let Some(tool) = call.tool() => {
+                let poll =
+                    TaskPoll::new(tool.server.clone(), task.id.clone(), cx.now, self.expires);
                 self.stage = Stage::Task(Box::new(poll));
                 self.handle(cx, call, timeout, NodeInput::Settled(Ok(Reply::Task(task))))
             }
@@ -127,10 +138,16 @@ impl Exchange {
                         }
                     }
                     FaultClass::Answered => self.stage = Stage::Answered,
-                    FaultClass::MayHaveRun => {}
+                    FaultClass::MayHaveRun => self.may_have_run = true,
                 }
                 ExchangeOutcome::Fault(fault)
             }
+        }
+    }
+
+    pub(super) fn note_progress(&mut self, update: &Update) {
+        if let Update::Validator(validator) = update {
+            self.validator = self.validator.take().or_else(|| validator.clone());
         }
     }
 
@@ -164,9 +181,14 @@ impl Exchange {
     }
 
     /// A task is polled on, even one that ended, unless the call may be made again.
-    pub(super) fn reopen(&mut self, call: &model::Call, reopen: Reopen) {
+    pub(super) fn reopen(&mut self, purpose: Purpose, reopen: Reopen) {
         if reopen.rules.reload_rebuilds_steps {
-            self.purpose = Purpose::of(call);
+            self.purpose = purpose;
+        }
+        self.may_have_run |= matches!(self.stage, Stage::Sent);
+        // After a refusal the user may well have corrected the file.
+        if reopen.resend || !self.may_have_run {
+            (self.validator, self.may_have_run) = (None, false);
         }
         let may_repeat = reopen.resend || self.purpose != Purpose::Submit;
         let may_have_run =
@@ -185,27 +207,6 @@ pub(super) fn unexpected_reply() -> Fault {
         Cause::Protocol,
         "the transport's reply does not fit the request",
     )
-}
-
-/// The step's `args`, evaluated.
-pub(super) fn arguments<'a>(
-    scope: &Scope<'a>,
-    call: &'a model::Call,
-) -> Result<Value, Box<Failure>> {
-    let Some(arguments) = scope.optional(&call.args)? else {
-        return Ok(Value::Object(serde_json::Map::new()));
-    };
-    let cause = if !arguments.is_object() {
-        format!(
-            "`args` must give an object, and gives {}",
-            excerpt(&arguments.to_string(), 200)
-        )
-    } else if deeper_than(&arguments, MAX_DEPTH) {
-        format!("`args` pass the limit of JSON {MAX_DEPTH} deep")
-    } else {
-        return Ok(arguments.into_owned());
-    };
-    Err(failure(FailureKind::Failed, cause))
 }
 
 /// `--timeout`, else the step's `timeoutSec`, else `default`.

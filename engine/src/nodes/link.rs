@@ -1,14 +1,16 @@
 //! Reading a link's URL, at first and after the step that gave it has answered again.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
-use stepgraph_schema::model::{Download, Root, Save, Template};
+use stepgraph_schema::model::{Download, Root, Save, Template, is_web_url};
 
 use super::payload::{Content, payload};
 use super::source::item_list;
-use super::transfer::is_web_url;
 use super::{CORRECT_THE_ENVELOPE, Context, advised, failure, missing_value};
-use crate::eval::{Scope, excerpt, exists, text_of};
-use crate::{Failure, FailureKind};
+use crate::eval::{Scope, excerpt, exists, text_of, unwrap_single};
+use crate::protocol::http;
+use crate::{Checksum, Failure, FailureKind, Target};
 
 /// The step that names a link to fetch.
 #[derive(Clone, Copy)]
@@ -40,23 +42,53 @@ impl<'a> Link<'a> {
         }
     }
 
-    pub(super) fn headers(self, scope: &Scope<'a>) -> Result<Vec<(String, String)>, Box<Failure>> {
-        let Self::Url(download) = self else {
-            return Ok(Vec::new());
+    /// The request for `url`, but for what only the transfer knows.
+    pub(super) fn request(
+        self,
+        scope: &Scope<'a>,
+        url: &str,
+        target: &Target,
+    ) -> Result<crate::Download, Box<Failure>> {
+        let mut request = crate::Download {
+            url: url.to_owned(),
+            server: None,
+            sends_credentials: false,
+            checksum: None,
+            headers: Vec::new(),
+            target: target.clone(),
+            validator: None,
         };
-        let mut headers = Vec::new();
-        for (name, template) in &download.headers {
-            let value = scope.optional(template)?;
-            headers.extend(value.map(|value| (name.clone(), text_of(&value).into_owned())));
+        if let Self::Url(download) = self {
+            request.server.clone_from(&download.api);
+            request.sends_credentials = download.sends_credentials;
+            request.checksum = checksum(scope, download)?;
+            request.headers = http::headers(scope, &download.headers)?;
         }
-        Ok(headers)
+        Ok(request)
     }
 
-    pub(super) fn url(self, scope: &Scope<'a>) -> Result<String, Box<Failure>> {
+    /// `list` is the template of the for-each around the step.
+    pub(super) fn url(
+        self,
+        scope: &Scope<'a>,
+        list: Option<&'a Template>,
+    ) -> Result<String, Box<Failure>> {
+        let is_data = |value: &Value| {
+            unwrap_single(value)
+                .as_str()
+                .is_some_and(|url| url.starts_with("data:"))
+        };
         let value = scope.evaluate(self.template())?;
+        let value = match self {
+            Self::Url(download) if download.has_call_url && !is_data(&value) => {
+                return http::evaluate_url(scope, &download.url, list);
+            }
+            Self::Url(download) if download.has_call_url => unwrap_single(&value),
+            _ => &value,
+        };
         let url = match self {
             Self::Url(_) => value.as_str().map(|url| url.trim().to_owned()),
-            Self::Block(save) => match payload(&value, save.format).map(|block| block.content) {
+            Self::Block(save) => match payload(value, save.format).map(|block| block.content) {
                 Ok(Content::Link(uri)) => Some(uri),
                 _ => None,
             },
@@ -68,7 +100,7 @@ impl<'a> Link<'a> {
             };
             let shown = excerpt(&value.to_string(), 200).into_owned();
             let cause = format!("`{field}` gives {shown}, not a URL");
-            match &*value {
+            match value {
                 Value::Array(_) => {
                     advised(FailureKind::Failed, cause, "Fetch a list with `forEach`.")
                 }
@@ -86,7 +118,7 @@ impl<'a> Link<'a> {
             .visit(&mut |reference| reads_item |= reference.root == Root::Item);
         let (true, Some(list), Some((index, old))) = (reads_item, item_list(cx), cx.scope.item)
         else {
-            return self.url(&cx.scope);
+            return self.url(&cx.scope, item_list(cx));
         };
         let list = cx.scope.required(list)?;
         let items = list
@@ -106,8 +138,26 @@ impl<'a> Link<'a> {
             // Links that differ in their very paths can only be told apart by place and name.
             .or_else(|| in_place.filter(|item| name(item) == name(old)))
             .ok_or_else(|| failure(FailureKind::Download, "the item is no longer in the list"))?;
-        self.url(&with(item))
+        self.url(&with(item), item_list(cx))
     }
+}
+
+fn checksum<'a>(
+    scope: &Scope<'a>,
+    download: &'a Download,
+) -> Result<Option<Checksum>, Box<Failure>> {
+    let Some((algorithm, template)) = &download.checksum else {
+        return Ok(None);
+    };
+    let parse = |value: Cow<'_, Value>| {
+        let text = text_of(unwrap_single(&value));
+        Checksum::parse(*algorithm, &text).ok_or_else(|| {
+            let (field, shown) = (algorithm.name(), excerpt(&text, 100));
+            let cause = format!("`{field}` gives \"{shown}\", not such a digest in hex or base64");
+            advised(FailureKind::Failed, cause, CORRECT_THE_ENVELOPE)
+        })
+    };
+    scope.optional(template)?.map(parse).transpose()
 }
 
 /// `value` without the queries of its URLs, where signatures stand.

@@ -24,6 +24,7 @@ use serde_json::Value;
 use stepgraph_schema::model::{self, Action, Step};
 
 use crate::eval::{Missing, Scope};
+use crate::protocol;
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
 use crate::scheduler::Output;
@@ -59,7 +60,15 @@ pub(crate) struct Context<'a> {
     pub(crate) claims: &'a mut PathClaims,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    /// The request of `call`, which this step makes.
+    fn request<'b>(&self, scope: Scope<'b>, call: &'b model::Call) -> Result<Request, Box<Failure>>
+    where
+        'a: 'b,
+    {
+        protocol::request(&scope, call, self.id, source::item_list(self))
+    }
+
     fn notify(&mut self, notice: Notice) {
         self.outputs.push(Output::Notice(notice));
     }
@@ -144,7 +153,7 @@ impl Node {
         Some(Box::new(match &step.action {
             Action::Call(call) if call.poll.is_some() => Self::Poll(Poll::new()),
             Action::Call(call) if call.paginate.is_some() => Self::Pages(Pages::new(call)),
-            Action::Call(call) => Self::Call(Call::new(call)),
+            Action::Call(call) => Self::Call(Call::new(Purpose::of(call))),
             Action::Download(_) => Self::Download(Download::default()),
             Action::Save(_) => Self::Save(Save::default()),
             Action::ForEach(_) => return None,
@@ -180,7 +189,10 @@ impl Node {
         let transfer = match self {
             Self::Download(node) => node.transfer(),
             Self::Save(node) => node.transfer(),
-            _ => None,
+            Self::Call(call) | Self::Pages(Pages { call, .. }) => {
+                return call.exchange.note_progress(update);
+            }
+            Self::Poll(_) => None,
         };
         if let Some(transfer) = transfer {
             transfer.note_progress(update);
@@ -213,9 +225,8 @@ impl Node {
     /// Makes the node ready to go on after a resume, with its counts and deadlines reset.
     pub(crate) fn reopen(&mut self, step: &Step, reopen: Reopen) {
         match (self, &step.action) {
-            (Self::Call(node) | Self::Pages(Pages { call: node, .. }), Action::Call(call)) => {
-                node.reopen(call, reopen);
-            }
+            (Self::Call(node), Action::Call(call)) => node.reopen(Purpose::of(call), reopen),
+            (Self::Pages(node), Action::Call(call)) => node.reopen(call, reopen),
             (Self::Poll(node), _) => node.reopen(),
             (Self::Download(node), Action::Download(download)) => {
                 node.reopen(Link::Url(download), reopen.rules);
@@ -243,7 +254,7 @@ impl From<Missing<'_>> for Box<Failure> {
     }
 }
 
-fn missing_value(cause: String) -> Box<Failure> {
+pub(crate) fn missing_value(cause: String) -> Box<Failure> {
     let mut failure = advised(FailureKind::Failed, cause, CORRECT_THE_ENVELOPE);
     failure.origin = FailureOrigin::MissingValue;
     failure

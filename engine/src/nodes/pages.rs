@@ -7,16 +7,18 @@ use serde_json::Value;
 use stepgraph_schema::model::{self, Paginate};
 
 use super::call::Call;
-use super::{Context, Next, NodeInput, NodeResult, advised};
+use super::{Context, Next, NodeInput, NodeResult, Purpose, Reopen, advised};
 use crate::eval::{Scope, excerpt, text_of};
-use crate::protocol::content;
-use crate::{Failure, FailureKind};
+use crate::protocol::{content, http};
+use crate::{Failure, FailureKind, Request};
 
 pub(crate) struct Pages {
     pub(super) call: Call,
     items: Vec<Value>,
     pages: u32,
     cursor: Option<Value>,
+    /// Where an HTTP call's last page came from.
+    last_url: String,
     used_cursors: BTreeSet<String>,
     /// The top-level keys that good pages have had.
     known_keys: BTreeSet<String>,
@@ -25,13 +27,30 @@ pub(crate) struct Pages {
 impl Pages {
     pub(super) fn new(call: &model::Call) -> Self {
         Self {
-            call: Call::new(call),
+            call: Call::new(Purpose::of(call)),
             items: Vec::new(),
             pages: 0,
             cursor: None,
+            last_url: String::new(),
             used_cursors: BTreeSet::new(),
             known_keys: BTreeSet::new(),
         }
+    }
+
+    /// A page that is fetched by its URL is a GET, whatever the first one was.
+    fn purpose(&self, call: &model::Call) -> Purpose {
+        let by_url = call
+            .paginate
+            .as_ref()
+            .is_some_and(|pages| pages.arg.is_none());
+        match call.http() {
+            Some(http) if by_url && self.pages > 0 && http.method != "GET" => Purpose::Fetch,
+            _ => Purpose::of(call),
+        }
+    }
+
+    pub(super) fn reopen(&mut self, call: &model::Call, reopen: Reopen) {
+        self.call.reopen(self.purpose(call), reopen);
     }
 
     pub(super) fn handle(
@@ -41,31 +60,36 @@ impl Pages {
         paging: &Paginate,
         input: NodeInput,
     ) -> NodeResult {
-        let (cursor, count) = (&self.cursor, self.items.len() as u64);
-        let turn_page = |arguments: &mut Value| {
-            let Value::Object(arguments) = arguments else {
-                return;
+        let (cursor, count, last_url) = (&self.cursor, self.items.len() as u64, &self.last_url);
+        let turn_page = |cx: &Context<'_>| {
+            if let (None, Some(http), Some(url)) = (&paging.arg, call.http(), cursor) {
+                let call = http::next_page(&cx.scope, http, &text_of(url), last_url)?;
+                return Ok(Request::Http(call.into()));
+            }
+            let mut request = cx.request(cx.scope, call)?;
+            let Some(arg) = &paging.arg else {
+                return Ok(request);
             };
             let place = match paging.next {
                 Some(_) => cursor.clone(),
-                // An offset in `args` is where the list starts.
-                None => Some(
-                    arguments
-                        .get(&paging.arg)
-                        .and_then(|start| text_of(start).parse::<u64>().ok())
-                        .unwrap_or(0)
-                        .saturating_add(count)
-                        .into(),
-                ),
+                // An offset in the request is where the list starts.
+                None => {
+                    let start = request.argument(arg).and_then(|start| start.parse().ok());
+                    Some(count.saturating_add(start.unwrap_or(0)).into())
+                }
             };
-            arguments.extend(place.map(|place| (paging.arg.clone(), place)));
+            if let Some(place) = place {
+                request.set_argument(arg, place, cx.scope.seed);
+            }
+            Ok(request)
         };
         let mut page = match self.call.handle_with(cx, call, input, turn_page)? {
             Next::Done(page) => page,
             other => return Ok(other),
         };
-        if self.take_page(cx.scope.with_reply(Some(&page)), paging)? {
-            self.call = Call::new(call);
+        if self.take_page(cx.scope.with_reply(Some(&page)), call, paging)? {
+            self.last_url = page["raw"]["url"].as_str().unwrap_or_default().to_owned();
+            self.call = Call::new(self.purpose(call));
             return Ok(Next::WaitUntil(cx.now));
         }
         page["content"] = Value::Array(std::mem::take(&mut self.items));
@@ -76,14 +100,12 @@ impl Pages {
     fn take_page<'a>(
         &mut self,
         scope: Scope<'a>,
+        call: &model::Call,
         paging: &'a Paginate,
     ) -> Result<bool, Box<Failure>> {
-        let items = self.items_of(scope, paging)?;
-        let cursor = paging
-            .next
-            .as_ref()
-            .and_then(|next| scope.existing(next))
-            .filter(|cursor| !matches!(&*text_of(cursor), "false" | "[]" | "{}"));
+        let is_http = call.http().is_some();
+        let items = self.items_of(scope, paging, is_http)?;
+        let cursor = next_cursor(scope, paging, is_http)?;
         let more = if paging.next.is_some() {
             cursor.is_some()
         } else {
@@ -100,7 +122,7 @@ impl Pages {
                 "Raise `maxPages`, or ask for larger pages.",
             ));
         }
-        if let Some(cursor) = cursor.as_deref().map(text_of)
+        if let Some(cursor) = cursor.as_ref().map(text_of)
             && !self.used_cursors.insert(cursor.to_string())
         {
             let cause = format!(
@@ -110,13 +132,13 @@ impl Pages {
             return Err(advised(
                 FailureKind::Failed,
                 cause,
-                "Check that `paginate.arg` is the tool's cursor argument.",
+                "Check that `paginate.arg` is the argument that takes the cursor.",
             ));
         }
         self.pages += 1;
         self.known_keys.extend(keys_of(scope).into_iter().flatten());
         self.items.extend(items);
-        self.cursor = cursor.map(Cow::into_owned);
+        self.cursor = cursor;
         Ok(more)
     }
 
@@ -124,6 +146,7 @@ impl Pages {
         &self,
         scope: Scope<'a>,
         paging: &'a Paginate,
+        is_http: bool,
     ) -> Result<Vec<Value>, Box<Failure>> {
         match scope.required(&paging.items).map(Cow::into_owned) {
             Ok(Value::Array(items)) => Ok(items),
@@ -138,6 +161,14 @@ impl Pages {
                     cause,
                     "Point it at the list in the reply.",
                 ))
+            }
+            // An API's errors have a status. But where rows stand under another key, it is a typo.
+            Err(_)
+                if is_http
+                    && keys_of(scope).is_some()
+                    && !(self.items.is_empty() && has_rows(scope)) =>
+            {
+                Ok(Vec::new())
             }
             // Many servers leave an empty list out. A page with new keys is more likely an error.
             Err(_)
@@ -155,4 +186,31 @@ impl Pages {
 fn keys_of(scope: Scope<'_>) -> Option<BTreeSet<String>> {
     let page = content(scope.reply?, scope.rules);
     Some(page.as_object()?.keys().cloned().collect())
+}
+
+fn has_rows(scope: Scope<'_>) -> bool {
+    let fields = scope.reply.and_then(|page| page["content"].as_object());
+    fields.is_some_and(|fields| fields.values().any(|field| field[0].is_object()))
+}
+
+/// The next page's cursor or URL, unless this page is the last.
+fn next_cursor<'a>(
+    scope: Scope<'a>,
+    paging: &'a Paginate,
+    is_http: bool,
+) -> Result<Option<Value>, Box<Failure>> {
+    let Some((next, cursor)) = paging
+        .next
+        .as_ref()
+        .and_then(|next| Some((next, scope.existing(next)?)))
+    else {
+        return Ok(None);
+    };
+    Ok(match &*text_of(&cursor) {
+        "false" | "[]" | "{}" => None,
+        // A header has no other way to say it.
+        "null" if is_http => None,
+        _ if paging.arg.is_none() => Some(http::evaluate_url(&scope, next, None)?.into()),
+        _ => Some(Value::clone(&cursor)),
+    })
 }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use stepgraph_schema::model::{self, Root};
+use stepgraph_schema::model::{self, Action, Root};
 
 use super::deadline::{Deadline, POLL_REQUEST_TIMEOUT};
-use super::exchange::{Exchange, ExchangeOutcome, arguments, request_timeout};
+use super::exchange::{Exchange, ExchangeOutcome, request_timeout};
 use super::intervals::Intervals;
-use super::retry::{CALL_ATTEMPTS, RetryState};
+use super::retry::{CALL_ATTEMPTS, RetryState, capped_delay};
 use super::verdict::{Verdict, job_failure, judge, reason, rejection};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, advised};
 use crate::eval::{Scope, equal, excerpt, text_of, unwrap_single};
-use crate::protocol::{FaultClass, content, mcp::call_value};
+use crate::protocol::{FaultClass, call_failure, call_value, content, http};
 use crate::time::Millis;
-use crate::{Cause, Failure, FailureKind, Fault};
+use crate::{Cause, Failure, FailureKind, Fault, Request};
 
 const MAX_STATUS: usize = 200;
 const CHECK_THE_FIELD: &str = "If `pollUntilField` is wrong, correct it and resume with --reload. \
@@ -25,8 +25,8 @@ pub(crate) struct Poll {
     /// Set by the first poll.
     deadline: Option<Deadline>,
     intervals: Intervals,
-    /// Kept from poll to poll, unless they read `$reply`.
-    arguments: Option<Arc<Value>>,
+    /// Kept from poll to poll, unless it reads `$reply`.
+    request: Option<Request>,
     newest: Option<LastReply>,
     /// What has gone wrong since the last good reply.
     last_error: Option<String>,
@@ -45,7 +45,7 @@ impl Poll {
             exchange: Exchange::new(Purpose::Poll),
             deadline: None,
             intervals: Intervals::default(),
-            arguments: None,
+            request: None,
             newest: None,
             last_error: None,
             retries: RetryState::default(),
@@ -80,11 +80,11 @@ impl Poll {
                 let Some(timeout) = deadline.start_poll(cx.now, delayed, timeout) else {
                     return Err(self.timed_out(cx, poll));
                 };
-                let arguments = self.arguments(cx.scope, call)?;
-                Ok(self.exchange.send(cx.now, call, arguments, timeout))
+                let request = self.request(cx, call)?;
+                Ok(self.exchange.send(cx.now, request, timeout))
             }
             ExchangeOutcome::Result(result) => self.answered(cx, call, poll, result),
-            ExchangeOutcome::Fault(fault) => self.faulted(cx, poll, &fault),
+            ExchangeOutcome::Fault(fault) => self.faulted(cx, call, poll, &fault),
             ExchangeOutcome::TaskFailed(failure) => {
                 self.exchange.reset();
                 match failure.kind {
@@ -96,24 +96,19 @@ impl Poll {
         }
     }
 
-    fn arguments(
-        &mut self,
-        scope: Scope<'_>,
-        call: &model::Call,
-    ) -> Result<Arc<Value>, Box<Failure>> {
-        if let Some(kept) = &self.arguments {
+    fn request(&mut self, cx: &Context<'_>, call: &model::Call) -> Result<Request, Box<Failure>> {
+        if let Some(kept) = &self.request {
             return Ok(kept.clone());
         }
-        let reply = self
-            .newest
-            .as_ref()
-            .map(|seen| call_value(&seen.result, scope.rules));
-        let arguments = Arc::new(arguments(&scope.with_reply(reply.as_ref()), call)?);
+        let newest = self.newest.as_ref();
+        let reply = newest.map(|last| call_value(call, &last.result, cx.scope.rules));
+        let request = cx.request(cx.scope.with_reply(reply.as_ref()), call)?;
         let mut reads_reply = false;
-        call.args
-            .visit(&mut |reference| reads_reply |= reference.root == Root::Reply);
-        self.arguments = (!reads_reply).then(|| arguments.clone());
-        Ok(arguments)
+        for template in call.templates() {
+            template.visit(&mut |reference| reads_reply |= reference.root == Root::Reply);
+        }
+        self.request = (!reads_reply).then(|| request.clone());
+        Ok(request)
     }
 
     fn answered(
@@ -123,6 +118,7 @@ impl Poll {
         poll: &model::Poll,
         result: Arc<Value>,
     ) -> NodeResult {
+        let retry_after = capped_delay(call.http().and_then(|_| http::retry_after(&result)));
         // Most replies repeat the one before, and so would their verdict.
         if let Some(LastReply {
             result: before,
@@ -130,9 +126,9 @@ impl Poll {
         }) = &self.newest
             && *before == result
         {
-            return self.wait(cx, poll, status.clone());
+            return self.wait(cx, poll, status.clone(), retry_after);
         }
-        let value = call_value(&result, cx.scope.rules);
+        let value = call_value(call, &result, cx.scope.rules);
         let scope = cx.scope.with_reply(Some(&value));
         let reject = |what: &str| rejection(scope, call, &value, what);
         let fail = |what: &str| job_failure(scope, call, &value, what);
@@ -161,17 +157,23 @@ impl Poll {
         match reading {
             Reading::Working(status) => {
                 seen.status = Some(status.clone());
-                self.wait(cx, poll, status)
+                self.wait(cx, poll, status, retry_after)
             }
             Reading::Again(cause) => {
                 self.retries.reset_count();
-                self.retry(cx, poll, cause, Millis(0))
+                self.retry(cx, poll, cause, retry_after)
             }
             Reading::Error(failure) => self.handle_error(cx, poll, failure),
         }
     }
 
-    fn faulted(&mut self, cx: &mut Context<'_>, poll: &model::Poll, fault: &Fault) -> NodeResult {
+    fn faulted(
+        &mut self,
+        cx: &mut Context<'_>,
+        call: &model::Call,
+        poll: &model::Poll,
+        fault: &Fault,
+    ) -> NodeResult {
         let deadline = self.deadline.as_ref();
         if deadline.is_some_and(|deadline| deadline.tolerates(cx, fault)) {
             self.retry(cx, poll, fault.message.clone(), fault.requested_delay())
@@ -180,7 +182,7 @@ impl Poll {
         {
             self.handle_error(cx, poll, fault.to_failure())
         } else {
-            Err(fault.to_failure())
+            Err(call_failure(call, fault))
         }
     }
 
@@ -198,11 +200,17 @@ impl Poll {
         }
     }
 
-    fn wait(&mut self, cx: &mut Context<'_>, poll: &model::Poll, status: Arc<str>) -> NodeResult {
+    fn wait(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: &model::Poll,
+        status: Arc<str>,
+        retry_after: Millis,
+    ) -> NodeResult {
         self.last_error = None;
         self.retries = RetryState::default();
         let interval = self.intervals.next_interval(cx, poll);
-        let moment = self.next_poll(cx, poll, interval, Millis(0))?;
+        let moment = self.next_poll(cx, poll, interval, retry_after)?;
         Ok(cx.poll_at(moment, status))
     }
 
@@ -243,8 +251,9 @@ impl Poll {
             result,
             status: Some(status),
         }) = &self.newest
+            && let Action::Call(call) = &cx.step.action
         {
-            let reply = call_value(result, cx.scope.rules);
+            let reply = call_value(call, result, cx.scope.rules);
             let scope = cx.scope.with_reply(Some(&reply));
             parts.push(match poll.field.as_ref().map(|field| scope.read(field)) {
                 Some(Err(missing)) => {

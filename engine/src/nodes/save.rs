@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stepgraph_schema::model::{self, Action, Step};
+use stepgraph_schema::model::{self, Action, Step, is_web_url};
 
 use super::download::{Download, file_value};
 use super::exchange::{request_timeout, unexpected_reply};
@@ -11,7 +11,7 @@ use super::payload::{Content, payload, resource};
 use super::retry::{CALL_ATTEMPTS, RetryState};
 use super::source::sources;
 use super::target::{required_output, target};
-use super::transfer::{Transfer, file_failure, is_web_url};
+use super::transfer::{Transfer, file_failure};
 use super::{Context, Next, NodeInput, NodeResult, Outgoing, Purpose, advised};
 use crate::eval::exists;
 use crate::plan::nested;
@@ -139,7 +139,7 @@ impl Save {
 /// The server that a step's value came from.
 fn server_of(step: &Step) -> Option<&Arc<str>> {
     match &nested(step).last().unwrap_or(step).action {
-        Action::Call(call) => Some(&call.server),
+        Action::Call(call) => call.tool().map(|tool| &tool.server),
         _ => None,
     }
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use stepgraph_schema::model;
-
 use super::deadline::{Deadline, POLL_REQUEST_TIMEOUT};
 use super::exchange::unexpected_reply;
 use super::{Context, Next, NodeInput, NodeResult, Outgoing, Purpose, advised};
@@ -21,6 +19,7 @@ pub(super) struct TaskPoll {
     pub(super) id: String,
     /// The server answered that the task failed, or that it does not know it.
     pub(super) ended: bool,
+    server: Arc<str>,
     session: Option<String>,
     status: Arc<str>,
     interval: Millis,
@@ -29,10 +28,11 @@ pub(super) struct TaskPoll {
 }
 
 impl TaskPoll {
-    pub(super) fn new(id: String, now: Millis, expires: Millis) -> Self {
+    pub(super) fn new(server: Arc<str>, id: String, now: Millis, expires: Millis) -> Self {
         Self {
             id,
             ended: false,
+            server,
             session: None,
             status: "".into(),
             interval: DEFAULT_INTERVAL,
@@ -48,7 +48,6 @@ impl TaskPoll {
     pub(super) fn handle(
         &mut self,
         cx: &mut Context<'_>,
-        call: &model::Call,
         timeout: Millis,
         input: NodeInput,
     ) -> NodeResult {
@@ -58,7 +57,7 @@ impl TaskPoll {
         let next = match input {
             NodeInput::Admitted { delayed } => {
                 let timeout = deadline.start_poll(cx.now, delayed, POLL_REQUEST_TIMEOUT);
-                timeout.map(|timeout| self.request(call, timeout))
+                timeout.map(|timeout| self.request(timeout))
             }
             NodeInput::Settled(Ok(Reply::Task(task))) => {
                 self.ended = false;
@@ -90,10 +89,10 @@ impl TaskPoll {
         })
     }
 
-    fn request(&self, call: &model::Call, timeout: Millis) -> Next {
+    fn request(&self, timeout: Millis) -> Next {
         Next::Send(Outgoing {
             request: Request::Task {
-                server: call.server.clone(),
+                server: self.server.clone(),
                 id: self.id.clone(),
                 session: self.session.clone(),
             },

@@ -2,6 +2,7 @@
 
 use data_url::DataUrl;
 use mime2ext::mime2ext;
+use stepgraph_schema::model::is_web_url;
 
 use super::exchange::unexpected_reply;
 use super::retry::RetryState;
@@ -19,7 +20,7 @@ const STALL_TIMEOUT: Millis = Millis::seconds(60);
 
 pub(crate) struct Transfer {
     pub(super) url: String,
-    target: Target,
+    pub(super) target: Target,
     validator: Option<String>,
     /// The most bytes that the partial file has held.
     furthest: u64,
@@ -46,14 +47,6 @@ pub(super) fn without_data(url: &str) -> String {
         Some((start, _)) if DataUrl::process(url).is_ok() => format!("{},…", excerpt(start, 100)),
         _ => url.to_owned(),
     }
-}
-
-pub(super) fn is_web_url(url: &str) -> bool {
-    url.split_once("://").is_some_and(|(scheme, _)| {
-        ["http", "https"]
-            .iter()
-            .any(|web| scheme.eq_ignore_ascii_case(web))
-    })
 }
 
 impl Transfer {
@@ -86,12 +79,12 @@ impl Transfer {
     pub(super) fn handle(
         &mut self,
         cx: &mut Context<'_>,
-        headers: Vec<(String, String)>,
+        download: Download,
         input: NodeInput,
     ) -> TransferOutcome {
         match input {
             NodeInput::Admitted { .. } => self
-                .request(cx, headers)
+                .request(cx, download)
                 .map_or_else(TransferOutcome::Failed, TransferOutcome::Pending),
             NodeInput::Settled(Ok(Reply::File { path, size })) => {
                 TransferOutcome::File { path, size }
@@ -102,28 +95,33 @@ impl Transfer {
         }
     }
 
-    fn request(&mut self, cx: &Context<'_>, headers: Vec<(String, String)>) -> NodeResult {
+    fn request(&mut self, cx: &Context<'_>, mut download: Download) -> NodeResult {
         if let Some(data) = DataUrl::process(&self.url)
             .ok()
             .filter(|_| cx.scope.rules.saves_data_urls)
         {
+            if download.checksum.is_some() {
+                let cause = "a checksum cannot be checked for a data URL";
+                return Err(advised(
+                    FailureKind::Download,
+                    cause,
+                    super::CORRECT_THE_ENVELOPE,
+                ));
+            }
             return self.save(cx, &data);
         }
-        if !is_web_url(&self.url) {
+        let is_path = download.server.is_some() && self.url.starts_with(['/', '?']);
+        if !is_path && !is_web_url(&self.url) {
             let cause = format!(
                 "\"{}\" is not an http, https or data URL",
                 excerpt(&self.url, 200)
             );
-            let advice = "Check the step's `downloadURLField`.";
+            let advice =
+                "Check the step's link. A path needs `url`, which is resolved against the API.";
             return Err(advised(FailureKind::Download, cause, advice));
         }
         self.got_further = false;
-        let download = Download {
-            url: self.url.clone(),
-            headers,
-            target: self.target.clone(),
-            validator: self.validator.clone(),
-        };
+        download.validator.clone_from(&self.validator);
         Ok(Next::Send(Outgoing {
             request: Request::Download(Box::new(download)),
             timeout: cx.step.timeout.map_or(STALL_TIMEOUT, Millis::from),

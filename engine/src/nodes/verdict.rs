@@ -6,19 +6,22 @@ use stepgraph_schema::model::{Call, MAX_DEPTH};
 
 use super::advised;
 use crate::eval::{Scope, equal, excerpt, exists, parse_json, starts_like_json, text_of};
-use crate::protocol::{content, job_id_in, mcp};
+use crate::protocol::{content, job_id_of, mcp};
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
 use crate::{Failure, FailureKind};
 
 /// Where servers put their reason, in the order of preference.
-const REASON_KEYS: [&str; 6] = [
+const REASON_KEYS: [&str; 9] = [
     "errorMessage",
     "errorMsg",
     "error",
     "message",
     "msg",
     "reason",
+    "error_message",
+    "failure_reason",
+    "detail",
 ];
 const MAX_REASON: usize = 2000;
 
@@ -82,7 +85,7 @@ pub(super) fn rejection(scope: Scope<'_>, call: &Call, reply: &Value, what: &str
         cause,
         "Deal with the cause that the server gives, then try again.",
     );
-    failure.job_id = job_id_in(reply, scope.rules).map(|id| text_of(&id).into_owned());
+    failure.job_id = job_id_of(call, reply, scope.rules).map(|id| text_of(&id).into_owned());
     failure
 }
 

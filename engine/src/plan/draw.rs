@@ -102,6 +102,12 @@ impl Canvas {
                         .as_ref()
                         .map(|flag| format!("to --{flag}")),
                 );
+                lines.extend(
+                    download
+                        .checksum
+                        .as_ref()
+                        .map(|(algorithm, _)| format!("checks {}", algorithm.name())),
+                );
             }
             Action::Save(save) => {
                 let format = super::display::save_format(save.format);
@@ -131,13 +137,17 @@ impl Canvas {
     }
 
     fn call_lines(&self, call: &Call, lines: &mut Vec<String>) {
-        lines.push(call.tool.to_string());
-        lines.extend(self.name_servers.then(|| format!("on {}", call.server)));
+        lines.push(call.label().to_owned());
+        lines.extend(
+            call.server()
+                .filter(|_| self.name_servers)
+                .map(|server| format!("on {server}")),
+        );
         lines.extend(call.poll.iter().flat_map(poll_lines));
         lines.extend(
             call.paginate
                 .as_ref()
-                .map(|pages| format!("pages by {}", pages.arg)),
+                .map(|pages| format!("pages by {}", pages.arg.as_deref().unwrap_or("URL"))),
         );
         for (verb, condition) in [("retry", &call.retry_when), ("fail", &call.fail_when)] {
             lines.extend(
@@ -146,7 +156,8 @@ impl Canvas {
                     .map(|when| format!("{verb} when {}", condition_text(when))),
             );
         }
-        lines.extend(call.idempotent.then(|| "idempotent".into()));
+        let is_get = call.http().is_some_and(|http| http.method == "GET");
+        lines.extend((call.idempotent && !is_get).then(|| "idempotent".into()));
     }
 }
 

@@ -205,13 +205,15 @@ pub(crate) fn visit_references<'a>(step: &'a Step, visit: &mut impl FnMut(&'a Re
         Action::Call(call) => {
             let until = call.poll.as_ref().and_then(|poll| poll.until.as_ref());
             conditions.extend([call.fail_when.as_ref(), call.retry_when.as_ref(), until]);
-            templates.extend([Some(&call.args), call.fail_message.as_ref()]);
+            templates.extend(call.templates().into_iter().map(Some));
+            templates.push(call.fail_message.as_ref());
             if let Some(pages) = &call.paginate {
                 templates.extend([Some(&pages.items), pages.next.as_ref()]);
             }
         }
         Action::Download(download) => {
             templates.extend([Some(&download.url), download.filename.as_ref()]);
+            templates.push(download.checksum.as_ref().map(|(_, digest)| digest));
             templates.extend(download.headers.iter().map(|(_, value)| Some(value)));
         }
         Action::Save(save) => templates.extend([Some(&save.value), save.filename.as_ref()]),

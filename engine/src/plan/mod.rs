@@ -40,10 +40,11 @@ impl Plan {
         &self.0.command
     }
 
-    /// The names of the servers that the steps call, in order of name.
+    /// The names of the servers and APIs that the steps call, in order of name.
     pub fn servers(&self) -> Vec<&str> {
         let servers = self.all_steps().filter_map(|step| match &step.action {
-            Action::Call(call) => Some(&*call.server),
+            Action::Call(call) => call.server().map(|server| &**server),
+            Action::Download(download) => download.api.as_deref(),
             _ => None,
         });
         servers.collect::<BTreeSet<_>>().into_iter().collect()
@@ -55,8 +56,8 @@ impl Plan {
             return format!("step {id}");
         };
         let action = match &step.action {
-            Action::Call(call) if self.pipeline().plain => return call.tool.to_string(),
-            Action::Call(call) => &*call.tool,
+            Action::Call(call) if self.pipeline().plain => return call.label().to_owned(),
+            Action::Call(call) => call.label(),
             _ => Kind::of(step).name(),
         };
         let item = id
@@ -67,6 +68,15 @@ impl Plan {
             Some(name) => format!("step {}{item} ({name}: {action})", id.index),
             None => format!("step {}{item} ({action})", id.index),
         }
+    }
+
+    /// Whether it needs a transport that [supports HTTP](crate::Transport::supports_http).
+    pub(crate) fn uses_http(&self) -> bool {
+        self.all_steps().any(|step| match &step.action {
+            Action::Call(call) => call.http().is_some(),
+            Action::Download(download) => download.api.is_some() || download.checksum.is_some(),
+            _ => false,
+        })
     }
 
     pub(crate) fn pipeline(&self) -> &Pipeline {
@@ -102,7 +112,10 @@ impl Plan {
 
     /// Whether the state of a run of `other` fits this plan too.
     pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
-        let shape = |step| (Kind::of(step), nested(step).len());
+        let shape = |step: &Step| {
+            let is_http = matches!(&step.action, Action::Call(call) if call.http().is_some());
+            (Kind::of(step), is_http, nested(step).len())
+        };
         self.all_steps().map(shape).eq(other.all_steps().map(shape))
     }
 }

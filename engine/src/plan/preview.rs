@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use stepgraph_schema::Inputs;
-use stepgraph_schema::model::{Action, Call, OnError, Poll, Step, Template};
+use stepgraph_schema::model::{
+    Action, Body, Call, FormField, Http, OnError, Operation, Poll, Step, Template, Upload,
+};
 
 use super::display::{condition_text, save_format, template_json};
 use super::graph::Graph;
@@ -18,7 +20,7 @@ use crate::secrets::Secrets;
 impl Plan {
     /// The steps with the flags filled in, and references to replies as they were written.
     ///
-    /// Secret flags stand as placeholders, and download headers by name only.
+    /// Secret flags stand as placeholders, and headers by name only.
     pub fn preview(&self, inputs: &Inputs) -> Result<Value, Failure> {
         let mut inputs = inputs.clone();
         Secrets::extract(&mut inputs, 0)?;
@@ -100,18 +102,26 @@ impl<'a> Fields<'a> {
         match action {
             Action::Call(call) => self.call(call),
             Action::Download(download) => {
-                self.template("url", Some(&download.url));
+                match download.has_call_url {
+                    true => self.url(&download.url),
+                    false => self.template("url", Some(&download.url)),
+                }
+                self.maybe(
+                    "server",
+                    download
+                        .api
+                        .as_deref()
+                        .filter(|_| download.sends_credentials),
+                );
+                if let Some((algorithm, digest)) = &download.checksum {
+                    self.template(algorithm.name(), Some(digest));
+                }
                 self.set(
                     "output",
                     target::output(self.scope, download.output_flag.as_deref()),
                 );
                 self.template("filename", download.filename.as_ref());
-                let names: Vec<_> = download
-                    .headers
-                    .iter()
-                    .map(|(name, _)| name.as_str())
-                    .collect();
-                self.maybe("headers", (!names.is_empty()).then_some(names));
+                self.header_names(&download.headers);
             }
             Action::Save(save) => {
                 self.template("value", Some(&save.value));
@@ -134,9 +144,14 @@ impl<'a> Fields<'a> {
     }
 
     fn call(&mut self, call: &Call) {
-        self.set("server", &*call.server);
-        self.set("tool", &*call.tool);
-        self.template("arguments", Some(&call.args));
+        self.maybe("server", call.server().map(|server| &**server));
+        match &call.operation {
+            Operation::Tool(tool) => {
+                self.set("tool", &*tool.name);
+                self.template("arguments", Some(&tool.args));
+            }
+            Operation::Http(http) => self.http(http),
+        }
         self.set("safeToRepeat", is_repeatable(call));
         self.maybe("retryWhen", call.retry_when.as_ref().map(condition_text));
         self.maybe("failWhen", call.fail_when.as_ref().map(condition_text));
@@ -145,12 +160,62 @@ impl<'a> Fields<'a> {
         }
         if let Some(pages) = &call.paginate {
             let mut shown = Fields::new(self.scope);
-            shown.set("arg", pages.arg.as_str());
+            shown.maybe("arg", pages.arg.as_deref());
             shown.template("next", pages.next.as_ref());
             shown.template("items", Some(&pages.items));
             shown.set("maxPages", pages.max_pages);
             self.set("paginate", shown.fields);
         }
+    }
+
+    fn http(&mut self, http: &Http) {
+        self.set("method", http.method.as_str());
+        self.url(&http.url);
+        self.template("query", http.query.as_ref());
+        self.header_names(&http.headers);
+        let upload = |upload: &Upload| {
+            let mut shown = Fields::new(self.scope);
+            shown.template("$file", Some(&upload.path));
+            shown.template("filename", upload.filename.as_ref());
+            shown.template("contentType", upload.content_type.as_ref());
+            shown.fields
+        };
+        match &http.body {
+            Body::Empty => {}
+            Body::Json(body) => self.template("json", Some(body)),
+            Body::Form(body) => self.template("form", Some(body)),
+            Body::Text(body) => self.template("body", Some(body)),
+            Body::File(file) => self.set("body", upload(file)),
+            Body::Multipart(fields) => {
+                let mut shown = Fields::new(self.scope);
+                for field in fields {
+                    match field {
+                        FormField::Text(name, value) => shown.template(name, Some(value)),
+                        FormField::File(name, file) => shown.set(name, upload(file)),
+                        FormField::Members(all) => shown.template("…", Some(all)),
+                    }
+                }
+                self.set("multipart", shown.fields);
+            }
+        }
+        let statuses = Some(http.accept_status.clone());
+        self.maybe(
+            "acceptStatus",
+            statuses.filter(|statuses| !statuses.is_empty()),
+        );
+    }
+
+    /// Values are percent-encoded there without saying so.
+    fn url(&mut self, url: &Template) {
+        self.template("url", Some(url));
+        if let Some(Value::String(url)) = self.fields.get_mut("url") {
+            *url = url.replace("|url}", "}");
+        }
+    }
+
+    fn header_names(&mut self, headers: &[(String, Template)]) {
+        let names: Vec<_> = headers.iter().map(|(name, _)| name.as_str()).collect();
+        self.maybe("headers", (!names.is_empty()).then_some(names));
     }
 
     fn poll(&mut self, poll: &Poll) {

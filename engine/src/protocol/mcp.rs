@@ -3,17 +3,41 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Value};
+use stepgraph_schema::model::{MAX_DEPTH, Tool};
 
 use super::{CALL_KEYS, CHECK_THE_SERVER};
-use crate::FailureKind;
-use crate::eval::{parse_json, starts_like_json};
+use crate::eval::{Scope, deeper_than, excerpt, parse_json, starts_like_json};
+use crate::nodes::failure;
 use crate::rules::Rules;
+use crate::{Failure, FailureKind, ToolCall};
 
 pub(super) const CHECK_THE_CALL: &str = "Check the step's tool and arguments.";
 
 const PARSE_ERROR: i64 = -32700;
 const INVALID_REQUEST: i64 = -32600;
 const METHOD_NOT_FOUND: i64 = -32601;
+
+pub(super) fn request<'a>(scope: &Scope<'a>, tool: &'a Tool) -> Result<ToolCall, Box<Failure>> {
+    let arguments = scope.optional(&tool.args)?;
+    let arguments = arguments.map_or_else(|| Map::new().into(), Cow::into_owned);
+    let cause = if !arguments.is_object() {
+        let shown = arguments.to_string();
+        format!(
+            "`args` must give an object, and gives {}",
+            excerpt(&shown, 200)
+        )
+    } else if deeper_than(&arguments, MAX_DEPTH) {
+        format!("`args` pass the limit of JSON {MAX_DEPTH} deep")
+    } else {
+        return Ok(ToolCall {
+            server: tool.server.clone(),
+            tool: tool.name.clone(),
+            arguments: arguments.into(),
+            repeatable: false,
+        });
+    };
+    Err(failure(FailureKind::Failed, cause))
+}
 
 /// What templates see of a `tools/call` result: `{content, text, raw}`.
 pub(crate) fn call_value(raw: &Value, rules: &Rules) -> Value {

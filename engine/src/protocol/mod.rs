@@ -2,16 +2,19 @@
 //!
 //! The nodes decide when to send and whether to try again. They learn the rest from here.
 
+pub(crate) mod http;
 pub(crate) mod mcp;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde_json::Value;
+use stepgraph_schema::model::{Call, Operation, Template};
 
-use crate::eval::exists;
+use crate::eval::{Scope, exists, text_of};
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
-use crate::{Cause, Failure, FailureKind, Fault};
+use crate::{Cause, Failure, FailureKind, Fault, Request, StepId};
 
 /// The keys of a call's value.
 pub(crate) const CALL_KEYS: [&str; 3] = ["content", "text", "raw"];
@@ -36,7 +39,7 @@ impl Fault {
 
     pub(crate) fn class(&self, rules: &Rules) -> FaultClass {
         match self.cause {
-            Cause::NotSent | Cause::Unusable | Cause::Auth => FaultClass::NotRun,
+            Cause::NotSent | Cause::Unusable | Cause::Auth | Cause::Upload => FaultClass::NotRun,
             // 408, 424 and the unregistered codes above 431 can come after a proxy passed it on.
             Cause::Http(400..=407 | 409..=423 | 425..=431) => FaultClass::NotRun,
             Cause::Rpc(code) if rules.rpc_codes_not_run.contains(&code) => FaultClass::NotRun,
@@ -50,6 +53,7 @@ impl Fault {
         let (kind, advice) = match self.cause {
             Cause::Auth => (FailureKind::Auth, None),
             Cause::File => (FailureKind::Download, None),
+            Cause::Upload => (FailureKind::Download, Some(CHECK_THE_UPLOAD)),
             Cause::Http(status @ (401 | 403)) => (FailureKind::Auth, Some(status_advice(status))),
             Cause::Http(status) => (FailureKind::Server, Some(status_advice(status))),
             Cause::Rpc(code) => {
@@ -68,6 +72,84 @@ impl Fault {
     }
 }
 
+/// The request of `call`, which the step `id` makes. `list` is the template of its for-each.
+pub(crate) fn request<'a>(
+    scope: &Scope<'a>,
+    call: &'a Call,
+    id: StepId,
+    list: Option<&'a Template>,
+) -> Result<Request, Box<Failure>> {
+    Ok(match &call.operation {
+        Operation::Tool(tool) => Request::Call(mcp::request(scope, tool)?),
+        Operation::Http(call) => Request::Http(Arc::new(http::build(scope, call, id, list)?)),
+    })
+}
+
+impl Request {
+    /// A call's argument: a key of a tool's `args` or of a JSON body, else a query parameter.
+    pub(crate) fn argument(&self, name: &str) -> Option<String> {
+        let text = |value: &Value| Some(text_of(value.get(name)?).into_owned());
+        match self {
+            Self::Call(call) => text(&call.arguments),
+            Self::Http(call) if let http::Body::Json(body) = &call.body => text(body),
+            Self::Http(call) => http::query_value(&call.url, name),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn set_argument(&mut self, name: &str, value: Value, seed: u64) {
+        let fields = match self {
+            Self::Call(call) => Arc::make_mut(&mut call.arguments),
+            Self::Http(call) => {
+                let call = Arc::make_mut(call);
+                let http::Body::Json(body) = &mut call.body else {
+                    let values = [text_of(&value).into_owned()];
+                    return http::set_query(&mut call.url, name, &values, seed);
+                };
+                body
+            }
+            _ => return,
+        };
+        if let Value::Object(fields) = fields {
+            fields.insert(name.to_owned(), value);
+        }
+    }
+}
+
+/// What templates see of a call's result: `{content, text, raw}`.
+pub(crate) fn call_value(call: &Call, result: &Value, rules: &Rules) -> Value {
+    match call.operation {
+        Operation::Tool(_) => mcp::call_value(result, rules),
+        Operation::Http(_) => http::call_value(result, rules),
+    }
+}
+
+/// The id of the job that `call` started or reports on, if its value has one in a usual place.
+pub(crate) fn job_id_of(call: &Call, value: &Value, rules: &Rules) -> Option<Value> {
+    match call.operation {
+        Operation::Tool(_) => job_id_in(value, rules),
+        // Most resources have an `id`, so only what a submit gives is taken for a job's.
+        Operation::Http(_) if call.idempotent || call.poll.is_some() => None,
+        Operation::Http(_) => http::job_id(value),
+    }
+}
+
+/// The failure of `call` about which there is no doubt.
+pub(crate) fn call_failure(call: &Call, fault: &Fault) -> Box<Failure> {
+    let mut failure = fault.to_failure();
+    match (&call.operation, fault.cause) {
+        // From an API this is its answer. From an MCP server it is the transport that failed.
+        (Operation::Http(_), Cause::Http(400 | 402 | 404..=407 | 409..500)) => {
+            failure.kind = FailureKind::Failed;
+        }
+        (Operation::Http(_), Cause::Failed) => failure.advice = None,
+        _ => {}
+    }
+    failure
+}
+
+const CHECK_THE_UPLOAD: &str =
+    "Put the file back as it was, or resume with --resend to send it as it is now.";
 const CHECK_THE_SERVER: &str = "Check that the server is up and configured correctly.";
 
 fn status_advice(status: u16) -> &'static str {
@@ -75,7 +157,7 @@ fn status_advice(status: u16) -> &'static str {
         401 => "Check the server's credentials.",
         403 => "Check the server's credentials, and that they allow this call.",
         402 => "The server asks for payment. Check the account's credit or plan.",
-        404 | 405 | 410 => "Check the server's URL.",
+        404 | 405 | 410 => "Check the URL, and any method or id that goes with it.",
         407 => "Check the proxy's credentials.",
         413 | 414 | 431 => "The request is larger than the server takes. Send less in one call.",
         429 => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use stepgraph_schema::model::{Action, Root, Step, StepRef};
+use stepgraph_schema::model::{Action, Reference, Root, Step, StepRef};
 
 use super::Scheduler;
 use super::state::{Frame, Slot, Status};
@@ -242,13 +242,16 @@ fn first_sent<'a>(step: &'a Step, root: &Root, scope: Scope<'a>) -> Option<Value
         return None;
     };
     let mut found = None;
-    call.args.visit(&mut |reference| {
+    let mut visit = |reference: &'a Reference| {
         if found.is_none() && call.poll.is_some() && reference.root == *root {
             let is_id = |value: &Value| exists(value) && (value.is_string() || value.is_number());
             let value = scope.read(reference).ok().filter(|value| is_id(value));
             found = value.map(|value| value.into_owned());
         }
-    });
+    };
+    for template in call.templates() {
+        template.visit(&mut visit);
+    }
     found
 }
 

@@ -10,7 +10,7 @@ use super::state::{Checked, InternalError, Status, Work, graph_of, step_of};
 use super::{Output, Phase, Scheduler};
 use crate::eval::{Scope, StoredValue};
 use crate::nodes::Node;
-use crate::protocol::job_id_in;
+use crate::protocol::{job_id_in, job_id_of};
 use crate::{Plan, StepId};
 
 impl Scheduler {
@@ -84,10 +84,12 @@ impl Scheduler {
     }
 
     pub(super) fn succeed(&mut self, id: StepId, value: StoredValue) -> Checked {
-        let is_call = matches!(step_of(&self.plan, id)?.action, Action::Call(_));
-        let job = is_call.then(|| job_id_in(value.get(), self.rules));
+        let job = match &step_of(&self.plan, id)?.action {
+            Action::Call(call) => job_id_of(call, value.get(), self.rules),
+            _ => None,
+        };
         let slot = self.top.slot_mut(id)?;
-        if let Some(job) = job.flatten().filter(|job| slot.job.as_deref() != Some(job)) {
+        if let Some(job) = job.filter(|job| slot.job.as_deref() != Some(job)) {
             slot.job = Some(Arc::new(job));
             slot.has_own_job = true;
         }

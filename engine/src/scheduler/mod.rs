@@ -16,8 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use stepgraph_schema::{Inputs, Timing};
 
 use crate::eval::Scope;
-use crate::nodes::Purpose;
 use crate::nodes::target::PathClaims;
+use crate::nodes::{Delivery, Purpose};
 use crate::rules::Rules;
 use crate::time::Millis;
 use crate::{AttemptId, Failure, FailureKind, Fault, Plan, Reply, Report, Signal, StepId, Update};
@@ -113,6 +113,16 @@ impl Scheduler {
 
     pub(crate) fn is_unstarted(&self) -> bool {
         self.phase == Phase::Unstarted
+    }
+
+    pub(crate) fn has_ended(&self, id: StepId) -> bool {
+        let mut steps = std::iter::once(id).chain(id.parent());
+        steps.any(|id| {
+            self.top.slot(id).is_ok_and(|slot| {
+                let has_left = slot.delivery() != Delivery::Unsent && !self.resend;
+                has_left || matches!(slot.status, Status::Done | Status::Skipped)
+            })
+        })
     }
 
     pub(crate) fn deadline(&self) -> Option<Millis> {

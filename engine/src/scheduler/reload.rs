@@ -1,7 +1,7 @@
 //! Going on with a corrected envelope: what may change, and what a change does.
 
 use serde_json::{Value, json};
-use stepgraph_schema::model::{Action, Step};
+use stepgraph_schema::model::{Action, Call, Step};
 
 use super::Scheduler;
 use super::state::{Checked, Status, Work, step_of};
@@ -52,10 +52,7 @@ impl Scheduler {
                 FailureKind::Failed | FailureKind::Server | FailureKind::Auth
             )
         });
-        let is_same = old.server == new.server
-            && old.tool == new.tool
-            && template_json(&old.args) == template_json(&new.args);
-        !is_same && !was_rejected
+        call_json(old) != call_json(new) && !was_rejected
     }
 
     /// A for-each with another list starts over, which is safe only while no item has left a trace.
@@ -112,12 +109,13 @@ fn request_of(step: &Step) -> Value {
                     template_json(&pages.items)
                 ])
             });
-            json!([call.server, call.tool, template_json(&call.args), pages])
+            json!([call_json(call), pages])
         }
         Action::Download(download) => json!([
             template_json(&download.url),
             optional(&download.filename),
             download.output_flag,
+            download.api,
         ]),
         Action::Save(save) => json!([
             template_json(&save.value),
@@ -127,4 +125,14 @@ fn request_of(step: &Step) -> Value {
         ]),
         Action::ForEach(for_each) => template_json(&for_each.items),
     }
+}
+
+/// A journal keeps no headers, so they cannot be compared.
+fn call_json(call: &Call) -> Value {
+    let (name, templates) = match call.http() {
+        Some(http) => (http.method.as_str(), http.templates()),
+        None => (call.label(), call.templates()),
+    };
+    let templates: Value = templates.into_iter().map(template_json).collect();
+    json!([call.server(), name, templates])
 }

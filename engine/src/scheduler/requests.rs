@@ -121,7 +121,7 @@ impl Scheduler {
         let never_arrived = matches!(
             outcome,
             Err(Fault {
-                cause: Cause::NotSent | Cause::Unusable | Cause::Auth,
+                cause: Cause::NotSent | Cause::Unusable | Cause::Auth | Cause::Upload,
                 ..
             })
         );

@@ -5,6 +5,7 @@
 mod downloads;
 mod drawing;
 mod graphs;
+mod http;
 mod journals;
 mod links;
 mod many;

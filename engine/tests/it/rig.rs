@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{
-    AttemptId, Cause, Download, Effect, Event, Failure, Fault, Machine, Notice, Plan, Recording,
-    Reply, Report, Request, Resume, Save, Signal, Update,
+    AttemptId, Cause, Download, Effect, Event, Failure, Fault, HttpCall, Machine, Notice, Plan,
+    Recording, Reply, Report, Request, Resume, Save, Signal, Update,
 };
 use stepgraph_schema::{Envelope, Invocation};
 
@@ -231,6 +231,15 @@ impl Rig {
         self.requests(GET).into_iter().map(download).collect()
     }
 
+    pub(crate) fn http_calls<'a>(&'a self, method: &str) -> Vec<&'a HttpCall> {
+        let call = |request: &'a Request| match request {
+            Request::Http(call) => &**call,
+            other => panic!("{other:?}"),
+        };
+        let requests = self.requests(&format!("HTTP {method}"));
+        requests.into_iter().map(call).collect()
+    }
+
     pub(crate) fn saves<'a>(&'a self) -> Vec<&'a Save> {
         let save = |request: &'a Request| match request {
             Request::Save(save) => &**save,
@@ -325,6 +334,7 @@ impl Rig {
     ) -> Vec<(Duration, Event)> {
         let name = match &request {
             Request::Call(call) => &*call.tool,
+            Request::Http(call) => &format!("HTTP {}", call.method),
             Request::Download(_) => GET,
             Request::Save(_) => SAVE,
             Request::Task { .. } => TASK,

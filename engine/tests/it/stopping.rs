@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{
-    Cause, Clock, Driver, Effect, Event, Fault, Progress, Reply, Request, Signal, Transport, Update,
+    Cause, Clock, Driver, Effect, Event, Fault, Machine, Progress, Reply, Report, Request, Signal,
+    Transport, Update,
 };
 
 use crate::rig::*;
@@ -96,6 +97,21 @@ fn after_a_journal_failure_the_jobs_in_flight_are_still_named() {
 
 #[test]
 fn a_journaled_machine_does_not_run_without_a_journal() {
+    let machine = Rig::new(export()).machine().unwrap().journaled(Value::Null);
+    assert_fails(&run_without_sending(machine), 5, "Driver::journal");
+}
+
+#[test]
+fn a_transport_that_knows_no_http_is_refused_before_any_call() {
+    let rig = Rig::steps(json!([{"tool": "submit"}, {"url": "https://a.test/"}]));
+    assert_fails(
+        &run_without_sending(rig.machine().unwrap()),
+        2,
+        "HTTP calls",
+    );
+}
+
+fn run_without_sending(machine: Machine) -> Report {
     struct Unused;
     impl Clock for Unused {
         fn now(&self) -> Duration {
@@ -108,12 +124,11 @@ fn a_journaled_machine_does_not_run_without_a_journal() {
             panic!("{request:?} was sent");
         }
     }
-    let machine = Rig::new(export()).machine().unwrap().journaled(Value::Null);
     let run = std::pin::pin!(Driver::new(&Unused, &Unused).run(machine));
     let Poll::Ready(report) = run.poll(&mut Context::from_waker(Waker::noop())) else {
         panic!("the run waits");
     };
-    assert_fails(&report, 5, "Driver::journal");
+    report
 }
 
 #[test]

@@ -83,7 +83,6 @@ impl Command {
     /// Binds an object of values by flag name, with every default, transform and check.
     ///
     /// A plain command without flags sends the object as it is.
-    #[doc(hidden)]
     pub fn bind_values(
         &self,
         values: &Map<String, Value>,

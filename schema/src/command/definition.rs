@@ -8,7 +8,7 @@ use super::Command;
 use crate::flags::{Flag, RESERVED, Rule};
 use crate::json::{Document, Entry, Kind, Node};
 use crate::mask::MASK;
-use crate::model::{Action, Download, Step};
+use crate::model::{Action, Operation, Root, Step, Template};
 use crate::parse::{Piece, is_reference, pieces};
 use crate::{Diagnostics, Envelope, Inputs, UsageError};
 
@@ -23,7 +23,7 @@ enum Role {
     },
     /// A step, or a list of them.
     Step,
-    /// A download's headers, or a template among them.
+    /// A step's headers, or a template among them.
     Header,
     /// Data in a header, where even text that looks like a reference is none.
     HeaderData,
@@ -36,7 +36,7 @@ impl Command {
     ///
     /// As text it is cheap for a long pipeline, and keeps its digits and key order whichever
     /// features serde_json has. It has no server, no default of a secret flag, and `***` for the
-    /// literal text of download headers.
+    /// literal text of the steps' headers.
     pub fn definition(&self) -> Value {
         self.write(None).into()
     }
@@ -81,39 +81,41 @@ impl Command {
 
     /// Whether [`Self::with_headers_of`] has anything to put back.
     pub fn has_download_headers(&self) -> bool {
-        leaves(&self.pipeline.steps).any(|step| headed_download(step).is_some())
+        leaves(&self.pipeline.steps).any(|step| headers_of(step).is_some())
     }
 
-    /// This command with the download headers of `fresh`, which was read from the envelope file.
+    /// This command with the steps' headers of `fresh`, which was read from the envelope file.
     pub fn with_headers_of(&self, fresh: &Self) -> Result<Self, UsageError> {
         let mut command = self.clone();
-        let mut sources = leaves(&fresh.pipeline.steps).filter_map(headed_download);
-        for (index, step) in Arc::make_mut(&mut command.pipeline)
-            .steps
-            .iter_mut()
-            .enumerate()
-        {
+        let mut sources = leaves(&fresh.pipeline.steps).filter_map(headers_of);
+        let pipeline = Arc::make_mut(&mut command.pipeline);
+        for (index, step) in pipeline.steps.iter_mut().enumerate() {
             let steps = match &mut step.action {
                 Action::ForEach(each) => &mut each.steps,
                 _ => std::slice::from_mut(step),
             };
             for step in steps {
-                let Action::Download(download) = &mut step.action else {
+                let Some(own) = headers_of(step) else {
                     continue;
                 };
-                if download.headers.is_empty() {
-                    continue;
-                }
                 let source = sources
                     .next()
-                    .filter(|source| references(source) == references(download));
-                let source = source.ok_or_else(|| {
+                    .filter(|source| references(*source) == references(own));
+                let (_, fresh) = source.ok_or_else(|| {
                     UsageError::mistake(format!(
-                        "the envelope no longer has the download headers of step {index}, and a \
+                        "the envelope no longer has the headers of step {index}, and a \
                          journal keeps none; restore that step in the envelope"
                     ))
                 })?;
-                download.headers.clone_from(&source.headers);
+                match &mut step.action {
+                    Action::Download(download) => download.headers = fresh.to_vec(),
+                    Action::Call(call) => {
+                        if let Operation::Http(http) = &mut call.operation {
+                            http.headers = fresh.to_vec();
+                        }
+                    }
+                    _ => {}
+                }
             }
         }
         Ok(command)
@@ -121,8 +123,12 @@ impl Command {
 
     fn write(&self, frozen_flags: Option<&Value>) -> String {
         let about = &self.about;
+        // Only its name matters, which makes it the default of the steps that name none.
+        let apis = about.api.as_deref().map_or(String::new(), |api| {
+            format!(",\"apis\":{}", json!({api: {"url": "https://api.invalid"}}))
+        });
         let mut out = format!(
-            "{{\"id\":{},\"toolOverrides\":{{{}:{{\"cliName\":{}",
+            "{{\"id\":{}{apis},\"toolOverrides\":{{{}:{{\"cliName\":{}",
             Value::from(&*about.server),
             Value::from(&*about.label),
             Value::from(about.words.join(" ")),
@@ -174,20 +180,22 @@ pub(super) fn leaves(steps: &[Step]) -> impl Iterator<Item = &Step> {
     })
 }
 
-fn headed_download(step: &Step) -> Option<&Download> {
-    match &step.action {
-        Action::Download(download) if !download.headers.is_empty() => Some(download),
-        _ => None,
-    }
+/// A step's URL and the headers that go with it.
+type Headers<'a> = (&'a Template, &'a [(String, Template)]);
+
+fn headers_of(step: &Step) -> Option<Headers<'_>> {
+    let (url, headers) = match &step.action {
+        Action::Download(download) => (&download.url, &download.headers),
+        Action::Call(call) => call.http().map(|http| (&http.url, &http.headers))?,
+        _ => return None,
+    };
+    (!headers.is_empty()).then_some((url, headers))
 }
 
-fn references(download: &Download) -> Vec<(&crate::model::Root, &str)> {
+fn references((url, headers): Headers<'_>) -> Vec<(&Root, &str)> {
     let mut found = Vec::new();
-    download
-        .url
-        .visit(&mut |reference| found.push((&reference.root, &*reference.text)));
-    for (_, value) in &download.headers {
-        value.visit(&mut |reference| found.push((&reference.root, &*reference.text)));
+    for template in headers.iter().map(|(_, value)| value).chain([url]) {
+        template.visit(&mut |reference| found.push((&reference.root, &*reference.text)));
     }
     found
 }

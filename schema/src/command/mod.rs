@@ -10,8 +10,8 @@ pub use uses::{ArgumentUse, ArgumentValue, ToolUse};
 use crate::Diagnostics;
 use crate::flags::{Constraint, Flag, Flags};
 use crate::json::{Entry, Fields, Node, Place, Unknown};
-use crate::model::{Action, Call, OutputFormat, Pipeline, Step, Template};
-use crate::parse::Parser;
+use crate::model::{Action, Call, Operation, OutputFormat, Pipeline, Step, Template, Tool};
+use crate::parse::{Defaults, Parser};
 
 #[rustfmt::skip]
 pub(crate) const COMMAND_FIELDS: &[&str] = &[
@@ -45,6 +45,9 @@ struct About {
     source: Place,
     /// Where each call is written, in the order of the pipeline.
     calls: Vec<Place>,
+    api_downloads: Vec<Place>,
+    /// The API of the HTTP calls that name none.
+    api: Option<Arc<str>>,
 }
 
 impl Command {
@@ -65,28 +68,28 @@ impl Command {
 
     /// The name of the server that its calls go to, unless a step names another.
     ///
-    /// If the envelope declares no server, this is the overlay's `id`, or else `default`.
+    /// For a command without tool calls it is its API. If the envelope declares no server, this is the overlay's `id`, or else `default`.
     pub fn server(&self) -> &str {
         &self.about.server
     }
 
     /// Whether it has no `serverOverride`, so that the only server there is may stand in.
-    #[doc(hidden)]
     pub fn server_is_implied(&self) -> bool {
         self.about.server_is_implied
     }
+}
 
-    #[doc(hidden)]
+// For the other stepgraph crates.
+#[doc(hidden)]
+impl Command {
     pub fn pipeline(&self) -> &Pipeline {
         &self.pipeline
     }
 
-    #[doc(hidden)]
     pub fn flags(&self) -> &[Flag] {
         &self.about.flags.all
     }
 
-    #[doc(hidden)]
     pub fn constraints(&self) -> &[Constraint] {
         &self.about.flags.constraints
     }
@@ -99,39 +102,48 @@ impl Command {
         &self.about.example
     }
 
+    /// Where its calls are written, and the downloads that name an API.
+    pub(crate) fn steps_with_servers(&self) -> impl Iterator<Item = Node<'_>> {
+        (self.about.calls.iter().chain(&self.about.api_downloads)).map(Place::node)
+    }
+
     /// Where its `serverOverride` and its steps' `server` are written.
     pub(crate) fn named_servers(&self) -> impl Iterator<Item = Node<'_>> {
         let steps = self
-            .about
-            .calls
-            .iter()
-            .filter_map(|call| call.node().get("server"));
-        self.about
-            .source
-            .node()
-            .get("serverOverride")
-            .into_iter()
-            .chain(steps)
+            .steps_with_servers()
+            .filter_map(|step| step.get("server"));
+        let own = self.about.source.node().get("serverOverride");
+        own.into_iter().chain(steps)
     }
 
     /// Reads a member of `toolOverrides`. The result is usable only if `report` gets no error.
     pub(crate) fn read(
         entry: &Entry<'_>,
         words: Vec<String>,
-        overlay_server: Option<Arc<str>>,
+        defaults: Defaults,
         report: &mut Diagnostics,
     ) -> Option<Self> {
         let fields = entry.value.fields(COMMAND_FIELDS, Unknown::Warn, report)?;
         check_naming_fields(&fields, report);
         let mut flags = Flags::read(&fields, report);
-        let named_server = fields.word("serverOverride", report).map(Arc::from);
-        let server_is_implied = named_server.is_none();
-        let server = named_server.or(overlay_server);
+        let server_is_implied = fields.word("serverOverride", report).is_none();
 
-        let mut parser = Parser::new(&mut flags, server.clone(), report);
+        let mut parser = Parser::new(&mut flags, defaults.clone(), report);
         let pipeline = read_pipeline(entry, &fields, &mut parser);
-        let calls = parser.calls;
+        let (calls, api_downloads) = (parser.calls, parser.api_downloads);
         let first_named = || calls.first()?.node().get_word("server").map(Arc::from);
+        let has_tools = calls
+            .iter()
+            .any(|call| call.node().get_word("tool").is_some());
+        let server = match has_tools || pipeline.as_ref().is_some_and(|pipeline| pipeline.plain) {
+            true => defaults.server,
+            false if calls.is_empty() => defaults.api.clone().or(defaults.server),
+            false => defaults
+                .api
+                .clone()
+                .or_else(first_named)
+                .or(defaults.server),
+        };
         let about = About {
             words,
             label: entry.name.to_string(),
@@ -145,6 +157,8 @@ impl Command {
             flags,
             source: entry.value.place(),
             calls,
+            api_downloads,
+            api: defaults.api,
         };
         Some(Self {
             about: Arc::new(about),
@@ -206,7 +220,9 @@ fn plain_call(entry: &Entry<'_>, parser: &mut Parser<'_>) -> Option<Step> {
     // Under a misspelt `pipeline`, the label would be called as a tool.
     let holds_steps = |field: &Entry<'_>| {
         !field.name.eq_ignore_ascii_case("result")
-            && field.value.items().any(|item| item.get("tool").is_some())
+            && field.value.items().any(|item| {
+                item.get("tool").is_some() || item.get("method").and(item.get("url")).is_some()
+            })
     };
     if let Some(stray) = entry.value.entries().find(holds_steps) {
         parser
@@ -215,9 +231,11 @@ fn plain_call(entry: &Entry<'_>, parser: &mut Parser<'_>) -> Option<Step> {
             .help("call this field `pipeline`");
     }
     Some(Step::bare(Action::Call(Box::new(Call {
-        server: parser.own_server(entry.key)?,
-        tool: Arc::from(&*entry.name),
-        args: Template::Arguments,
+        operation: Operation::Tool(Tool {
+            server: parser.own_server(entry.key)?,
+            name: Arc::from(&*entry.name),
+            args: Template::Arguments,
+        }),
         idempotent: false,
         check_success: true,
         fail_when: None,

@@ -1,5 +1,8 @@
 //! Which tools a command calls, and with what, for holding them against a server's schemas.
 
+// Its public items cross only to the other stepgraph crates.
+#![allow(missing_docs)]
+
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -7,10 +10,9 @@ use serde_json::Value;
 use super::Command;
 use super::definition::leaves;
 use crate::json::{Node, Place};
-use crate::model::{Action, Call, Root, Template};
+use crate::model::{Action, Call, Root, Template, Tool};
 
 #[derive(Clone, Debug)]
-#[doc(hidden)]
 pub struct ToolUse {
     pub server: Arc<str>,
     pub tool: Arc<str>,
@@ -21,7 +23,6 @@ pub struct ToolUse {
 }
 
 #[derive(Clone, Debug)]
-#[doc(hidden)]
 pub struct ArgumentUse {
     pub name: String,
     pub value: ArgumentValue,
@@ -29,7 +30,6 @@ pub struct ArgumentUse {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[doc(hidden)]
 pub enum ArgumentValue {
     Literal(Value),
     /// Of this JSON Schema type.
@@ -47,12 +47,12 @@ impl Command {
         let places = self.about.calls.iter().chain([&self.about.source]);
         calls
             .zip(places)
-            .map(|(call, place)| self.tool_use(call, place.node()))
+            .filter_map(|(call, place)| Some(self.tool_use(call, call.tool()?, place.node())))
             .collect()
     }
 
-    fn tool_use(&self, call: &Call, step: Node<'_>) -> ToolUse {
-        let known: Option<Vec<(&str, ArgumentValue)>> = match &call.args {
+    fn tool_use(&self, call: &Call, tool: &Tool, step: Node<'_>) -> ToolUse {
+        let known: Option<Vec<(&str, ArgumentValue)>> = match &tool.args {
             Template::Literal(Value::Object(fields)) => {
                 let literal = |value: &Value| ArgumentValue::Literal(value.clone());
                 Some(
@@ -81,11 +81,11 @@ impl Command {
                 place: keys.get(name).unwrap_or(&step).place(),
             })
             .collect();
-        if let Some(paging) = &call.paginate
-            && !keys.contains_key(&*paging.arg)
+        if let Some(arg) = call.paginate.as_ref().and_then(|pages| pages.arg.as_ref())
+            && !keys.contains_key(&**arg)
         {
             arguments.push(ArgumentUse {
-                name: paging.arg.clone(),
+                name: arg.clone(),
                 value: ArgumentValue::Unknown,
                 place: step.get("paginate").unwrap_or(step).place(),
             });
@@ -94,8 +94,8 @@ impl Command {
             arguments = self.flag_arguments(step);
         }
         ToolUse {
-            server: Arc::clone(&call.server),
-            tool: Arc::clone(&call.tool),
+            server: Arc::clone(&tool.server),
+            tool: Arc::clone(&tool.name),
             place: step.get("tool").unwrap_or(step).place(),
             arguments,
             open,

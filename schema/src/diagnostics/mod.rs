@@ -36,7 +36,6 @@ enum Origin {
 }
 
 /// A diagnostic that advice can be added to. Advice for one that was not kept costs nothing.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct Note<'a>(Option<&'a mut Diagnostic>);
 
@@ -90,9 +89,12 @@ impl Diagnostics {
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
         self.kept.iter()
     }
+}
 
+// For the other stepgraph crates.
+#[doc(hidden)]
+impl Diagnostics {
     /// One error about a file as a whole.
-    #[doc(hidden)]
     pub fn about_file(
         file_name: &str,
         message: impl Into<String>,
@@ -104,12 +106,10 @@ impl Diagnostics {
         report
     }
 
-    #[doc(hidden)]
     pub fn error(&mut self, node: Node<'_>, message: impl Into<String>) -> Note<'_> {
         self.error_at(node.document, node.span(), message.into())
     }
 
-    #[doc(hidden)]
     pub fn warning(&mut self, node: Node<'_>, message: impl Into<String>) -> Note<'_> {
         let origin = Origin::Span(Arc::clone(node.document), node.span());
         self.add(false, origin, message.into())
@@ -135,7 +135,6 @@ impl Diagnostics {
         self.add(true, Origin::Span(Arc::clone(document), span), message)
     }
 
-    #[doc(hidden)]
     pub fn append(&mut self, other: Self) {
         let totals = (self.errors + other.errors, self.warnings + other.warnings);
         for diagnostic in other.kept {
@@ -186,6 +185,7 @@ impl Diagnostics {
 }
 
 impl Note<'_> {
+    /// Adds what to do about it.
     pub fn help(self, help: impl Into<String>) {
         self.help_with(|| Some(help.into()));
     }

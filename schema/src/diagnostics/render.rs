@@ -26,7 +26,6 @@ struct Cursor<'a> {
 
 impl Diagnostics {
     /// The report in file order, with or without ANSI colours and with no final line break.
-    #[doc(hidden)]
     pub fn render(&self, color: bool) -> String {
         let renderer = if color {
             Renderer::styled()

@@ -8,8 +8,10 @@ use super::overlay::{GROUP_FIELDS, HINT_FIELDS, OVERLAY_FIELDS};
 use crate::Envelope;
 use crate::command::{COMMAND_FIELDS, OUTPUT_FORMAT_FIELDS};
 use crate::flags::FLAG_FIELDS;
-use crate::parse::{BACKOFF_FIELDS, CONDITION_FIELDS, PAGINATE_FIELDS, RETRY_FIELDS, STEP_FIELDS};
-use crate::servers::SERVER_FIELDS;
+use crate::parse::{
+    BACKOFF_FIELDS, CONDITION_FIELDS, PAGINATE_FIELDS, RETRY_FIELDS, STEP_FIELDS, UPLOAD_FIELDS,
+};
+use crate::servers::{API_FIELDS, SERVER_FIELDS};
 
 fn properties(definition: &str) -> Value {
     let schema: Value = serde_json::from_str(Envelope::JSON_SCHEMA).unwrap();
@@ -23,6 +25,8 @@ fn it_describes_exactly_the_fields_that_are_read() {
         ("group", GROUP_FIELDS),
         ("hint", HINT_FIELDS),
         ("server", SERVER_FIELDS),
+        ("api", API_FIELDS),
+        ("upload", UPLOAD_FIELDS),
         ("command", COMMAND_FIELDS),
         ("outputFormat", OUTPUT_FORMAT_FIELDS),
         ("flag", FLAG_FIELDS),

@@ -85,7 +85,6 @@ impl Envelope {
     }
 
     /// Every command that `--help` lists, in the order written.
-    #[doc(hidden)]
     pub fn commands(&self) -> Vec<Result<Command, Diagnostics>> {
         let menus = self.menus();
         let listed = menus.commands().filter(|(menu, _)| menus.is_listed(*menu));
@@ -109,12 +108,12 @@ impl Envelope {
         report
     }
 
-    /// The server called `name`, with its variables taken from `host`.
+    /// The MCP server or HTTP API called `name`, with its variables taken from `host`.
     pub fn server(&self, name: &str, host: &impl Host) -> Result<Server, ServerError> {
         self.0.servers.resolve(name, self.file_name(), host)
     }
 
-    /// The names of the servers that it declares.
+    /// The names of the servers and APIs that it declares.
     pub fn server_names(&self) -> impl Iterator<Item = &str> {
         self.0.servers.names()
     }
@@ -179,7 +178,28 @@ impl Envelope {
             key,
             value: entry.value.node(),
         };
-        Command::read(&member, words, overlay.server(&self.0.servers), report)
+        let defaults = overlay.defaults(&self.0.servers, member.value);
+        let command = Command::read(&member, words, defaults, report)?;
+        self.check_protocols(&command, report);
+        Some(command)
+    }
+
+    /// A tool call needs an MCP server, and an HTTP call an API.
+    fn check_protocols(&self, command: &Command, report: &mut Diagnostics) {
+        let servers = &self.0.servers;
+        for step in command.steps_with_servers() {
+            let (Some(node), Some(name)) = (step.get("server"), step.get_word("server")) else {
+                continue;
+            };
+            let (message, help) = match (step.get_word("tool"), servers.is_api(&name)) {
+                (Some(_), true) => ("is an HTTP API, and has no tools", "give the step a `url`"),
+                (None, false) if servers.has(&name) => ("is an MCP server", "name one of `apis`"),
+                _ => continue,
+            };
+            report
+                .error(node, format!("{} {message}", quoted(&name)))
+                .help(help);
+        }
     }
 
     /// An undeclared server may come from the command line, so only a near miss is an error.
@@ -201,7 +221,7 @@ impl Envelope {
                     .help(format!("did you mean {}?", quoted(near))),
                 None => report
                     .warning(node, message)
-                    .help("add it to `mcpServers`, or run with --server or --mcp-config"),
+                    .help("add it to `mcpServers` or `apis`, or run with --server or --mcp-config"),
             }
         }
     }

@@ -6,6 +6,7 @@ use super::{Catalogue, CommandEntry, MenuId, Menus, Target};
 use crate::Diagnostics;
 use crate::command::UNNAMED_SERVER;
 use crate::json::{Entry, Fields, Node, Unknown};
+use crate::parse::{Defaults, has_bare_path};
 use crate::servers::{Servers, Style};
 use crate::text::{is_unsafe, kebab_case, quoted};
 
@@ -13,6 +14,7 @@ use crate::text::{is_unsafe, kebab_case, quoted};
 pub(super) const OVERLAY_FIELDS: &[&str] = &[
     "id", "command", "description", "aliases", "parent", "hidden", "skip", "groups", "prefixes",
     "toolOverrides", "hintCommands", "redirectTo", "mcpServers", "group", "serverDeps", "tools",
+    "apis",
 ];
 pub(super) const GROUP_FIELDS: &[&str] = &["description"];
 pub(super) const HINT_FIELDS: &[&str] = &["target", "description", "group"];
@@ -33,15 +35,37 @@ pub(super) struct Setting {
 }
 
 impl Overlay {
-    /// The server of its commands, unless several are declared and it chooses none.
-    pub(super) fn server(&self, servers: &Servers) -> Option<Arc<str>> {
-        let mut names = servers.names();
-        match (&self.server, names.next(), names.next()) {
-            (Some(own), ..) if servers.has(own) => Some(Arc::clone(own)),
+    /// Where the calls of the command at `command` go if they name no server.
+    pub(super) fn defaults(&self, servers: &Servers, command: Node<'_>) -> Defaults {
+        let chosen = command.get_word("serverOverride").map(Arc::<str>::from);
+        let mut mcp_servers = servers.names().filter(|name| !servers.is_api(name));
+        let own = self.server.clone().filter(|own| !servers.is_api(own));
+        let server = match (own, mcp_servers.next(), mcp_servers.next()) {
+            (Some(own), ..) if servers.has(&own) => Some(own),
             (_, Some(only), None) => Some(only.into()),
             (None, None, _) => Some(UNNAMED_SERVER.into()),
-            (own, ..) => own.clone(),
-        }
+            (own, ..) => own,
+        };
+        let server = chosen
+            .clone()
+            .filter(|name| !servers.is_api(name))
+            .or(server);
+        let mut named = chosen.iter().chain(&self.server);
+        let mut apis = servers.names().filter(|name| servers.is_api(name));
+        let api = match (
+            named.find(|name| servers.is_api(name)),
+            apis.next(),
+            apis.next(),
+        ) {
+            (Some(named), ..) => Some(named.clone()),
+            (_, Some(only), None) => Some(only.into()),
+            // With no API declared, a path needs the one that `--server` gives.
+            (_, None, _) if command.get("pipeline").is_some_and(has_bare_path) => {
+                server.clone().filter(|name| !servers.has(name))
+            }
+            _ => None,
+        };
+        Defaults { server, api }
     }
 }
 
@@ -61,6 +85,14 @@ impl Catalogue {
             for entry in fields.map("mcpServers", &mut skim.report) {
                 self.servers
                     .declare(&entry.name, entry.value, Style::Envelope);
+            }
+            for entry in fields.map("apis", &mut skim.report) {
+                if self.servers.has(&entry.name) && !self.servers.is_api(&entry.name) {
+                    skim.report
+                        .error(entry.key, "an MCP server has this name too")
+                        .help("give the API a name of its own");
+                }
+                self.servers.declare(&entry.name, entry.value, Style::Api);
             }
             let top = skim.top_menu(&fields, id.as_deref(), setting.default_word);
             skim.contents(&fields, top);

@@ -1,5 +1,8 @@
 //! Rules about which flags go together.
 
+// Its public items cross only to the other stepgraph crates.
+#![allow(missing_docs)]
+
 use super::Flags;
 use super::read::undashed;
 use crate::Diagnostics;
@@ -7,7 +10,6 @@ use crate::json::{Fields, Kind, Node};
 use crate::text::quoted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum Rule {
     AtMostOne,
     AtLeastOne,
@@ -16,7 +18,6 @@ pub enum Rule {
 
 /// A rule about some of a command's flags. Defaults do not count as given.
 #[derive(Clone, Debug)]
-#[doc(hidden)]
 pub struct Constraint {
     pub rule: Rule,
     /// The flags' names.

@@ -1,11 +1,13 @@
 //! A flag's `type`: from text or JSON to a value of that type.
 
+// Its public items cross only to the other stepgraph crates.
+#![allow(missing_docs)]
+
 use serde_json::{Number, Value};
 
 use super::Flag;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum FlagKind {
     Text,
     Integer,

@@ -1,5 +1,8 @@
 //! A command's flags: what they declare, and how they get their values.
 
+// Its public items cross only to the other stepgraph crates.
+#![allow(missing_docs)]
+
 mod arguments;
 mod bind;
 mod constraint;
@@ -28,7 +31,6 @@ pub(crate) const RESERVED: [&str; 3] = ["dry-run", "yes", "help"];
 /// One entry of a command's `flags`.
 #[derive(Clone)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct Flag {
     /// What `$flag.NAME` and [`crate::Inputs::flags`] call it.
     pub name: String,
@@ -54,6 +56,8 @@ pub struct Flag {
     pub(crate) local: bool,
     maps_to: Option<String>,
     omit_zero: bool,
+    /// Its value reaches the path of a `$file`.
+    uploads: bool,
     transform: Option<Transform>,
 }
 
@@ -76,7 +80,11 @@ pub(crate) struct Flags {
 impl Flag {
     /// Whether its value names a file to read.
     pub fn reads_file(&self) -> bool {
-        matches!(self.transform, Some(Transform::FileRead))
+        self.uploads
+            || matches!(
+                self.transform,
+                Some(Transform::FileRead | Transform::FileBase64)
+            )
     }
 
     /// The words that its `enum_map` knows.
@@ -100,7 +108,9 @@ impl Flag {
     /// What to type for it, unless that is any text or nothing.
     pub(crate) fn form(&self) -> Option<&'static str> {
         Some(match (&self.transform, self.kind) {
-            (Some(Transform::FileRead), _) => "a file, or - for standard input",
+            (Some(Transform::FileRead | Transform::FileBase64), _) => {
+                "a file, or - for standard input"
+            }
             (Some(Transform::IsoToMillis), _) => "ISO 8601 time; UTC unless it has an offset",
             (Some(Transform::JsonOrYaml), _) => "JSON or YAML",
             (Some(Transform::Json), _) | (_, FlagKind::Json) => "JSON",
@@ -147,6 +157,18 @@ impl fmt::Debug for Flag {
 }
 
 impl Flags {
+    /// Notes that the flag `name` names a file to upload, and so does any that maps to it.
+    pub(crate) fn mark_upload(&mut self, name: &str) {
+        let Some(flag) = self.named_mut(name).filter(|flag| !flag.uploads) else {
+            return;
+        };
+        flag.uploads = true;
+        let parameter = Some(flag.parameter.clone());
+        let mapped = self.all.iter().filter(|other| other.maps_to == parameter);
+        let mapped: Vec<_> = mapped.map(|other| other.name.clone()).collect();
+        mapped.iter().for_each(|name| self.mark_upload(name));
+    }
+
     pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }

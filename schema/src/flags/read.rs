@@ -119,6 +119,7 @@ fn read_flag(entry: &Entry<'_>, fields: &Fields<'_>, report: &mut Diagnostics) -
         secret: fields.is_on("secret", report),
         hidden: fields.is_on("hidden", report),
         output: false,
+        uploads: false,
         parameter: entry.name.to_string(),
         aliases: Vec::new(),
         short: None,

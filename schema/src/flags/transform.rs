@@ -1,5 +1,7 @@
 //! A flag's `transform`.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -26,6 +28,7 @@ pub(super) enum Transform {
         fallback: Option<Value>,
     },
     FileRead,
+    FileBase64,
     InvertBool,
     ToInt64,
 }
@@ -47,6 +50,7 @@ impl Transform {
             ("json_parse_strict", Self::Json),
             ("enum_map", Self::EnumMap { choices, fallback }),
             ("file_read", Self::FileRead),
+            ("file_base64", Self::FileBase64),
             ("invert_bool", Self::InvertBool),
             ("string_to_int64", Self::ToInt64),
         ];
@@ -57,7 +61,7 @@ impl Transform {
         match self {
             Self::IsoToMillis | Self::ToInt64 => Some("integer"),
             Self::CsvToArray => Some("array"),
-            Self::FileRead => Some("string"),
+            Self::FileRead | Self::FileBase64 => Some("string"),
             Self::InvertBool => Some("boolean"),
             Self::JsonOrYaml | Self::Json | Self::EnumMap { .. } => None,
         }
@@ -104,6 +108,10 @@ impl Transform {
             }
             Self::FileRead => read_text(host, &text)
                 .map(Value::from)
+                .map_err(|cause| format!("a file that can be read ({cause})")),
+            Self::FileBase64 => host
+                .read(&text)
+                .map(|bytes| STANDARD.encode(bytes).into())
                 .map_err(|cause| format!("a file that can be read ({cause})")),
             Self::InvertBool => Ok((!boolean(&text).ok_or("true or false")?).into()),
             Self::ToInt64 => match text.trim().parse::<i64>() {

@@ -10,7 +10,7 @@ impl Command {
     ///
     /// `inputs` is what [`Self::bind_values`] made of `given`.
     #[doc(hidden)]
-    pub fn trespasser(
+    pub fn flag_overriding_withheld(
         &self,
         given: &Map<String, Value>,
         inputs: &Inputs,
@@ -21,7 +21,7 @@ impl Command {
         let (withheld, offered): (Vec<_>, Vec<_>) =
             flags.all.iter().partition(|flag| is_withheld(flag));
         let is_given = |flag: &Flag| given.contains_key(&flag.name);
-        let trespasses = |flag: &Flag, owner: &Flag| {
+        let overrides = |flag: &Flag, owner: &Flag| {
             if self.pipeline().plain {
                 return flags.overlap(flag, owner, &inputs.flags);
             }
@@ -31,7 +31,7 @@ impl Command {
         };
         offered
             .into_iter()
-            .find(|flag| is_given(flag) && withheld.iter().any(|owner| trespasses(flag, owner)))
+            .find(|flag| is_given(flag) && withheld.iter().any(|owner| overrides(flag, owner)))
     }
 }
 

@@ -25,6 +25,15 @@ pub(crate) fn secret_spans(document: &Arc<Document>) -> Vec<Range<usize>> {
                     }
                     _ => spans.push(inside(entry.value)),
                 }
+            } else if is("headersHelper") {
+                spans.push(inside(entry.value));
+            } else if is("apis") {
+                let queries = entry
+                    .value
+                    .entries()
+                    .filter_map(|api| api.value.get("query"));
+                let values = queries.flat_map(Node::entries).map(|member| member.value);
+                spans.extend(values.filter(|value| !is_reference(*value)).map(inside));
             } else if is("args") && object.get("command").is_some() {
                 spans.extend(
                     entry
@@ -40,6 +49,7 @@ pub(crate) fn secret_spans(document: &Arc<Document>) -> Vec<Range<usize>> {
             }
         }
     }
+    spans.sort_by_key(|span| span.start);
     spans
 }
 

@@ -3,15 +3,17 @@
 //! The engine builds its plan from these types. They are not part of the public API.
 
 mod condition;
+mod http;
 mod step;
 mod template;
 
 use serde_json::Value;
 
 pub use condition::{Comparison, Condition, Test};
+pub use http::{Body, FormField, Http, Upload};
 pub use step::{
-    Action, Backoff, Call, Download, ForEach, OnError, Paginate, Poll, Retry, Save, SaveAs, Step,
-    StepRef,
+    Action, Algorithm, Backoff, Call, Download, ForEach, OnError, Operation, Paginate, Poll, Retry,
+    Save, SaveAs, Step, StepRef, Tool,
 };
 pub use template::{Part, Path, Query, Reference, Root, Template};
 
@@ -21,6 +23,19 @@ pub const MAX_DEPTH: usize = 128;
 pub const MAX_STEPS: usize = 100_000;
 /// The most items of one for-each.
 pub const MAX_ITEMS: usize = 100_000;
+
+/// Whether `text` starts like an http or https URL.
+pub fn is_web_url(text: &str) -> bool {
+    let scheme = text
+        .trim_start()
+        .split_once("://")
+        .map(|(scheme, _)| scheme);
+    scheme.is_some_and(|scheme| {
+        ["http", "https"]
+            .iter()
+            .any(|web| scheme.eq_ignore_ascii_case(web))
+    })
+}
 
 /// Everything the engine needs to know about a command.
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Condition, Reference, Template};
+use super::{Condition, Http, Reference, Template};
 
 /// An earlier step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,11 +57,7 @@ pub enum Action {
 
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// The step's own `server`, else the command's.
-    pub server: Arc<str>,
-    pub tool: Arc<str>,
-    /// Gives an object.
-    pub args: Template,
+    pub operation: Operation,
     pub idempotent: bool,
     /// `success: false` and an `errorCode` fail the call.
     pub check_success: bool,
@@ -71,6 +67,65 @@ pub struct Call {
     /// Never together with `paginate`.
     pub poll: Option<Poll>,
     pub paginate: Option<Paginate>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Tool(Tool),
+    Http(Box<Http>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    /// The step's own `server`, else the command's.
+    pub server: Arc<str>,
+    pub name: Arc<str>,
+    /// Gives an object.
+    pub args: Template,
+}
+
+impl Call {
+    /// The MCP server or the API that it goes to.
+    pub fn server(&self) -> Option<&Arc<str>> {
+        match &self.operation {
+            Operation::Tool(tool) => Some(&tool.server),
+            Operation::Http(http) => http.api.as_ref(),
+        }
+    }
+
+    /// The tool's name, or the method and URL.
+    pub fn label(&self) -> &str {
+        match &self.operation {
+            Operation::Tool(tool) => &tool.name,
+            Operation::Http(http) => &http.label,
+        }
+    }
+
+    pub fn tool(&self) -> Option<&Tool> {
+        match &self.operation {
+            Operation::Tool(tool) => Some(tool),
+            Operation::Http(_) => None,
+        }
+    }
+
+    pub fn http(&self) -> Option<&Http> {
+        match &self.operation {
+            Operation::Tool(_) => None,
+            Operation::Http(http) => Some(http),
+        }
+    }
+
+    /// Every template of the request.
+    pub fn templates(&self) -> Vec<&Template> {
+        match &self.operation {
+            Operation::Tool(tool) => vec![&tool.args],
+            Operation::Http(http) => {
+                let headers = http.headers.iter().map(|(_, value)| value);
+                let all = http.templates().into_iter().chain(headers);
+                all.chain(&http.header_object).collect()
+            }
+        }
+    }
 }
 
 /// Has `until`, or `field` with at least one of `done_values`, or both.
@@ -100,7 +155,8 @@ pub struct Backoff {
 
 #[derive(Clone, Debug)]
 pub struct Paginate {
-    pub arg: String,
+    /// Only an HTTP call may lack it, and then `next` gives the following page's URL.
+    pub arg: Option<String>,
     pub next: Option<Template>,
     pub items: Template,
     pub max_pages: u32,
@@ -109,10 +165,33 @@ pub struct Paginate {
 #[derive(Clone, Debug)]
 pub struct Download {
     pub url: Template,
+    /// It is written as `url`, and so is read as an HTTP call's is.
+    pub has_call_url: bool,
+    /// The API that a path belongs to.
+    pub api: Option<Arc<str>>,
+    /// The step names `api` itself, and so gets its credentials.
+    pub sends_credentials: bool,
+    pub checksum: Option<(Algorithm, Template)>,
     /// A key of [`crate::Inputs::flags`]. Without one, nothing is fetched.
     pub output_flag: Option<String>,
     pub filename: Option<Template>,
     pub headers: Vec<(String, Template)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    Sha256,
+    Md5,
+}
+
+impl Algorithm {
+    /// The field that asks for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sha256 => "sha256",
+            Self::Md5 => "md5",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Parser;
+use super::step_type::is_http_call;
 use super::template::is_reference;
 use crate::json::{Fields, Node, Unknown};
-use crate::model::{Call, Paginate, Template};
+use crate::model::{Call, Operation, Paginate, Template, Tool};
 
 pub(crate) const PAGINATE_FIELDS: &[&str] = &["arg", "next", "items", "maxPages"];
 
@@ -16,17 +17,19 @@ const DEFAULT_MAX_PAGES: u32 = 1000;
 impl Parser<'_> {
     pub(super) fn call(&mut self, fields: &Fields<'_>, polls: bool) -> Option<Call> {
         self.calls.push(fields.node.place());
-        let tool = self.name(fields, "tool");
-        let server = match fields.filled("server") {
-            Some(_) => self.name(fields, "server").map(Arc::from),
-            None => self.own_server(fields.node),
+        let read = |parser: &mut Self| match is_http_call(fields) {
+            true => parser.http(fields).map(Box::new).map(Operation::Http),
+            false => parser.tool(fields).map(Operation::Tool),
         };
-        let args = match fields.filled("args") {
-            Some(node) if polls => self.with_reply(|parser| parser.args(node)),
-            Some(node) => self.args(node),
-            None => Some(Template::Literal(Value::Object(Map::new()))),
+        let operation = if polls {
+            self.with_reply(read)
+        } else {
+            read(self)
         };
-        let idempotent = fields.is_on("idempotent", self.report);
+        let idempotent = match (fields.get("idempotent"), &operation) {
+            (None, Some(Operation::Http(http))) => matches!(&*http.method, "GET" | "HEAD"),
+            _ => fields.is_on("idempotent", self.report),
+        };
         if let Some(node) = fields
             .get("idempotent")
             .filter(|node| polls && node.as_bool() == Some(false))
@@ -53,11 +56,9 @@ impl Parser<'_> {
             let poll = polls.then(|| parser.poll(fields)).flatten();
             let paginate = fields
                 .get("paginate")
-                .and_then(|node| parser.paginate(node));
+                .and_then(|node| parser.paginate(node, is_http_call(fields)));
             Some(Call {
-                server: server?,
-                tool: tool?.into(),
-                args: args?,
+                operation: operation?,
                 idempotent,
                 check_success,
                 fail_when,
@@ -69,9 +70,29 @@ impl Parser<'_> {
         })
     }
 
+    fn tool(&mut self, fields: &Fields<'_>) -> Option<Tool> {
+        let name = self.name(fields, "tool");
+        let server = match fields.filled("server") {
+            Some(_) => self.name(fields, "server").map(Arc::from),
+            None => self.own_server(fields.node),
+        };
+        let args = match fields.filled("args") {
+            Some(node) => {
+                let args = self.template(node)?;
+                self.check_gives_object(node, "args", args)?
+            }
+            None => Template::Literal(Value::Object(Map::new())),
+        };
+        Some(Tool {
+            server: server?,
+            name: name?.into(),
+            args,
+        })
+    }
+
     /// The command's server, for something at `node` that names none of its own.
     pub(crate) fn own_server(&mut self, node: Node<'_>) -> Option<Arc<str>> {
-        self.server.clone().or_else(|| {
+        self.defaults.server.clone().or_else(|| {
             let help = "name one with the step's `server`, the command's `serverOverride` or \
                         the overlay's `id`";
             self.report.fail(
@@ -83,7 +104,7 @@ impl Parser<'_> {
     }
 
     /// A field that must hold a fixed name.
-    fn name(&mut self, fields: &Fields<'_>, field: &str) -> Option<String> {
+    pub(super) fn name(&mut self, fields: &Fields<'_>, field: &str) -> Option<String> {
         let node = fields.require(field, self.report)?;
         let name = node.text(self.report)?;
         if name.trim().is_empty() || is_reference(&name) || name.contains("${") {
@@ -95,26 +116,37 @@ impl Parser<'_> {
         Some(name.trim().to_owned())
     }
 
-    fn args(&mut self, node: Node<'_>) -> Option<Template> {
-        let args = self.template(node)?;
-        match &args {
+    pub(super) fn check_gives_object(
+        &mut self,
+        node: Node<'_>,
+        field: &str,
+        template: Template,
+    ) -> Option<Template> {
+        match &template {
             Template::Literal(Value::Object(_))
             | Template::Object(_)
             | Template::Reference(_)
             | Template::First(_)
-            | Template::Parse(_) => Some(args),
+            | Template::Parse(_) => Some(template),
             _ => self.report.fail(
                 node,
-                "`args` must give an object",
+                format!("`{field}` must give an object"),
                 "write {\"name\": \"$flag.name\"}",
             ),
         }
     }
 
-    fn paginate(&mut self, node: Node<'_>) -> Option<Paginate> {
+    fn paginate(&mut self, node: Node<'_>, is_http: bool) -> Option<Paginate> {
         let fields = node.fields(PAGINATE_FIELDS, Unknown::Error, self.report)?;
-        let arg = self.name(&fields, "arg");
+        let follows_urls =
+            is_http && fields.get("next").is_some() && fields.filled("arg").is_none();
+        let arg = match follows_urls {
+            true => Some(None),
+            false => self.name(&fields, "arg").map(Some),
+        };
+        self.scope.in_url = follows_urls;
         let next = fields.get("next").and_then(|node| self.reply_reader(node));
+        self.scope.in_url = false;
         let max_pages = fields
             .get("maxPages")
             .and_then(|node| node.count(1, self.report));

@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
+use super::http::is_path;
 use super::{Parser, all};
 use crate::command::UNNAMED_SERVER;
 use crate::flags::FlagKind;
 use crate::json::{Entry, Fields, Node};
-use crate::model::{Download, Save, SaveAs, Template};
+use crate::model::{Algorithm, Download, Save, SaveAs, Template, is_web_url};
 use crate::servers::is_header_name;
 use crate::text::quoted;
 
@@ -26,15 +27,54 @@ impl Parser<'_> {
         let filename = fields
             .filled("filename")
             .and_then(|node| self.line_of_text(node));
-        let headers = fields.map("headers", self.report);
-        let headers = all(headers.into_iter().map(|entry| self.header(entry)));
-        let url = fields.require("downloadURLField", self.report)?;
+        let headers = self.headers(fields);
+        let checksum = self.checksum(fields);
+        let sends_credentials = fields.filled("server").is_some();
+        self.api_downloads
+            .extend(sends_credentials.then(|| fields.node.place()));
+        let (node, url) = match (fields.get("url"), fields.filled("downloadURLField")) {
+            (Some(node), Some(_)) if !node.is_blank() => {
+                let message = "a download has `url` or `downloadURLField`, not both";
+                return self.report.fail(node, message, "remove one of them");
+            }
+            (Some(node), None) => (node, self.url_template(node)?),
+            _ => {
+                let node = fields.require("downloadURLField", self.report)?;
+                (node, self.link(node)?)
+            }
+        };
+        let has_call_url = fields.filled("downloadURLField").is_none();
+        let api = match sends_credentials || (has_call_url && is_path(&url)) {
+            true => self.api(fields, node, &url)?,
+            false => None,
+        };
         Some(Download {
-            url: self.url(url)?,
+            url,
+            has_call_url,
+            api,
+            sends_credentials,
+            checksum,
             output_flag,
             filename,
             headers: headers?,
         })
+    }
+
+    fn checksum(&mut self, fields: &Fields<'_>) -> Option<(Algorithm, Template)> {
+        let mut written = [Algorithm::Sha256, Algorithm::Md5]
+            .into_iter()
+            .filter_map(|algorithm| Some((algorithm, fields.filled(algorithm.name())?)));
+        let (algorithm, node) = written.next()?;
+        if let Some((_, second)) = written.next() {
+            let message = "a download has one checksum";
+            return self.report.fail(second, message, "keep `sha256`");
+        }
+        Some((algorithm, self.line_of_text(node)?))
+    }
+
+    pub(super) fn headers(&mut self, fields: &Fields<'_>) -> Option<Vec<(String, Template)>> {
+        let entries = fields.map("headers", self.report);
+        all(entries.into_iter().map(|entry| self.header(entry)))
     }
 
     pub(super) fn save(&mut self, fields: &Fields<'_>) -> Option<Save> {
@@ -53,7 +93,7 @@ impl Parser<'_> {
             .and_then(|call| call.node().get_word("server"));
         let fallback = || first_call.as_deref().unwrap_or(UNNAMED_SERVER).into();
         Some(Save {
-            server: self.server.clone().unwrap_or_else(fallback),
+            server: self.defaults.server.clone().unwrap_or_else(fallback),
             value: self.template(value)?,
             output_flag: output_flag?,
             filename,
@@ -61,16 +101,9 @@ impl Parser<'_> {
         })
     }
 
-    fn url(&mut self, node: Node<'_>) -> Option<Template> {
-        let is_http = |text: &str| {
-            let scheme = text
-                .trim_start()
-                .split_once("://")
-                .map(|(scheme, _)| scheme);
-            scheme.is_some_and(|scheme| ["http", "https"].contains(&&*scheme.to_lowercase()))
-        };
+    fn link(&mut self, node: Node<'_>) -> Option<Template> {
         match self.line_of_text(node)? {
-            Template::Literal(value) if !value.as_str().is_some_and(is_http) => {
+            Template::Literal(value) if !value.as_str().is_some_and(is_web_url) => {
                 let help = "to read it from a reply, write it like \"$step.1.content.downloadUrl\"";
                 self.report.fail(
                     node,
@@ -83,7 +116,7 @@ impl Parser<'_> {
     }
 
     /// A template that can give text without line breaks.
-    fn line_of_text(&mut self, node: Node<'_>) -> Option<Template> {
+    pub(super) fn line_of_text(&mut self, node: Node<'_>) -> Option<Template> {
         match self.template(node)? {
             Template::Literal(Value::String(text)) if text.contains(['\r', '\n', '\0']) => self
                 .report
@@ -103,16 +136,17 @@ impl Parser<'_> {
                 .report
                 .fail(entry.key, message, "use letters, digits and `-`");
         }
-        let variable = |text: &str| text.starts_with(|letter: char| letter.is_ascii_uppercase());
-        if entry.value.raw().split("${").skip(1).any(variable) {
-            self.report
-                .warning(
-                    entry.value,
-                    "environment variables are not expanded in a step",
-                )
-                .help("declare a secret flag with `envDefault`, and write `${flag.NAME}`");
-        }
+        self.warn_of_variable(entry.value);
         Some((entry.name.into_owned(), value?))
+    }
+
+    pub(super) fn warn_of_variable(&mut self, node: Node<'_>) {
+        let variable = |text: &str| text.starts_with(|letter: char| letter.is_ascii_uppercase());
+        if node.raw().split("${").skip(1).any(variable) {
+            self.report
+                .warning(node, "environment variables are not expanded in a step")
+                .help("declare a secret flag with `envDefault`, and write `${flag.NAME}`; or put it in the API's declaration");
+        }
     }
 
     fn output_flag(&mut self, node: Node<'_>) -> Option<String> {

@@ -4,12 +4,14 @@ mod call;
 mod condition;
 mod files;
 mod for_each;
+mod http;
 mod path;
 mod poll;
 mod reference;
 mod step;
 mod step_type;
 mod template;
+mod upload;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,8 +29,11 @@ pub(crate) use self::{
     condition::CONDITION_FIELDS,
     poll::BACKOFF_FIELDS,
     step::{RETRY_FIELDS, STEP_FIELDS},
+    upload::UPLOAD_FIELDS,
 };
+pub(crate) use http::has_bare_path;
 pub(crate) use template::{Piece, is_reference, pieces};
+use upload::Author;
 
 /// Reads the steps and templates of one command.
 ///
@@ -37,13 +42,21 @@ pub(crate) struct Parser<'a> {
     pub(crate) report: &'a mut Diagnostics,
     /// Each call step, in the order written.
     pub(crate) calls: Vec<Place>,
+    /// Each download that names an API.
+    pub(crate) api_downloads: Vec<Place>,
     flags: &'a mut Flags,
-    /// The command's own server, unless several are declared and none is chosen.
-    server: Option<Arc<str>>,
+    defaults: Defaults,
     scope: Scope,
     steps_read: usize,
     patterns: BTreeMap<String, Regex>,
     default_fail_values: Arc<[Value]>,
+}
+
+/// Where calls go that name no `server`. Each is `None` if there are several to choose from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Defaults {
+    pub(crate) server: Option<Arc<str>>,
+    pub(crate) api: Option<Arc<str>>,
 }
 
 /// What a reference may name at the point being read.
@@ -53,6 +66,9 @@ struct Scope {
     /// The nested steps, while inside a for-each.
     nested: Option<Level>,
     has_reply: bool,
+    /// Who has a say in `$item`.
+    item_author: Author,
+    in_url: bool,
 }
 
 /// One list of steps.
@@ -60,6 +76,8 @@ struct Scope {
 struct Level {
     ids: BTreeMap<String, usize>,
     len: usize,
+    /// For each step, whether its value is that of a download or a save.
+    saves_file: Vec<bool>,
     /// The step being read. Those before it can be referred to.
     current: usize,
 }
@@ -67,14 +85,15 @@ struct Level {
 impl<'a> Parser<'a> {
     pub(crate) fn new(
         flags: &'a mut Flags,
-        server: Option<Arc<str>>,
+        defaults: Defaults,
         report: &'a mut Diagnostics,
     ) -> Self {
         Self {
             report,
             calls: Vec::new(),
+            api_downloads: Vec::new(),
             flags,
-            server,
+            defaults,
             scope: Scope::default(),
             steps_read: 0,
             patterns: BTreeMap::new(),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::step_type::Type;
+use super::upload::saves_file;
 use super::{Level, Parser, all};
 use crate::json::{Fields, Node, Unknown};
 use crate::model::{Action, MAX_STEPS, OnError, Retry, Step, StepRef};
@@ -14,7 +15,8 @@ pub(crate) const STEP_FIELDS: &[&str] = &[
     "timeoutSec", "tool", "args", "server", "idempotent", "failWhen", "failMessage", "retryWhen",
     "paginate", "pollUntilField", "pollUntilValue", "pollFailValues", "until", "pollIntervalSec",
     "pollBackoff", "pollTimeoutSec", "downloadURLField", "outputFlag", "filename", "headers",
-    "value", "as", "checkSuccess",
+    "value", "as", "checkSuccess", "url", "method", "query", "json", "form", "multipart", "body",
+    "acceptStatus", "sha256", "md5",
 ];
 pub(crate) const RETRY_FIELDS: &[&str] = &["attempts", "delaySec", "factor", "maxDelaySec"];
 
@@ -73,6 +75,7 @@ impl Parser<'_> {
     pub(super) fn level(&mut self, nodes: &[Node<'_>]) -> Level {
         let mut level = Level {
             len: nodes.len(),
+            saves_file: nodes.iter().copied().map(saves_file).collect(),
             ..Level::default()
         };
         for (index, node) in nodes.iter().enumerate() {

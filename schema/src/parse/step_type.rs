@@ -34,13 +34,18 @@ impl Type {
     fn misfit(self, field: &str) -> Option<&'static str> {
         let (homes, help): (&[Self], _) = match field {
             "type" if self == Self::Group => (&[], "move it into a nested step"),
-            "tool" | "args" | "server" | "idempotent" | "failWhen" | "failMessage"
-            | "retryWhen" | "checkSuccess" => (
+            "tool" | "args" | "method" | "query" | "json" | "form" | "multipart" | "body"
+            | "acceptStatus" | "idempotent" | "failWhen" | "failMessage" | "retryWhen"
+            | "checkSuccess" => (
                 &[Self::Call, Self::Poll],
                 "it belongs on a call; give that a step of its own",
             ),
             "paginate" => (&[Self::Call], "it belongs on a call that does not poll"),
-            "downloadURLField" | "headers" => (
+            "url" | "server" | "headers" => (
+                &[Self::Call, Self::Poll, Self::Download],
+                "it belongs on a call or a download",
+            ),
+            "downloadURLField" | "sha256" | "md5" => (
                 &[Self::Download],
                 "it belongs on a step with \"type\": \"download\"",
             ),
@@ -86,7 +91,40 @@ impl Parser<'_> {
                 self.report.error(key, message).help(help);
             }
         }
+        if matches!(kind, Type::Call | Type::Poll) {
+            fits &= self.check_protocol_fields(fields);
+        }
         // A download that lacks its `type` need not also be told that it lacks a tool.
         (fits || kind != Type::Call || fields.get("tool").is_some()).then_some(kind)
     }
+
+    /// Whether a call has the fields of one protocol only.
+    fn check_protocol_fields(&mut self, fields: &Fields<'_>) -> bool {
+        let is_http = is_http_call(fields);
+        let mut fits = true;
+        for (name, key) in fields.filled_keys() {
+            let (message, help) = match name {
+                "args" if is_http => ("an HTTP call", "use `query`, `json` or `form`"),
+                "headers" if !is_http => (
+                    "a tool call",
+                    "put it on the server; or it belongs on a step with \"type\": \"download\"",
+                ),
+                "url" | "method" | "query" | "json" | "form" | "multipart" | "body"
+                | "acceptStatus"
+                    if !is_http =>
+                {
+                    ("a tool call", "an HTTP call has `url` in place of `tool`")
+                }
+                _ => continue,
+            };
+            fits = false;
+            let message = format!("`{name}` does not apply to {message}");
+            self.report.error(key, message).help(help);
+        }
+        fits
+    }
+}
+
+pub(super) fn is_http_call(fields: &Fields<'_>) -> bool {
+    fields.filled("tool").is_none() && fields.get("url").or(fields.filled("method")).is_some()
 }

@@ -70,7 +70,10 @@ impl Parser<'_> {
 
     /// A template whose value is looked into. A run sees only a stand-in for a secret flag.
     pub(super) fn inspected(&mut self, node: Node<'_>) -> Option<Template> {
-        let template = self.template(node)?;
+        let in_url = std::mem::take(&mut self.scope.in_url);
+        let template = self.template(node);
+        self.scope.in_url = in_url;
+        let template = template?;
         let mut reads_secret = false;
         template.visit(&mut |reference| {
             reads_secret |= matches!(&reference.root, Root::Flag(name) if self.flags.named(name).is_some_and(|flag| flag.secret));
@@ -101,14 +104,15 @@ impl Parser<'_> {
                 );
             }
         }
-        let parts = all(pieces(text).into_iter().map(|piece| self.part(node, piece)))?;
+        let pieces = pieces(text).into_iter().enumerate();
+        let parts = all(pieces.map(|(position, piece)| self.part(node, piece, position == 0)))?;
         Some(match parts.as_slice() {
             [Part::Literal(_)] => Template::Literal(text.into()),
             _ => Template::Text(parts),
         })
     }
 
-    fn part(&mut self, node: Node<'_>, piece: Piece<'_>) -> Option<Part> {
+    fn part(&mut self, node: Node<'_>, piece: Piece<'_>, is_first: bool) -> Option<Part> {
         let inner = match piece {
             Piece::Literal(text) => {
                 self.warn_of_lookalike(node, text);
@@ -126,14 +130,20 @@ impl Parser<'_> {
         let filtered = inner
             .rsplit_once('|')
             .filter(|(_, filter)| !filter.contains(']'));
-        if let Some((_, filter)) = filtered.filter(|(_, filter)| filter.trim() != "url") {
-            let message = format!("unknown filter {}", quoted(filter));
-            return self.report.fail(node, message, "the only filter is `|url`");
-        }
+        let percent_encode = match filtered.map(|(_, filter)| filter.trim()) {
+            None => self.scope.in_url && !is_first,
+            Some("url") => true,
+            Some("raw") if self.scope.in_url => false,
+            Some(filter) => {
+                let message = format!("unknown filter {}", quoted(filter));
+                let help = "the only filter is `|url`, and in a `url` also `|raw`";
+                return self.report.fail(node, message, help);
+            }
+        };
         let reference = filtered.map_or(inner, |(reference, _)| reference);
         Some(Part::Reference {
             reference: self.reference(node, reference.trim_end())?,
-            percent_encode: filtered.is_some(),
+            percent_encode,
         })
     }
 

@@ -7,9 +7,9 @@ mod variables;
 use std::collections::BTreeMap;
 
 pub use config::McpConfig;
-#[cfg(test)]
-pub(crate) use read::SERVER_FIELDS;
 pub(crate) use read::is_header_name;
+#[cfg(test)]
+pub(crate) use read::{API_FIELDS, SERVER_FIELDS};
 
 use crate::json::{Node, Place};
 use crate::text::{printable, quoted, suggestion};
@@ -35,13 +35,12 @@ pub enum ServerError {
 
 impl ServerError {
     /// Whether the server may still be found in another file.
-    #[doc(hidden)]
     pub fn is_unknown(&self) -> bool {
         matches!(self, Self::Unknown { .. })
     }
 }
 
-/// The kind of file that a server stands in.
+/// Where a server is declared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
     Envelope,
@@ -49,6 +48,8 @@ pub(crate) enum Style {
     Plugin,
     /// Has many fields that are not for us.
     Editor,
+    /// A member of an envelope's `apis`.
+    Api,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -84,6 +85,10 @@ impl Servers {
         self.declared.keys().map(String::as_str)
     }
 
+    pub(crate) fn is_api(&self, name: &str) -> bool {
+        (self.declared.get(name)).is_some_and(|(_, style)| *style == Style::Api)
+    }
+
     /// Reports what is wrong with any server, whatever its variables will be.
     pub(crate) fn check(&self, report: &mut Diagnostics) {
         for (place, style) in self.declared.values() {
@@ -104,7 +109,7 @@ impl Servers {
     ) -> Result<Server, ServerError> {
         let Some((place, style)) = self.declared.get(name) else {
             let help = suggestion(name, self.names()).unwrap_or_else(|| {
-                "add it to `mcpServers`, or use --server or --mcp-config".to_owned()
+                "add it to `mcpServers` or `apis`, or use --server or --mcp-config".to_owned()
             });
             let message = format!(
                 "{} has no server called {}; {help}",

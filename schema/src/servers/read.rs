@@ -6,13 +6,18 @@ use super::Style;
 use super::variables::{Variables, env_file};
 use crate::host::read_text;
 use crate::json::{Fields, Kind, Node, Unknown};
+use crate::model::is_web_url;
 use crate::text::quoted;
-use crate::{Diagnostics, Endpoint, HttpEndpoint, Server, StdioEndpoint};
+use crate::{ApiEndpoint, Diagnostics, Endpoint, HttpEndpoint, Server, StdioEndpoint};
 
 #[rustfmt::skip]
 pub(crate) const SERVER_FIELDS: &[&str] = &[
     "type", "url", "endpoint", "serverUrl", "httpUrl", "headers", "command", "args", "env",
-    "envFile", "cwd", "protocol", "description", "cli",
+    "envFile", "cwd", "protocol", "description", "cli", "headersHelper",
+];
+#[rustfmt::skip]
+pub(crate) const API_FIELDS: &[&str] = &[
+    "url", "headers", "query", "origins", "headersHelper", "description",
 ];
 const URL_FIELDS: [&str; 4] = ["url", "endpoint", "serverUrl", "httpUrl"];
 const PROTOCOLS: [&str; 6] = [
@@ -38,6 +43,9 @@ pub(crate) fn is_header_name(name: &str) -> bool {
 
 impl Reader<'_> {
     pub(super) fn server(&mut self, node: Node<'_>) -> Option<Server> {
+        if self.style == Style::Api {
+            return self.api(node);
+        }
         let unknown = if self.style == Style::Editor {
             Unknown::Ignore
         } else {
@@ -83,7 +91,48 @@ impl Reader<'_> {
         Some(Server {
             endpoint,
             protocol: protocol.map(str::to_owned),
+            headers_helper: self.headers_helper(&fields),
         })
+    }
+
+    fn api(&mut self, node: Node<'_>) -> Option<Server> {
+        // A misspelt `headers` would send every call without its credentials.
+        let fields = node.fields(API_FIELDS, Unknown::Error, self.report)?;
+        let headers = self.headers(&fields);
+        let query = fields.map("query", self.report).into_iter();
+        let query = query.filter(|entry| entry.value.kind() != Kind::Null);
+        let query = query
+            .filter_map(|entry| Some((entry.name.into_owned(), self.expanded(entry.value)?)))
+            .collect();
+        let origins = fields.filled("origins").map(Node::one_or_many);
+        let origins = origins.into_iter().flatten();
+        let origins = origins.filter_map(|node| self.origin(node)).collect();
+        let headers_helper = self.headers_helper(&fields);
+        let url = fields.require("url", self.report)?;
+        Some(Server {
+            endpoint: Endpoint::Api(ApiEndpoint {
+                url: self.url(url)?,
+                headers,
+                query,
+                origins,
+            }),
+            protocol: None,
+            headers_helper,
+        })
+    }
+
+    fn origin(&mut self, node: Node<'_>) -> Option<String> {
+        let origin = self.url(node)?.trim_end_matches('/').to_owned();
+        let host = origin.split_once("://").map_or("", |(_, host)| host);
+        if host.contains(['/', '?', '#', '@', '*']) && !host.contains("${") {
+            let help = "write a scheme, a host and any port, as in https://files.example.com";
+            return self.report.fail(node, "this is not an origin", help);
+        }
+        Some(origin)
+    }
+
+    fn headers_helper(&mut self, fields: &Fields<'_>) -> Option<String> {
+        self.expanded(fields.filled("headersHelper")?)
     }
 
     fn expanded(&mut self, node: Node<'_>) -> Option<String> {
@@ -97,17 +146,18 @@ impl Reader<'_> {
 
     fn url(&mut self, node: Node<'_>) -> Option<String> {
         let url = self.expanded(node)?.trim().to_owned();
-        let scheme = url
-            .split_once("://")
-            .map(|(scheme, _)| scheme.to_lowercase());
         let unexpanded = self.variables.is_none() && url.contains("${");
-        if unexpanded || matches!(scheme.as_deref(), Some("http" | "https")) {
+        if unexpanded || is_web_url(&url) {
             return Some(url);
         }
         self.report.fail(
             node,
             "this is not an http or https URL",
-            "write it like https://example.com/mcp",
+            if self.style == Style::Api {
+                "write it like https://api.example.com/v1"
+            } else {
+                "write it like https://example.com/mcp"
+            },
         )
     }
 

@@ -140,7 +140,10 @@ fn a_direct_call_sends_its_arguments_as_they_are() {
     let arguments = json!({"a.b": "$flag.x"}).as_object().unwrap().clone();
     let invocation = Invocation::call("http://h/mcp", "Odd Tool", arguments.clone()).unwrap();
     let call = call(&invocation.command.pipeline().steps[0]);
-    assert_eq!((&*call.server, &*call.tool), ("http://h/mcp", "Odd Tool"));
+    assert_eq!(
+        (&*call.tool().unwrap().server, &*call.tool().unwrap().name),
+        ("http://h/mcp", "Odd Tool")
+    );
     assert_eq!(invocation.inputs.arguments, arguments);
 }
 

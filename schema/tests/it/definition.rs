@@ -105,5 +105,8 @@ fn a_stored_definition_is_still_read() {
     let stored = r#"{"id":"s","toolOverrides":{"label":{"cliName":"doc export","flags":{"n":{}},"pipeline":[{"tool":"t","args":{"n":"$flag.n"}}]}}}"#;
     let command = Command::from_definition(&stored.into()).unwrap();
     assert_eq!(command.definition(), stored);
-    assert_eq!(&*call(&command.pipeline().steps[0]).server, "s");
+    assert_eq!(
+        &*call(&command.pipeline().steps[0]).tool().unwrap().server,
+        "s"
+    );
 }

@@ -6,6 +6,7 @@ mod command_line;
 mod definition;
 mod diagnostics;
 mod flags;
+mod http;
 mod limits;
 mod properties;
 mod servers;

@@ -39,9 +39,9 @@ fn each_shape_gives_the_same_call() {
         assert_eq!(all_words(&envelope), [words]);
         let command = envelope.command(&["sheet", "a", "b", "list-rows"]).unwrap();
         let call = call(&command.pipeline().steps[0]);
-        assert_eq!(&*call.tool, "sheet_list_rows");
+        assert_eq!(&*call.tool().unwrap().name, "sheet_list_rows");
         assert_eq!(
-            envelope.server(&call.server, &()).unwrap(),
+            envelope.server(&call.tool().unwrap().server, &()).unwrap(),
             Server::http(url)
         );
     }
@@ -184,7 +184,13 @@ fn the_server_is_the_steps_then_the_override_then_the_id_then_the_only_one() {
             .collect();
         overlay["toolOverrides"] = json!({"go": command});
         let command = parse(overlay).unwrap().command(&[]);
-        command.map(|command| call(&command.pipeline().steps[0]).server.to_string())
+        command.map(|command| {
+            call(&command.pipeline().steps[0])
+                .tool()
+                .unwrap()
+                .server
+                .to_string()
+        })
     };
     let step = json!({"serverOverride": "b", "pipeline": [{"tool": "t", "server": "c"}]});
     assert_eq!(

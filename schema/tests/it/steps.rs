@@ -56,6 +56,8 @@ fn a_for_each_names_siblings_by_id_and_the_top_level_by_index() {
     };
     let mut roots = Vec::new();
     call(&each.steps[1])
+        .tool()
+        .unwrap()
         .args
         .visit(&mut |reference| roots.push(reference.root.clone()));
     assert_eq!(

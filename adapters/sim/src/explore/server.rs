@@ -144,7 +144,7 @@ impl<'a> Server<'a> {
     fn find_owner(&self, step: StepId, request: &Request, key: &str) -> StepId {
         let declared = self.declared.call(step);
         let is_own = match request {
-            Request::Call(call) => declared.is_some_and(|own| own.tool == call.tool),
+            Request::Call(call) => declared.is_some_and(|own| own.label() == &*call.tool),
             Request::Task { .. } => declared.is_some(),
             _ => true,
         };

@@ -156,7 +156,10 @@ impl Tool {
     ) -> Result<(), Error> {
         let is_withheld = |flag: &Flag| !self.allowed.offers(flag);
         let host = SystemHost::default();
-        let Some(flag) = self.command.trespasser(given, inputs, is_withheld, &host) else {
+        let Some(flag) = self
+            .command
+            .flag_overriding_withheld(given, inputs, is_withheld, &host)
+        else {
             return Ok(());
         };
         let message = format!("`{}` sets a value that callers may not set", flag.name);
