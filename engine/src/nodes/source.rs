@@ -48,10 +48,12 @@ pub(super) fn renewable<'a>(
     let is_safe_call =
         |action: &Action| matches!(action, Action::Call(call) if is_repeatable(call));
     let has_run = |reference| !matches!(cx.scope.read(reference), Err(Missing::NoValue(_)));
-    let candidates = match url {
-        Some(_) => sources(cx, template),
-        None => sources_where(cx, template, has_run),
-    };
+    let mut candidates = url.map_or_else(Vec::new, |_| sources(cx, template));
+    // An earlier renewal may have brought a reply without the link.
+    let may_be_gone = cx.scope.rules.retries_links;
+    if url.is_none() || (may_be_gone && candidates.is_empty()) {
+        candidates = sources_where(cx, template, has_run);
+    }
     candidates.into_iter().find_map(|source| {
         let step = cx.plan.step(source)?;
         let Some((last, before)) = nested(step).split_last() else {
@@ -72,8 +74,11 @@ pub(super) fn renewable<'a>(
             })
         };
         // Our own item's number is nearly always the right one.
-        let mut candidates = cx.id.item().map(of_item).into_iter().chain(all);
-        is_safe_call(&last.action).then(|| candidates.find(gave_url))?
+        let own = cx.id.item().map(of_item);
+        let has_value = |id: &StepId| matches!(cx.scopes.of(*id).siblings.last(), Some(Some(_)));
+        let giver = own.into_iter().chain(all).find(gave_url);
+        let giver = giver.or(own.filter(|id| may_be_gone && has_value(id)));
+        giver.filter(|_| is_safe_call(&last.action))
     })
 }
 

@@ -71,10 +71,12 @@ impl Scheduler {
         let slots = steps.frame.slots.iter().enumerate();
         let is_unfinished = |(position, slot): (usize, &Slot)| {
             let mut sources = steps.graph.sources(position);
+            let is_blocked_by = |source| {
+                hopeless.contains(&source) && self.blocks(steps.first.sibling(source), slot)
+            };
             let has_ended = matches!(slot.status, Status::Done | Status::Skipped);
             let mut items = self.items(steps.first.sibling(position));
-            if !has_ended && (slot.has_failed_for_good() || sources.any(|s| hopeless.contains(&s)))
-            {
+            if !has_ended && (slot.has_failed_for_good() || sources.any(is_blocked_by)) {
                 hopeless.insert(position);
                 return false;
             }
@@ -84,6 +86,20 @@ impl Scheduler {
             })
         };
         slots.map(is_unfinished).collect()
+    }
+
+    /// Whether `reader` cannot go on without `source`. After a tolerated failure it may have a
+    /// fallback, so only its own failure, or that of one of its items, shows that it has none.
+    fn blocks(&self, source: StepId, reader: &Slot) -> bool {
+        let required = Some(match source.nested() {
+            Some(position) => StepRef::Sibling(position),
+            None => StepRef::Top(source.index()),
+        });
+        let frames = reader.items().into_iter().flat_map(|items| &items.frames);
+        let slots = frames.flat_map(|frame| &frame.slots).chain([reader]);
+        let mut failures = slots.filter_map(|slot| slot.failure.as_ref());
+        (self.top.slot(source)).is_ok_and(|slot| !slot.status.releases_others())
+            || failures.any(|failure| failure.required_step == required)
     }
 
     /// For each step, whether an unfinished step still needs its value, directly or through

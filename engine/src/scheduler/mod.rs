@@ -4,6 +4,7 @@ mod failures;
 mod for_each;
 mod jobs;
 mod lifecycle;
+mod missing_values;
 mod output;
 mod reload;
 mod report;

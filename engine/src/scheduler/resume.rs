@@ -1,16 +1,11 @@
 //! Resuming a run that stopped, crashed or failed.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
-use stepgraph_schema::model::{Action, Reference, Root, Step, StepRef};
+use stepgraph_schema::model::{Action, Step};
 
 use super::state::{Checked, FailureScope, Status, Work, step_of};
 use super::{Output, Phase, ResumeInput, Scheduler};
-use crate::eval::exists;
 use crate::nodes::{Delivery, Reopen, doubt, is_repeatable};
-use crate::plan::visit_references;
-use crate::report::FailureOrigin;
 use crate::{Failure, FailureKind, Notice, Plan, StepId};
 
 impl Scheduler {
@@ -42,38 +37,6 @@ impl Scheduler {
             }
         }
         self.open_frame(StepId::top(0))
-    }
-
-    /// The steps that have no value, and without which the run cannot succeed.
-    fn required_steps(&self) -> BTreeSet<StepId> {
-        let required_by = |id: StepId| {
-            let failure = self.top.slot(id).ok()?.failure.as_ref()?;
-            Some(resolve(id, failure.required_step?))
-        };
-        let is_tolerated = |status| {
-            matches!(
-                status,
-                Status::Failed(FailureScope::Step | FailureScope::Item)
-            )
-        };
-        let fatal = self
-            .top
-            .slots()
-            .filter(|(_, slot)| !is_tolerated(slot.status));
-        let mut open: Vec<_> = fatal.filter_map(|(id, _)| required_by(id)).collect();
-        let (first, result) = (StepId::top(0), self.plan.pipeline().result.as_ref());
-        if let Some(result) = result.filter(|_| self.top.is_complete())
-            && let Err(missing) = self.scope(first).optional(result)
-        {
-            open.extend(missing.required_step().map(|step| resolve(first, step)));
-        }
-        let mut required = BTreeSet::new();
-        while let Some(id) = open.pop() {
-            if required.insert(id) {
-                open.extend(required_by(id));
-            }
-        }
-        required
     }
 
     /// Decides whether the step runs again. The steps that it reads have been reset before.
@@ -202,41 +165,6 @@ impl Scheduler {
         Ok(true)
     }
 
-    /// The calls that are safe to repeat and whose reply lacks what a failed step needs.
-    fn sources_of_missing_values(&self) -> Vec<StepId> {
-        let mut sources = Vec::new();
-        let mut check = |id: StepId, reference: &Reference| {
-            let Root::Step(source) = reference.root else {
-                return;
-            };
-            let source = resolve(id, source);
-            let action = self.plan.step(source).map(|step| &step.action);
-            if matches!(action, Some(Action::Call(call)) if is_repeatable(call))
-                && self.top.value(source).is_some()
-                && !self.scope(id).read(reference).is_ok_and(|v| exists(&v))
-            {
-                sources.push(source);
-            }
-        };
-        for (id, slot) in self.top.slots() {
-            let origin = slot.failure.as_ref().map(|failure| failure.origin);
-            if let Some(step) = self.plan.step(id)
-                && slot.status == Status::Idle
-                && origin == Some(FailureOrigin::MissingValue)
-            {
-                visit_references(step, &mut |reference| check(id, reference));
-            }
-        }
-        let first = StepId::top(0);
-        if let Some(result) = &self.plan.pipeline().result
-            && self.top.is_complete()
-            && self.scope(first).optional(result).is_err()
-        {
-            result.visit(&mut |reference| check(first, reference));
-        }
-        sources
-    }
-
     /// Goes on with a step that had begun, unless that would repeat a call that may have run.
     pub(super) fn reopen_node(&mut self, id: StepId) -> Checked {
         let reopen = Reopen {
@@ -270,13 +198,5 @@ impl Scheduler {
             needs_resend: true,
             ..failure
         }
-    }
-}
-
-/// The step that `step` names in the templates of `reader`.
-fn resolve(reader: StepId, step: StepRef) -> StepId {
-    match step {
-        StepRef::Top(index) => StepId::top(index),
-        StepRef::Sibling(position) => reader.sibling(position),
     }
 }

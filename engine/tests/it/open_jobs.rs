@@ -84,3 +84,18 @@ fn a_job_is_open_while_a_poll_has_its_id_from_a_saved_file() {
     .on("status", [status("doing")]);
     assert_eq!(open_jobs(&rig.run()), ["J1"]);
 }
+
+#[test]
+fn the_job_of_a_fallback_is_open_although_the_first_choice_failed() {
+    let mut rig = Rig::steps(json!([
+        {"tool": "primary", "onError": "continue"},
+        {"tool": "submit", "when": {"value": "$step.0", "exists": false}},
+        {"tool": "status", "args": {"id": {"$first": ["$step.0.jobId", "$step.1.jobId"]}},
+         "pollUntilField": "status", "pollUntilValue": "SUCCESS", "onError": "continue"},
+    ]))
+    .on("primary", [tool_error("no capacity")])
+    .on("status", [status("doing")]);
+    let report = rig.run();
+    assert_eq!((report.exit_code(), report.is_resumable()), (0, true));
+    assert_eq!(open_jobs(&report), ["J1"]);
+}

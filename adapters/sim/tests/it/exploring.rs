@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use stepgraph_engine::{Effect, Recording, Resume};
-use stepgraph_sim::Exploration;
 use stepgraph_sim::internal::Explorer;
+use stepgraph_sim::{Exploration, Scenario};
 
-use crate::{assert_contains, export_scenario, parse, with_steps};
+use crate::{FIXTURES, assert_contains, export_scenario, parse, with_steps};
 
 fn explore(scenario: &Value, seeds: std::ops::Range<u64>) -> Exploration {
     let scenario = parse(scenario).unwrap();
@@ -71,6 +71,21 @@ fn the_invariants_hold_when_requests_have_to_queue() {
     let explorer = Explorer::new(scenario.simulation().unwrap(), scenario.script()).unwrap();
     for seed in 0..3 {
         assert_eq!(explorer.run_seed(seed, None).violation, None, "seed {seed}");
+    }
+}
+
+/// These use what the generated pipelines lack, such as shared reply lists and links in prose.
+#[test]
+fn the_invariants_hold_for_unusual_pipelines_and_scripts() {
+    let files = std::fs::read_dir(format!("{FIXTURES}/unusual")).unwrap();
+    let paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    assert!(!paths.is_empty());
+    for path in paths {
+        let scenario = Scenario::load(&path).unwrap();
+        assert!(scenario.check().passed(), "{path:?}: {}", scenario.check());
+        let simulation = scenario.simulation().unwrap();
+        let exploration = simulation.explore(scenario.script(), 0..110).unwrap();
+        assert!(exploration.passed(), "{path:?}: {exploration}");
     }
 }
 
