@@ -28,6 +28,7 @@ pub struct HttpCall {
     /// the body's files. If they no longer match it, fail with [`Cause::Upload`](crate::Cause).
     pub validator: Option<String>,
     pub(crate) body: Body,
+    pub(crate) default_headers: Vec<&'static str>,
 }
 
 /// A stretch of a request's body.
@@ -44,6 +45,11 @@ impl HttpCall {
     /// Where to send it, given the URL of its API.
     pub fn full_url(&self, api_url: &str) -> String {
         join_path(api_url, &self.url)
+    }
+
+    /// Whether the header `name` is there only by default, so that one of the API's replaces it.
+    pub fn is_default_header(&self, name: &str) -> bool {
+        (self.default_headers.iter()).any(|default| default.eq_ignore_ascii_case(name))
     }
 
     /// The body, as the parts to send one after another. It is the same for every attempt.

@@ -14,6 +14,8 @@ pub struct Server {
     /// A shell command that prints further headers as a JSON object. It runs when they are first
     /// needed, and again after a 401.
     pub headers_helper: Option<String>,
+    /// The names of the endpoint's headers that the helper's do not replace.
+    pub pinned_headers: Vec<String>,
 }
 
 impl Server {
@@ -54,6 +56,7 @@ impl Server {
             endpoint,
             protocol: None,
             headers_helper: None,
+            pinned_headers: Vec::new(),
         }
     }
 }

@@ -1,17 +1,20 @@
-//! Real time, MCP servers and files for stepgraph pipelines.
+//! Real time, MCP servers, HTTP APIs and files for stepgraph pipelines.
 //!
 //! A [`Runner`] starts and resumes runs on a [`LiveTransport`]. A host that wants to drive the
 //! engine itself can use its parts: the transport, [`SmolClock`] and [`JournalFile`]. They all work
 //! under any executor, tokio's included.
 
+mod api;
 mod clock;
 mod files;
+mod headers_helper;
 mod http;
 mod journal_file;
 #[doc(hidden)]
 pub mod jsonrpc;
 mod mcp;
 mod oauth;
+mod process_group;
 mod runner;
 mod secrets;
 mod state;

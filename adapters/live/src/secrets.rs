@@ -34,6 +34,10 @@ fn add_url_secrets(masker: &mut Masker, text: &str) {
         return masker.add(text.split_once('?').map_or("", |(_, query)| query));
     };
     address.add_secrets_to(masker);
+    add_path_secrets(masker, &address);
+}
+
+pub(crate) fn add_path_secrets(masker: &mut Masker, address: &Address) {
     let segments = address.url().path().split('/');
     let keys = segments.filter(|segment| segment.len() >= MIN_KEY_IN_PATH);
     keys.for_each(|key| masker.add(key));

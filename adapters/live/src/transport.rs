@@ -10,11 +10,12 @@ use futures_util::future::join_all;
 use stepgraph_engine::{Cause, Fault, Progress, Reply, Request, Target, Transport};
 use stepgraph_schema::{Endpoint, Server};
 
+use crate::api::{self, Api, Route};
 use crate::files::Files;
 use crate::mcp::{self, Answer, Elicitation, ToolList};
 use crate::{Logins, http};
 
-/// Calls MCP servers, downloads and saves, under any executor.
+/// Calls MCP servers and HTTP APIs, downloads and saves, under any executor.
 ///
 /// A server is started or connected to when a request first needs it, and again if it goes away.
 /// End with [`close`](Self::close); dropping the transport kills its child processes at once.
@@ -22,7 +23,7 @@ use crate::{Logins, http};
 /// other before the program exits.
 #[derive(Default)]
 pub struct LiveTransport {
-    servers: BTreeMap<String, (Server, OnceLock<mcp::Client>)>,
+    servers: BTreeMap<String, Entry>,
     base_dir: Option<PathBuf>,
     keep_partial_files: bool,
     logins: Option<Logins>,
@@ -31,20 +32,32 @@ pub struct LiveTransport {
     files: OnceLock<Files>,
 }
 
+/// A URL from the command line may be either kind of server, which its first request decides.
+struct Entry {
+    server: Server,
+    client: OnceLock<mcp::Client>,
+    api: OnceLock<Result<Api, Fault>>,
+}
+
 impl LiveTransport {
     /// A transport that knows no server yet.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds the server that steps call `name`.
+    /// Adds the MCP server or the API that steps call `name`.
     #[must_use]
     pub fn server(mut self, name: impl Into<String>, server: Server) -> Self {
-        self.servers.insert(name.into(), (server, OnceLock::new()));
+        let entry = Entry {
+            server,
+            client: OnceLock::new(),
+            api: OnceLock::new(),
+        };
+        self.servers.insert(name.into(), entry);
         self
     }
 
-    /// Puts relative outputs under `folder` instead of the working directory.
+    /// Puts relative outputs and uploads under `folder` instead of the working directory.
     #[must_use]
     pub fn base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.base_dir = Some(folder.into());
@@ -87,11 +100,13 @@ impl LiveTransport {
     /// Checks that there is a server called `name` and that its headers can be sent. It does not
     /// connect.
     pub fn check_server(&self, name: &str) -> Result<(), Fault> {
-        let Endpoint::Http(endpoint) = &self.entry(name)?.0.endpoint else {
-            return Ok(());
+        let headers = match &self.entry(name)?.server.endpoint {
+            Endpoint::Http(endpoint) => &endpoint.headers,
+            Endpoint::Api(endpoint) => self.api(name).map(|_| &endpoint.headers)?,
+            _ => return Ok(()),
         };
-        let mut headers = endpoint.headers.iter();
         headers
+            .iter()
             .try_for_each(|(header, value)| http::check_header(header, value))
             .map_err(|fault| Fault::new(fault.cause, format!("for the server `{name}`, {fault}")))
     }
@@ -111,19 +126,19 @@ impl LiveTransport {
     /// A session with an unfinished MCP task is kept, for a resumed run. A child that does not
     /// exit holds this up for about 4 s.
     pub async fn close(&self) {
-        let clients = self.servers.values().filter_map(|(_, client)| client.get());
+        let clients = self.servers.values().filter_map(|entry| entry.client.get());
         join_all(clients.map(mcp::Client::close)).await;
     }
 
     /// A client keeps the settings that it was made with, so a new setting needs new clients.
     fn reset_clients(mut self) -> Self {
-        for (_, client) in self.servers.values_mut() {
-            client.take();
+        for entry in self.servers.values_mut() {
+            entry.client.take();
         }
         self
     }
 
-    /// What relative outputs are relative to. Empty for the working directory.
+    /// What relative outputs and uploads are relative to. Empty for the working directory.
     pub(crate) fn output_base(&self) -> &Path {
         self.base_dir.as_deref().unwrap_or(Path::new(""))
     }
@@ -133,15 +148,45 @@ impl LiveTransport {
             .get_or_init(|| Files::new(self.base_dir.clone(), self.keep_partial_files))
     }
 
-    fn entry(&self, name: &str) -> Result<&(Server, OnceLock<mcp::Client>), Fault> {
+    fn entry(&self, name: &str) -> Result<&Entry, Fault> {
         self.servers.get(name).ok_or_else(|| {
             let message = format!("no server is named `{name}`; add it with LiveTransport::server");
             Fault::new(Cause::Unusable, message)
         })
     }
 
+    fn api(&self, name: &str) -> Result<&Api, Fault> {
+        let Entry { server, api, .. } = self.entry(name)?;
+        let api = api.get_or_init(|| Api::new(name, server));
+        api.as_ref().map_err(Fault::clone)
+    }
+
+    /// The way to `url` for a step of the API `server`.
+    fn route(
+        &self,
+        server: Option<&str>,
+        url: &str,
+        sends_credentials: bool,
+    ) -> Result<Route<'_>, Fault> {
+        let mut route = Route {
+            client: &self.http,
+            api: server.map(|name| self.api(name)).transpose()?,
+            sends_credentials,
+        };
+        // A link that echoed a credential gets it back, also in a step that names no API or another.
+        if api::has_placeholder(url)
+            && let Ok(address) = http::Address::parse(url)
+            && !route.api.is_some_and(|api| api.owns(&address))
+            && let mut apis = self.servers.keys().filter_map(|name| self.api(name).ok())
+            && let Some(owner) = apis.find(|api| api.owns(&address))
+        {
+            (route.api, route.sends_credentials) = (Some(owner), false);
+        }
+        Ok(route)
+    }
+
     fn client(&self, name: &str) -> Result<&mcp::Client, Fault> {
-        let (server, client) = self.entry(name)?;
+        let Entry { server, client, .. } = self.entry(name)?;
         Ok(client.get_or_init(|| {
             mcp::Client::new(
                 name,
@@ -172,10 +217,15 @@ impl Transport for LiveTransport {
             Request::Resource { server, uri, .. } => {
                 self.client(server)?.read(uri, progress).boxed()
             }
-            Request::Download(download) => self
-                .files()
-                .download(&self.http, download, progress)
-                .boxed(),
+            Request::Http(call) => {
+                let route = self.route(call.server.as_deref(), &call.url, true)?;
+                api::send(route, call, self.output_base(), progress).boxed()
+            }
+            Request::Download(download) => {
+                let server = download.server.as_deref();
+                let route = self.route(server, &download.url, download.sends_credentials)?;
+                self.files().download(route, download, progress).boxed()
+            }
             Request::Save(save) => self.files().save(save).boxed(),
             _ => {
                 let message = "this kind of request needs a newer stepgraph-live";
@@ -183,6 +233,10 @@ impl Transport for LiveTransport {
             }
         };
         attempt.await
+    }
+
+    fn supports_http(&self) -> bool {
+        true
     }
 }
 

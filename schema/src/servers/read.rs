@@ -92,6 +92,7 @@ impl Reader<'_> {
             endpoint,
             protocol: protocol.map(str::to_owned),
             headers_helper: self.headers_helper(&fields),
+            pinned_headers: Vec::new(),
         })
     }
 
@@ -118,6 +119,7 @@ impl Reader<'_> {
             }),
             protocol: None,
             headers_helper,
+            pinned_headers: Vec::new(),
         })
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use stepgraph_engine::Plan;
 use stepgraph_live::{LiveTransport, Logins};
-use stepgraph_schema::{McpConfig, Server};
+use stepgraph_schema::{Endpoint, McpConfig, Server};
 
 use self::values::SecretParser;
 pub(crate) use self::values::{Credentials, Override};
@@ -182,6 +182,12 @@ impl OneServer {
                     .advise("to use a server's name, add --mcp-config FILE"));
             }
         };
+        if matches!(server.endpoint, Endpoint::Api(_)) {
+            let message = format!("`{name}` is an HTTP API, and this command needs an MCP server");
+            return Err(Error::invalid(message).advise(
+                "an API has no tools and no login; call it with `stepgraph run`, with credentials in its `headers` or `headersHelper`",
+            ));
+        }
         self.credentials.apply(&name, &mut server)?;
         check_headers(&name, &server)?;
         Ok((name, server))

@@ -98,14 +98,19 @@ impl Credentials {
             value: format!("Bearer {token}"),
         });
         for header in self.headers.iter().cloned().chain(bearer) {
-            let Endpoint::Http(http) = &mut server.endpoint else {
-                let message =
-                    format!("--header and --token need an HTTP server, and `{name}` is a program");
-                return Err(Error::invalid(message).advise("give it credentials in its `env`"));
+            let headers = match &mut server.endpoint {
+                Endpoint::Http(http) => &mut http.headers,
+                Endpoint::Api(api) => &mut api.headers,
+                _ => {
+                    let message = format!(
+                        "--header and --token need an HTTP server, and `{name}` is a program"
+                    );
+                    return Err(Error::invalid(message).advise("give it credentials in its `env`"));
+                }
             };
-            http.headers
-                .retain(|(other, _)| !other.eq_ignore_ascii_case(&header.name));
-            http.headers.push((header.name, header.value));
+            headers.retain(|(other, _)| !other.eq_ignore_ascii_case(&header.name));
+            server.pinned_headers.push(header.name.clone());
+            headers.push((header.name, header.value));
         }
         Ok(())
     }

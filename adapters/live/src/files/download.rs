@@ -8,21 +8,34 @@ use percent_encoding::percent_decode_str;
 use smol::Timer;
 use smol::future::FutureExt;
 use stepgraph_engine::{Cause, Download, Fault, Progress, Reply, Target, Update};
-use url::Url;
 
 use super::destination::Kind;
 use super::range::{self, BodyRange, PartialFile};
 use super::sink::Sink;
 use super::work_files::{self, WorkFile};
 use super::{Files, error_body, file_fault, web_page};
-use crate::http::{Address, Client, Request, Response};
+use crate::api::Route;
+use crate::http::{Address, Request, Response};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Files {
     pub(crate) async fn download(
         &self,
-        client: &Client,
+        route: Route<'_>,
+        download: &Download,
+        progress: &Progress,
+    ) -> Result<Reply, Fault> {
+        let outcome = self.fetch_and_save(&route, download, progress).await;
+        outcome.map_err(|mut fault| {
+            fault.message = route.mask(&fault.message);
+            fault
+        })
+    }
+
+    async fn fetch_and_save(
+        &self,
+        route: &Route<'_>,
         download: &Download,
         progress: &Progress,
     ) -> Result<Reply, Fault> {
@@ -32,13 +45,16 @@ impl Files {
         if let Some(reply) = (self.find_saved(target, &destination).await).map_err(failed)? {
             return Ok(reply);
         }
-        let address = Address::parse(&download.url)?;
+        let address = route.address(|api_url| download.full_url(api_url))?;
         let partial = find_partial(&directory, target, download.validator.as_deref());
-        let (mut response, range) = fetch(client, &address, download, partial.as_ref()).await?;
+        let (mut response, range) =
+            fetch(route, &address, download, partial.as_ref(), progress).await?;
 
         let disposition = response.header("content-disposition");
-        let suggested = disposition.and_then(suggested_name);
-        let name = target.file_name(suggested.as_deref(), Some(naming_url(download, &response)));
+        let suggested = disposition
+            .and_then(suggested_name)
+            .map(|name| route.conceal(name));
+        let name = target.file_name(suggested.as_deref(), Some(&naming_url(&address, &response)));
         if range.start == 0 {
             let output_name = match destination.kind {
                 Kind::Directory => &name,
@@ -47,7 +63,10 @@ impl Files {
             web_page::refuse_unexpected(&mut response, &address, output_name).await?;
         }
         let is_stream = matches!(destination.kind, Kind::Stream);
-        let sink = Sink::open(self, target, destination, range.start).await;
+        let sink = match download.checksum {
+            Some(_) if is_stream => Sink::spool(self, target, destination),
+            _ => Sink::open(self, target, destination, range.start).await,
+        };
         let mut sink = sink.map_err(failed)?;
 
         let validator = range::strong_validator(&response).filter(|_| !has_own_range(download));
@@ -55,11 +74,11 @@ impl Files {
         if range.start == 0 && validator != download.validator.as_deref() {
             progress.report(Update::Validator(validator.map(str::to_owned)));
         }
-        if let Some(date) = validator.filter(|text| range::is_date(text))
-            && range.start == 0
-            && !is_stream
-        {
-            (self.note_strong_date(&directory, target, date)).map_err(failed)?;
+        // After a crash the journal may still hold the validator of an earlier version.
+        let needs_note = download.validator.is_some() || validator.is_some_and(range::is_date);
+        if needs_note && range.start == 0 && !is_stream {
+            let validator = validator.unwrap_or_default();
+            (self.note_validator(&directory, target, validator)).map_err(failed)?;
         }
         // Now, because after a signal or a stall this future is simply dropped.
         if is_resumable && self.keep_partial {
@@ -76,22 +95,34 @@ impl Files {
         }
         // A slow disk is not a stalled download, but a pipe that nobody reads is.
         let length = sink.length();
-        let keep_reporting = async {
-            loop {
-                Timer::after(REPORT_INTERVAL).await;
-                if !is_stream {
-                    report_length(length, range.total, progress);
-                }
+        if let Some(checksum) = download.checksum {
+            let checked = sink.find_mismatch(checksum);
+            if let Some(mismatch) = checked
+                .or(keep_reporting(length, range.total, progress))
+                .await
+                .map_err(failed)?
+            {
+                sink.discard();
+                let message = format!("the file from {address} was discarded: {mismatch}");
+                return Err(Fault::new(Cause::Failed, message));
+            }
+        }
+        let finished = match is_stream {
+            true => sink.finish(&name).await,
+            false => {
+                sink.finish(&name)
+                    .or(keep_reporting(length, range.total, progress))
+                    .await
             }
         };
-        sink.finish(&name).or(keep_reporting).await.map_err(failed)
+        finished.map_err(failed)
     }
 
-    fn note_strong_date(&self, directory: &Path, target: &Target, date: &str) -> io::Result<()> {
+    fn note_validator(&self, directory: &Path, target: &Target, validator: &str) -> io::Result<()> {
         // The note is removed with its partial file.
         let partial = WorkFile::Partial.path(directory, target);
         self.state().partials.insert(partial);
-        work_files::write_note(&WorkFile::StrongDate.path(directory, target), date)
+        work_files::write_note(&WorkFile::Validator.path(directory, target), validator)
     }
 }
 
@@ -103,9 +134,8 @@ fn find_partial<'a>(
 ) -> Option<PartialFile<'a>> {
     let validator = validator?;
     // Older journals hold any `Last-Modified`, and the date itself does not show if it was strong.
-    if range::is_date(validator)
-        && work_files::read_note(&WorkFile::StrongDate.path(directory, target))? != validator
-    {
+    let noted = work_files::read_note(&WorkFile::Validator.path(directory, target));
+    if noted.map_or(range::is_date(validator), |noted| noted != validator) {
         return None;
     }
     let metadata = fs::symlink_metadata(WorkFile::Partial.path(directory, target)).ok()?;
@@ -115,12 +145,15 @@ fn find_partial<'a>(
 
 /// Gets a body that continues `partial` if the server has one, else the whole file.
 async fn fetch(
-    client: &Client,
+    route: &Route<'_>,
     address: &Address,
     download: &Download,
     partial: Option<&PartialFile<'_>>,
+    progress: &Progress,
 ) -> Result<(Response, BodyRange), Fault> {
-    let mut request = Request::get(address).without_decompression();
+    let mut request = Request::get(address)
+        .without_decompression()
+        .progress(&warnings_only(progress));
     for (name, value) in &download.headers {
         request = request.credential(name, value);
     }
@@ -129,15 +162,15 @@ async fn fetch(
             .clone()
             .header("range", format!("bytes={}-", partial.length))
             .header("if-range", partial.validator);
-        let response = client.send(rest).await?;
+        let response = route.get(rest).await?;
         if response.status() != 416 {
-            let response = check_status(response, download).await?;
+            let response = check_status(route, response, download).await?;
             if let Some(range) = BodyRange::of(&response, Some(partial)) {
                 return Ok((response, range));
             }
         }
     }
-    let response = check_status(client.send(request).await?, download).await?;
+    let response = check_status(route, route.get(request).await?, download).await?;
     let range = if has_own_range(download) {
         Some(BodyRange::whole(&response))
     } else {
@@ -150,20 +183,34 @@ async fn fetch(
     Ok((response, range))
 }
 
+/// A download is safe to repeat, so the machine need not hear when it is connecting.
+fn warnings_only(progress: &Progress) -> Progress {
+    let progress = progress.clone();
+    Progress::new(move |update| {
+        if matches!(update, Update::Warning(_)) {
+            progress.report(update);
+        }
+    })
+}
+
 /// The step's own headers ask for a part, which is then all that is wanted.
 fn has_own_range(download: &Download) -> bool {
     let mut names = download.headers.iter().map(|(name, _)| name);
     names.any(|name| name.eq_ignore_ascii_case("range"))
 }
 
-async fn check_status(mut response: Response, download: &Download) -> Result<Response, Fault> {
+async fn check_status(
+    route: &Route<'_>,
+    mut response: Response,
+    download: &Download,
+) -> Result<Response, Fault> {
     let status = response.status();
     let (cause, reason) = match status {
         202 => (Cause::NotSent, Some("the file is not ready yet".into())),
         204 | 205 => (Cause::Http(status), Some("it has no file to give".into())),
         _ if response.is_success() => return Ok(response),
         _ => {
-            let reason = error_body::read_reason(&mut response, download).await;
+            let reason = error_body::read_reason(route, &mut response, download).await;
             (Cause::Http(status), reason)
         }
     };
@@ -215,18 +262,24 @@ async fn copy(
     }
 }
 
+async fn keep_reporting<T>(length: u64, total: Option<u64>, progress: &Progress) -> T {
+    loop {
+        Timer::after(REPORT_INTERVAL).await;
+        report_length(length, total, progress);
+    }
+}
+
 fn report_length(received: u64, total: Option<u64>, progress: &Progress) {
     progress.report(Update::Bytes { received, total });
 }
 
 /// The URL that names the file: the link, unless only its redirect's target has an extension.
-fn naming_url<'a>(download: &'a Download, response: &'a Response) -> &'a str {
-    let has_extension = |url: &Url| Path::new(url.path()).extension().is_some();
-    let last = response.address().url();
-    if has_extension(last) && !Url::parse(&download.url).is_ok_and(|url| has_extension(&url)) {
-        return last.as_str();
+fn naming_url(link: &Address, response: &Response) -> String {
+    let has_extension = |address: &Address| Path::new(address.url().path()).extension().is_some();
+    match response.address() {
+        last if has_extension(last) && !has_extension(link) => last.to_text(),
+        _ => link.to_text(),
     }
-    &download.url
 }
 
 fn suggested_name(disposition: &str) -> Option<String> {

@@ -1,6 +1,7 @@
 //! Downloads and saves. A file gets its name only once it is whole, and is reported only once it
 //! would outlast a power cut.
 
+mod checksum;
 mod destination;
 mod download;
 mod error_body;

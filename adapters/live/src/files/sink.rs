@@ -1,7 +1,7 @@
 //! Where one attempt's bytes go, and how they get their final name.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -9,12 +9,12 @@ use std::path::Path;
 use futures_util::AsyncWriteExt;
 use rustix::fs::OFlags;
 use smol::Unblock;
-use stepgraph_engine::{Reply, Target};
+use stepgraph_engine::{Checksum, Reply, Target};
 use tempfile::TempPath;
 
 use super::destination::{Destination, Kind};
 use super::work_files::WorkFile;
-use super::{Files, sync};
+use super::{Files, checksum, sync};
 
 const PIPE_BUFFER: usize = 256 << 10;
 
@@ -31,6 +31,8 @@ enum Writer {
     Partial(File, TempPath),
     /// On a thread, because the other end may never read.
     Stream(Unblock<File>),
+    /// A nameless file that holds a stream's bytes back until they have been checked.
+    Spool(File),
 }
 
 impl<'a> Sink<'a> {
@@ -66,6 +68,37 @@ impl<'a> Sink<'a> {
         })
     }
 
+    /// For a pipe or a device that gets nothing before [`finish`](Self::finish).
+    pub(super) fn spool(
+        files: &'a Files,
+        target: &'a Target,
+        destination: Destination,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            files,
+            target,
+            destination,
+            writer: Writer::Spool(tempfile::tempfile()?),
+            length: 0,
+        })
+    }
+
+    /// How the bytes so far, those of earlier attempts included, differ from `expected`.
+    pub(super) async fn find_mismatch(&mut self, expected: Checksum) -> io::Result<Option<String>> {
+        let (Writer::Partial(file, _) | Writer::Spool(file)) = &self.writer else {
+            return Err(io::Error::other("a stream cannot be read back"));
+        };
+        let file = file.try_clone()?;
+        smol::unblock(move || checksum::find_mismatch(file, expected)).await
+    }
+
+    /// Removes the partial file, so that the next attempt starts afresh.
+    pub(super) fn discard(self) {
+        if let Writer::Partial(_, path) = &self.writer {
+            self.files.discard_partial(path);
+        }
+    }
+
     pub(super) fn length(&self) -> u64 {
         self.length
     }
@@ -80,7 +113,7 @@ impl<'a> Sink<'a> {
 
     pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         match &mut self.writer {
-            Writer::Partial(file, _) => file.write_all(bytes)?,
+            Writer::Partial(file, _) | Writer::Spool(file) => file.write_all(bytes)?,
             Writer::Stream(stream) => stream.write_all(bytes).await?,
         }
         self.length += bytes.len() as u64;
@@ -92,6 +125,17 @@ impl<'a> Sink<'a> {
         let (files, target, destination) = (self.files, self.target, self.destination);
         let (file, partial) = match self.writer {
             Writer::Partial(file, partial) => (file, partial),
+            Writer::Spool(mut file) => {
+                let mut sink = Self::open(files, target, destination, 0).await?;
+                file.rewind()?;
+                let mut reader = BufReader::with_capacity(PIPE_BUFFER, file);
+                while let bytes @ [_, ..] = reader.fill_buf()? {
+                    let length = bytes.len();
+                    sink.write(bytes).await?;
+                    reader.consume(length);
+                }
+                return Box::pin(sink.finish(name)).await;
+            }
             Writer::Stream(mut stream) => {
                 stream.flush().await?;
                 return Ok(Reply::file(destination.display_path, self.length));
@@ -127,7 +171,7 @@ fn open_stream(path: &Path) -> io::Result<File> {
 /// The name can be guessed, so a link that someone has put there is never followed.
 fn open_partial(path: &Path, destination: &Destination, kept: u64) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    options.append(true);
+    options.read(true).append(true);
     if kept > 0 {
         let no_follow = OFlags::NOFOLLOW.bits().cast_signed();
         let file = options.custom_flags(no_follow).open(path)?;

@@ -17,8 +17,8 @@ const MAX_NOTE_BYTES: u64 = 256;
 pub(super) enum WorkFile {
     /// The bytes so far. Resumes look for it under this name, so the name must not change.
     Partial,
-    /// The `Last-Modified` of the partial file's bytes, if that is a strong validator.
-    StrongDate,
+    /// The validator of the partial file's bytes, where the journal's alone cannot be trusted.
+    Validator,
     /// See [`super::marker`].
     Marker,
 }
@@ -31,7 +31,7 @@ impl WorkFile {
     fn extension(self) -> &'static str {
         match self {
             Self::Partial => "part",
-            Self::StrongDate => "date",
+            Self::Validator => "validator",
             Self::Marker => "saved",
         }
     }
@@ -60,7 +60,7 @@ pub(super) fn read_note(path: &Path) -> Option<String> {
 
 fn remove_partial(partial: &Path) {
     let _ = fs::remove_file(partial);
-    let _ = fs::remove_file(partial.with_extension(WorkFile::StrongDate.extension()));
+    let _ = fs::remove_file(partial.with_extension(WorkFile::Validator.extension()));
 }
 
 impl Files {

@@ -112,8 +112,23 @@ impl Address {
         format!("{}://{}", self.url.scheme(), self.authority())
     }
 
-    pub(super) fn target(&self) -> &str {
+    pub(crate) fn target(&self) -> &str {
         &self.target
+    }
+
+    pub(crate) fn path_and_query(&self) -> (&str, &str) {
+        self.target.split_once('?').unwrap_or((&self.target, ""))
+    }
+
+    /// The whole URL as it is sent, secrets included.
+    pub(crate) fn to_text(&self) -> String {
+        format!("{}{}", &self.url[..Position::BeforePath], self.target)
+    }
+
+    /// Adds a `name=value` that is already percent-encoded.
+    pub(crate) fn with_query_pair(&self, pair: &str) -> Result<Self, Fault> {
+        let separator = if self.target.contains('?') { '&' } else { '?' };
+        Self::parse(&format!("{}{separator}{pair}", self.to_text()))
     }
 
     /// The `Authorization` value for a `user:password@` in the URL.

@@ -11,17 +11,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use futures_util::{AsyncBufRead, AsyncRead};
-use http_body_util::Full;
+use hyper::Method;
 use hyper::body::{Body, Buf, Bytes, Incoming};
-use hyper::header::PROXY_AUTHORIZATION;
+use hyper::header::{CONTENT_LENGTH, PROXY_AUTHORIZATION};
 use percent_encoding::{AsciiSet, percent_encode};
 use stepgraph_engine::{Cause, Fault, Progress, Update};
 use surf::{StatusCode, http};
 
+use super::body::OutgoingBody;
 use super::connect::Connector;
 use super::connection::{Connection, HyperRequest};
 use super::pool::Pool;
 use super::{Address, root_cause};
+
+/// A shorter body has been handed to the system by the time that a server can answer.
+const MAX_BUFFERED_BODY: u64 = 4 << 10;
 
 /// Whether a request does no harm if it runs twice.
 pub(super) struct Repeatable(pub(super) bool);
@@ -67,11 +71,13 @@ impl Backend {
         let progress = request.ext_mut().remove::<Progress>();
         let is_repeatable = matches!(request.ext().get(), Some(Repeatable(true)));
         let proxy = self.connector.proxy(&address)?;
-        let outgoing = hyper_request(request, &address, proxy).await;
+        let outgoing = hyper_request(request, &address, proxy);
         let outgoing = outgoing.map_err(|error| {
             let message = format!("no request to {address} can be made: {error}");
             Fault::new(Cause::Unusable, message)
         })?;
+        let sending = outgoing.body().state.clone();
+        let is_large = outgoing.body().size_hint().lower() > MAX_BUFFERED_BODY;
         let origin = address.origin();
         let mut connection = match self.pool.take(&origin, is_repeatable) {
             Some(connection) => connection,
@@ -93,23 +99,37 @@ impl Backend {
             Fault::new(cause, format!("no HTTP reply from {address}: {detail}"))
         })?;
         let (head, body) = response.into_parts();
+        // A server may answer before it has read the request. Only a success wants the rest.
+        if !head.status.is_success() {
+            sending.stop();
+        }
         let reader = BodyReader {
+            is_sending: head.status.is_success() && is_large,
             open: Some((connection, body)),
             chunk: Bytes::new(),
             origin,
             pool: Arc::clone(&self.pool),
             reuse: ReuseFlag::default(),
         };
-        Ok(surf_response(&head, reader))
+        let mut response = surf_response(&head, reader);
+        response.ext_mut().insert(sending);
+        Ok(response)
     }
 }
 
-async fn hyper_request(
+fn hyper_request(
     mut request: http::Request,
     address: &Address,
     proxy: Option<&Address>,
 ) -> surf::Result<HyperRequest> {
-    let mut builder = hyper::Request::builder().method(request.method().as_ref());
+    let method: Method = request.ext_mut().remove().unwrap_or_default();
+    let body = request.ext_mut().remove();
+    let body = body.map_or_else(OutgoingBody::empty, OutgoingBody::new);
+    let mut builder = hyper::Request::builder().method(&method);
+    // hyper leaves it out, and some servers then answer 411.
+    if body.is_end_stream() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
+        builder = builder.header(CONTENT_LENGTH, 0);
+    }
     // An https request goes through a tunnel, where it looks like a direct one.
     match proxy {
         Some(proxy) if !address.is_https() => {
@@ -123,8 +143,7 @@ async fn hyper_request(
     for (name, values) in &request {
         builder = builder.header(name.as_str(), values.as_str());
     }
-    let body = request.take_body().into_bytes().await?;
-    Ok(builder.body(Full::from(body))?)
+    Ok(builder.body(body)?)
 }
 
 fn surf_response(head: &hyper::http::response::Parts, reader: BodyReader) -> http::Response {
@@ -147,6 +166,8 @@ fn surf_response(head: &hyper::http::response::Parts, reader: BodyReader) -> htt
 struct BodyReader {
     /// `None` once the body has ended.
     open: Option<(Connection, Incoming)>,
+    /// Whether the request's body may still be on its way when this one ends.
+    is_sending: bool,
     chunk: Bytes,
     origin: String,
     pool: Arc<Pool>,
@@ -172,7 +193,12 @@ impl AsyncBufRead for BodyReader {
             this.chunk = Bytes::new();
             match ready!(connection.poll_chunk(body, context)) {
                 Some(chunk) => this.chunk = chunk.map_err(io::Error::other)?,
-                None => this.release(),
+                None => {
+                    if this.is_sending {
+                        ready!(connection.poll_sent(context));
+                    }
+                    this.release();
+                }
             }
         }
         Poll::Ready(Ok(&this.chunk))

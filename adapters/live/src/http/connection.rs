@@ -6,25 +6,25 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::{AsyncRead, AsyncWrite};
-use http_body_util::Full;
 use hyper::HeaderMap;
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::{TrySendError, http1};
-use smol_hyper::rt::FuturesIo;
+
+use super::body::OutgoingBody;
+use super::socket::Socket;
 
 /// Large enough to make system calls rare, small enough to stay in the processor's cache.
 pub(super) const READ_BUFFER: usize = 256 << 10;
 
-type RequestBody = Full<Bytes>;
-pub(super) type HyperRequest = hyper::Request<RequestBody>;
-type Driver = http1::Connection<FuturesIo<Box<dyn Stream>>, RequestBody>;
+pub(super) type HyperRequest = hyper::Request<OutgoingBody>;
+type Driver = http1::Connection<Socket, OutgoingBody>;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
 
 pub(super) struct Connection {
-    sender: http1::SendRequest<RequestBody>,
+    sender: http1::SendRequest<OutgoingBody>,
     /// Does the reading and writing when polled. `None` once the connection has closed.
     driver: Option<Box<Driver>>,
     /// When the last request was sent.
@@ -39,7 +39,7 @@ impl Connection {
             .max_buf_size(READ_BUFFER)
             .title_case_headers(true)
             .allow_obsolete_multiline_headers_in_responses(true)
-            .handshake(FuturesIo::new(stream))
+            .handshake(Socket::new(stream))
             .await?;
         Ok(Self {
             sender,
@@ -82,6 +82,14 @@ impl Connection {
     pub(super) fn is_ready(&mut self, context: &mut Context<'_>) -> bool {
         self.drive(context);
         self.sender.is_ready()
+    }
+
+    /// Ready once the request has been written whole, or never will be.
+    pub(super) fn poll_sent(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        match self.is_ready(context) || self.is_closed() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
     }
 
     pub(super) fn is_closed(&self) -> bool {

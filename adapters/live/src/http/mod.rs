@@ -5,6 +5,7 @@
 
 mod address;
 mod backend;
+mod body;
 mod connect;
 mod connection;
 mod cookies;
@@ -12,6 +13,7 @@ mod pool;
 mod proxy;
 mod request;
 mod response;
+mod socket;
 mod tls;
 
 use std::error::Error;
@@ -19,11 +21,14 @@ use std::error::Error;
 use stepgraph_engine::{Cause, Fault};
 
 pub(crate) use address::Address;
+pub(crate) use body::{Body, Chunks};
 pub(crate) use request::Request;
 pub(crate) use request::check_header;
 pub(crate) use response::Response;
 
-const MAX_REDIRECTS: usize = 10;
+pub(crate) const MAX_REDIRECTS: usize = 10;
+/// The most bytes in a reply that is kept in memory.
+pub(crate) const REPLY_LIMIT: usize = 128 << 20;
 
 /// Sends requests. Its clones share one pool of connections and one cookie jar.
 #[derive(Clone, Debug)]
@@ -37,7 +42,7 @@ impl Default for Client {
 }
 
 impl Client {
-    /// Sends `request` and follows its redirects. Any status is a response.
+    /// Sends an MCP or OAuth request and follows its redirects. Any status is a response.
     ///
     /// surf's own redirect middleware sends every request twice and leaks credentials.
     pub(crate) async fn send(&self, mut request: Request) -> Result<Response, Fault> {
@@ -48,16 +53,10 @@ impl Client {
             let Some(location) = location.filter(|_| request.follows(response.status())) else {
                 return Ok(response);
             };
-            let next = response.address().join(location).map_err(|fault| {
-                let message = format!("{} redirects to a bad address: {fault}", response.address());
-                Fault::new(Cause::Unusable, message)
-            })?;
-            request.redirect(next)?;
+            request.redirect(response.redirect_target(location)?)?;
             response.finish();
         }
-        let message =
-            format!("{first} redirects more than {MAX_REDIRECTS} times; it is probably a loop");
-        Err(Fault::new(Cause::Unusable, message))
+        Err(redirect_loop(&first))
     }
 
     /// Sends `request` without following redirects.
@@ -72,6 +71,12 @@ impl Client {
         }
         Ok(response)
     }
+}
+
+pub(crate) fn redirect_loop(first: &Address) -> Fault {
+    let message =
+        format!("{first} redirects more than {MAX_REDIRECTS} times; it is probably a loop");
+    Fault::new(Cause::Unusable, message)
 }
 
 /// The message of the innermost error, which is the most specific.

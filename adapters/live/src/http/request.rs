@@ -1,11 +1,14 @@
 //! An HTTP request, and how it changes when it follows a redirect.
 
+use std::sync::Arc;
+
+use hyper::Method;
+use hyper::body::Bytes;
 use hyper::header::HeaderName;
 use stepgraph_engine::{Cause, Fault, Progress, Update};
-use surf::http::Method;
 
-use super::Address;
 use super::backend::Repeatable;
+use super::{Address, Body};
 
 const USER_AGENT: &str = concat!("stepgraph/", env!("CARGO_PKG_VERSION"));
 
@@ -14,7 +17,7 @@ pub(crate) struct Request {
     method: Method,
     address: Address,
     headers: Vec<Header>,
-    body: Vec<u8>,
+    body: Option<Arc<dyn Body>>,
     progress: Option<Progress>,
     is_repeatable: bool,
     decompress: bool,
@@ -24,32 +27,51 @@ pub(crate) struct Request {
 struct Header {
     name: String,
     value: String,
-    is_credential: bool,
+    kind: HeaderKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum HeaderKind {
+    /// Nobody asked for it, so an API's header may replace it.
+    Default,
+    Plain,
+    /// Dropped when a redirect leads to another origin.
+    Credential,
 }
 
 impl Request {
     pub(crate) fn get(address: &Address) -> Self {
-        Self::new(Method::Get, address, Vec::new()).repeatable(true)
+        Self::new(Method::GET, address).repeatable(true)
     }
 
     pub(crate) fn delete(address: &Address) -> Self {
-        Self::new(Method::Delete, address, Vec::new()).repeatable(true)
+        Self::new(Method::DELETE, address).repeatable(true)
     }
 
     pub(crate) fn post(address: &Address, body: Vec<u8>) -> Self {
-        Self::new(Method::Post, address, body)
+        Self::new(Method::POST, address).body(Arc::new(Bytes::from(body)))
     }
 
-    fn new(method: Method, address: &Address, body: Vec<u8>) -> Self {
+    pub(crate) fn with_method(method: &str, address: &Address) -> Result<Self, Fault> {
+        let invalid = |_| Fault::new(Cause::Unusable, format!("{method:?} is not an HTTP method"));
+        Ok(Self::new(method.parse().map_err(invalid)?, address))
+    }
+
+    fn new(method: Method, address: &Address) -> Self {
         Self {
             method,
             address: address.clone(),
             headers: Vec::new(),
-            body,
+            body: None,
             progress: None,
             is_repeatable: false,
             decompress: true,
         }
+    }
+
+    pub(crate) fn body(mut self, body: Arc<dyn Body>) -> Self {
+        self.body = Some(body);
+        self
     }
 
     /// Says whether the request does no harm if it runs twice. One that is not repeatable, as
@@ -71,16 +93,30 @@ impl Request {
 
     /// Sets a header, replacing an earlier one of that name.
     pub(crate) fn header(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        self.with_header(name.as_ref(), value.as_ref(), false)
+        self.with_header(name.as_ref(), value.as_ref(), HeaderKind::Plain)
     }
 
     /// Sets a header that is dropped when a redirect leads to another origin.
     pub(crate) fn credential(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        self.with_header(name.as_ref(), value.as_ref(), true)
+        self.with_header(name.as_ref(), value.as_ref(), HeaderKind::Credential)
     }
 
-    fn with_header(mut self, name: &str, value: &str, is_credential: bool) -> Self {
-        self.headers.push(Header::new(name, value, is_credential));
+    /// Sets a header that [`api_header`](Self::api_header) may replace.
+    pub(crate) fn default_header(self, name: &str, value: impl AsRef<str>) -> Self {
+        self.with_header(name, value.as_ref(), HeaderKind::Default)
+    }
+
+    /// Sets a header of an API, unless the step has chosen its own.
+    pub(crate) fn api_header(self, name: &str, value: &str) -> Self {
+        let is_chosen = |header: &Header| header.kind != HeaderKind::Default && header.is(name);
+        match self.headers.iter().any(is_chosen) {
+            true => self,
+            false => self.default_header(name, value),
+        }
+    }
+
+    fn with_header(mut self, name: &str, value: &str, kind: HeaderKind) -> Self {
+        self.headers.push(Header::new(name, value, kind));
         self
     }
 
@@ -96,13 +132,56 @@ impl Request {
         }
     }
 
+    /// Tells the machine that the request cannot have run while it waits for `work`.
+    pub(crate) async fn while_unsent<T>(&self, work: impl Future<Output = T>) -> T {
+        self.report(Update::Connecting);
+        let outcome = work.await;
+        self.report(Update::Sending);
+        outcome
+    }
+
+    /// For the request that follows a call which has already run.
+    pub(crate) fn without_progress(mut self) -> Self {
+        self.progress = None;
+        self
+    }
+
     pub(crate) fn address(&self) -> &Address {
         &self.address
     }
 
+    pub(crate) fn method(&self) -> &Method {
+        &self.method
+    }
+
+    pub(crate) fn is_repeatable(&self) -> bool {
+        self.is_repeatable
+    }
+
+    pub(crate) fn has_body(&self) -> bool {
+        self.body.is_some()
+    }
+
+    pub(crate) fn at(mut self, address: Address) -> Self {
+        self.address = address;
+        self
+    }
+
+    /// The GET that fetches the outcome of this request.
+    pub(crate) fn into_get(mut self) -> Self {
+        (self.method, self.body) = (Method::GET, None);
+        (self.headers).retain(|header| !header.name.to_lowercase().starts_with("content-"));
+        self
+    }
+
+    pub(crate) fn without_credentials(mut self) -> Self {
+        self.headers.retain(|header| !header.is_credential());
+        self
+    }
+
     /// Only 307 and 308 promise that a POST was not acted on and may go elsewhere.
     pub(super) fn follows(&self, status: u16) -> bool {
-        matches!(status, 307 | 308) || (self.method == Method::Get && matches!(status, 301..=303))
+        matches!(status, 307 | 308) || (self.method == Method::GET && matches!(status, 301..=303))
     }
 
     /// A body may hold secrets, so it leaves its origin only for https on the same host.
@@ -110,23 +189,25 @@ impl Request {
         let here = &self.address;
         if !next.same_origin(here) {
             let is_upgrade = !here.is_https() && next.is_https() && here.host() == next.host();
-            if self.method == Method::Post && !is_upgrade {
+            if self.method == Method::POST && !is_upgrade {
                 let message = format!(
                     "{here} redirects to another origin, {next}; if you trust that one, configure \
                      it as the server's URL"
                 );
                 return Err(Fault::new(Cause::Unusable, message));
             }
-            self.headers.retain(|header| !header.is_credential);
+            self.headers.retain(|header| !header.is_credential());
         }
         self.address = next;
         Ok(())
     }
 
     pub(super) fn to_surf(&self) -> Result<surf::Request, Fault> {
-        let mut request = surf::Request::new(self.method, self.address.url().clone());
-        if !self.body.is_empty() {
-            request.set_body(self.body.as_slice());
+        // surf knows only the registered methods, and would copy a body.
+        let mut request = surf::Request::new(surf::http::Method::Get, self.address.url().clone());
+        request.set_ext(self.method.clone());
+        if let Some(body) = &self.body {
+            request.set_ext(body.clone());
         }
         request.set_header("host", self.address.authority());
         request.set_header("user-agent", USER_AGENT);
@@ -151,16 +232,24 @@ impl Request {
 
 /// Fails as a request with this header would.
 pub(crate) fn check_header(name: &str, value: &str) -> Result<(), Fault> {
-    Header::new(name, value, false).check()
+    Header::new(name, value, HeaderKind::Plain).check()
 }
 
 impl Header {
-    fn new(name: &str, value: &str, is_credential: bool) -> Self {
+    fn new(name: &str, value: &str, kind: HeaderKind) -> Self {
         Self {
             name: name.trim().to_owned(),
             value: value.trim().to_owned(),
-            is_credential,
+            kind,
         }
+    }
+
+    fn is(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name.trim())
+    }
+
+    fn is_credential(&self) -> bool {
+        self.kind == HeaderKind::Credential
     }
 
     /// surf panics on anything but ASCII. The value may be a secret, so it is not shown.

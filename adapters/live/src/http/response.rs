@@ -1,6 +1,7 @@
 //! An HTTP response, whose body is read on demand.
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_compression::futures::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder};
@@ -10,6 +11,7 @@ use hyper::StatusCode;
 use stepgraph_engine::{Cause, Fault};
 
 use super::backend::{ExactStatus, ReuseFlag};
+use super::body::SendState;
 use super::{Address, root_cause};
 
 /// A fast server always has more to read, and must not keep timers and signals waiting.
@@ -78,6 +80,30 @@ impl Response {
     /// Where the response came from, after redirects.
     pub(crate) fn address(&self) -> &Address {
         &self.address
+    }
+
+    /// Names the response after `address`, the form of its own address that may be shown.
+    pub(crate) fn shown_at(mut self, address: Address) -> Self {
+        self.address = address;
+        self
+    }
+
+    pub(crate) fn redirect_target(&self, location: &str) -> Result<Address, Fault> {
+        self.address.join(location).map_err(|fault| {
+            let message = format!("{} redirects to a bad address: {fault}", self.address);
+            Fault::new(Cause::Unusable, message)
+        })
+    }
+
+    /// Whether all of the request's body has been sent. Ask once the response has been read.
+    pub(crate) fn took_whole_request(&self) -> bool {
+        (self.inner.ext::<Arc<SendState>>()).is_none_or(|state| state.is_complete())
+    }
+
+    pub(crate) fn all_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.inner
+            .iter()
+            .flat_map(|(name, values)| values.iter().map(|value| (name.as_str(), value.as_str())))
     }
 
     /// The first value of a header. Bytes outside ASCII come percent-encoded.

@@ -13,6 +13,7 @@ use super::elicit::ElicitHandler;
 use super::protocol::Protocol;
 use super::transport::HttpServer;
 use super::{SendStatus, ToolList, lock};
+use crate::headers_helper::HeadersHelper;
 use crate::http;
 use crate::oauth::Logins;
 
@@ -49,7 +50,13 @@ impl Client {
         elicit_handler: Option<ElicitHandler>,
     ) -> Self {
         let http_server = match &server.endpoint {
-            Endpoint::Http(endpoint) => HttpServer::new(endpoint, http, logins).map(Arc::new),
+            Endpoint::Http(endpoint) => {
+                HttpServer::new(endpoint, HeadersHelper::of(server), http, logins).map(Arc::new)
+            }
+            Endpoint::Api(_) => Err(Fault::new(
+                Cause::Unusable,
+                "it is an HTTP API, which has no tools; call it from a step with a `url`",
+            )),
             _ => Err(Fault::new(Cause::Unusable, "it has no URL")),
         };
         Self {

@@ -9,7 +9,7 @@ use crate::jsonrpc::{
 };
 
 /// The most bytes that one message from a server may have.
-pub(super) const REPLY_LIMIT: usize = 128 << 20;
+pub(super) const REPLY_LIMIT: usize = crate::http::REPLY_LIMIT;
 
 pub(super) type Outcome = Result<Value, Error>;
 

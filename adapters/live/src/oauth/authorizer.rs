@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use smol::channel;
 use smol::lock::Mutex;
-use stepgraph_engine::{Cause, Fault, Update};
+use stepgraph_engine::{Cause, Fault};
 
 use super::challenge::Challenge;
 use super::store::{LoginFile, Logins};
@@ -56,6 +56,11 @@ impl Authorizer {
             source: source.map(Arc::new),
             has_own_headers: !headers.is_empty(),
         }
+    }
+
+    /// Sends a request that has an `Authorization` of its own, for which no login is used.
+    pub(crate) async fn send_as_it_is(&self, request: Request) -> Result<Response, Fault> {
+        self.client.send(request).await
     }
 
     /// Like [`Client::send`]. A request that was rejected for its token did not run, so it is
@@ -147,7 +152,7 @@ impl TokenSource {
     async fn tokens(&self, request: &Request) -> Option<Tokens> {
         let mut cache = match self.cache.try_lock() {
             Some(cache) => cache,
-            None => while_unsent(request, self.cache.lock()).await,
+            None => request.while_unsent(self.cache.lock()).await,
         };
         if !std::mem::replace(&mut cache.is_loaded, true) {
             cache.tokens = self
@@ -183,7 +188,7 @@ impl TokenSource {
         let renewal =
             async move { sender.try_send(source.renew_once(stale.as_ref(), asked).await) };
         smol::spawn(renewal).detach();
-        let outcome = while_unsent(request, receiver.recv()).await;
+        let outcome = request.while_unsent(receiver.recv()).await;
         outcome.unwrap_or_else(|_| Err(Fault::new(Cause::NotSent, "the token was not renewed")))
     }
 
@@ -253,12 +258,4 @@ impl TokenSource {
 
 fn is_other_token(tokens: &Tokens, other: Option<&Tokens>) -> bool {
     other.is_none_or(|other| other.access != tokens.access)
-}
-
-/// Tells the machine that `request` cannot have run while it waits for `work`.
-async fn while_unsent<T>(request: &Request, work: impl Future<Output = T>) -> T {
-    request.report(Update::Connecting);
-    let outcome = work.await;
-    request.report(Update::Sending);
-    outcome
 }

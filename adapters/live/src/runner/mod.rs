@@ -90,7 +90,8 @@ impl Runner {
     /// Makes the checks of [`start`](Self::start) alone, and leaves nothing behind.
     ///
     /// # Errors
-    /// If a flag or a server is missing, a header cannot be sent, or an output cannot be written.
+    /// If a flag or a server is missing, a header cannot be sent, a file to upload cannot be
+    /// read, or an output cannot be written.
     pub fn check(&self, plan: &Plan, inputs: &Inputs, options: &RunOptions) -> Result<(), Failure> {
         let machine = Machine::new(plan, inputs.clone(), fastrand::u64(..))?;
         preflight::check(self, &machine, options.journal.named_path())

@@ -6,6 +6,7 @@ use stepgraph_engine::{Failure, Machine, Target};
 use stepgraph_schema::model::{Action, Step, Template};
 
 use super::{Runner, invalid};
+use crate::api::check_upload;
 use crate::http::check_header;
 
 const CORRECT_IT: &str = "correct it; nothing was sent";
@@ -30,8 +31,12 @@ pub(super) fn check(
         })?;
     }
     // Without an output, a download only reports its link.
-    if !outputs.is_empty() {
-        check_download_headers(&machine.plan().command().pipeline().steps)?;
+    let downloads = !outputs.is_empty();
+    check_step_headers(&machine.plan().command().pipeline().steps, downloads)?;
+    for file in machine.uploads() {
+        check_upload(runner.transport.output_base(), &file).map_err(|fault| {
+            invalid(fault.message).advise("name a file that can be read; nothing was sent")
+        })?;
     }
     let Some(journal) = journal else {
         return Ok(());
@@ -39,19 +44,26 @@ pub(super) fn check(
     check_journal_path(journal, runner.transport.output_base(), &outputs)
 }
 
-/// A value with references can only be checked when it is sent.
-fn check_download_headers(steps: &[Step]) -> Result<(), Failure> {
+fn check_step_headers(steps: &[Step], downloads: bool) -> Result<(), Failure> {
     steps.iter().try_for_each(|step| match &step.action {
-        Action::ForEach(each) => check_download_headers(&each.steps),
-        Action::Download(download) => download.headers.iter().try_for_each(|(name, value)| {
-            let literal = match value {
-                Template::Literal(value) => value.as_str(),
-                _ => None,
-            };
-            check_header(name, literal.unwrap_or_default())
-                .map_err(|fault| invalid(format!("for a download, {fault}")).advise(CORRECT_IT))
-        }),
-        Action::Call(_) | Action::Save(_) => Ok(()),
+        Action::ForEach(each) => check_step_headers(&each.steps, downloads),
+        Action::Download(download) if downloads => check_headers("a download", &download.headers),
+        Action::Call(call) if let Some(http) = call.http() => {
+            check_headers(&http.label, &http.headers)
+        }
+        _ => Ok(()),
+    })
+}
+
+/// A value with references can only be checked when it is sent.
+fn check_headers(owner: &str, headers: &[(String, Template)]) -> Result<(), Failure> {
+    headers.iter().try_for_each(|(name, value)| {
+        let literal = match value {
+            Template::Literal(value) => value.as_str(),
+            _ => None,
+        };
+        check_header(name, literal.unwrap_or_default())
+            .map_err(|fault| invalid(format!("for {owner}, {fault}")).advise(CORRECT_IT))
     })
 }
 

@@ -49,6 +49,10 @@ impl Transport for RunTransport<'_> {
         }
         self.runner.transport.send(request, progress).await
     }
+
+    fn supports_http(&self) -> bool {
+        self.runner.transport.supports_http()
+    }
 }
 
 impl Drop for RunTransport<'_> {

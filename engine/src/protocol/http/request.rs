@@ -63,9 +63,13 @@ fn with_url<'a>(
         all.retain(|(name, _)| !is_type(name));
     }
     let accept = ("Accept", Some("application/json".to_owned()));
+    // An API's `Content-Type` is meant for its JSON, not for a form or a file.
+    let has_own_type = !matches!(body, Body::Json(_) | Body::Text(_));
+    let mut default_headers = Vec::new();
     for (name, value) in [accept, ("Content-Type", body.content_type())] {
         if !all.iter().any(|(own, _)| own.eq_ignore_ascii_case(name)) {
             all.extend(value.map(|value| (name.to_owned(), value)));
+            default_headers.extend((!(is_type(name) && has_own_type)).then_some(name));
         }
     }
     Ok(HttpCall {
@@ -77,6 +81,7 @@ fn with_url<'a>(
         repeatable: false,
         validator: None,
         body,
+        default_headers,
     })
 }
 

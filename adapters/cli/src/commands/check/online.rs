@@ -48,6 +48,10 @@ impl<'a> OnlineChecker<'a> {
             let servers = sources.for_plan(&Plan::compile(&command));
             let calls = command.tool_uses();
             for (name, server) in servers.map_err(&mut record).unwrap_or_default() {
+                // An API lists no tools, and `--server` does not say which kind its URL is.
+                if calls.iter().all(|call| *call.server != name) {
+                    continue;
+                }
                 match self.tools_of(&name, server) {
                     Ok(tools) => (calls.iter().filter(|call| *call.server == name))
                         .for_each(|call| check_call(call, tools, report)),

@@ -1,4 +1,4 @@
-//! A server's child process: its start, its process group and the end of its stderr.
+//! A server's child process: its start and the end of its stderr.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -6,7 +6,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::sync::Mutex;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use smol::io::AsyncReadExt;
 use smol::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use stepgraph_engine::{Cause, Fault};
@@ -72,29 +71,6 @@ fn cannot_start(endpoint: &StdioEndpoint, error: &io::Error) -> Fault {
         _ => Cause::Unusable,
     };
     Fault::new(cause, format!("cannot start `{program}`: {reason}"))
-}
-
-/// The server and everything it started.
-pub(super) struct ProcessGroup(Mutex<Option<Pid>>);
-
-impl ProcessGroup {
-    pub(super) fn of_leader(child: &Child) -> Self {
-        let leader = i32::try_from(child.id()).ok().and_then(Pid::from_raw);
-        Self(Mutex::new(leader))
-    }
-
-    pub(super) fn terminate(&self) {
-        if let Some(leader) = *lock(&self.0) {
-            kill_process_group(leader, Signal::TERM).ok();
-        }
-    }
-
-    /// Acts only once, since the id may later be another group's.
-    pub(super) fn kill(&self) {
-        if let Some(leader) = lock(&self.0).take() {
-            kill_process_group(leader, Signal::KILL).ok();
-        }
-    }
 }
 
 /// The last bytes of a server's stderr.

@@ -13,8 +13,10 @@ use stepgraph_schema::HttpEndpoint;
 use super::RpcRequest;
 use super::http_error::HttpError;
 use crate::clock::within;
+use crate::headers_helper::HeadersHelper;
 use crate::http::{self, Address, Request, Response};
 use crate::jsonrpc;
+use crate::mcp::context::ServerContext;
 use crate::mcp::dispatcher::{Dispatcher, Outgoing};
 use crate::mcp::error::Error;
 use crate::mcp::lock;
@@ -30,12 +32,14 @@ const PING_TIMEOUT: Duration = Duration::from_secs(5);
 pub(in crate::mcp) struct HttpServer {
     pub(in crate::mcp) address: Address,
     headers: Vec<(String, String)>,
+    helper: Option<HeadersHelper>,
     authorizer: Authorizer,
 }
 
 impl HttpServer {
     pub(in crate::mcp) fn new(
         endpoint: &HttpEndpoint,
+        helper: Option<HeadersHelper>,
         client: &http::Client,
         logins: Option<Logins>,
     ) -> Result<Self, Fault> {
@@ -43,8 +47,40 @@ impl HttpServer {
         Ok(Self {
             authorizer: Authorizer::new(logins, client, &address, &endpoint.headers),
             headers: endpoint.headers.clone(),
+            helper,
             address,
         })
+    }
+
+    /// Adds the helper's headers. After a 401 it runs again, and the request is sent once more.
+    async fn send(&self, request: Request, context: &ServerContext) -> Result<Response, Fault> {
+        let hide = |secret: &str| context.add_secret(secret);
+        let is_own = |_: &&HeadersHelper| request.address().same_origin(&self.address);
+        let Some(helper) = self.helper.as_ref().filter(is_own) else {
+            return self.authorizer.send(request, hide).await;
+        };
+        let mut refused = None;
+        loop {
+            let headers = helper.headers(refused.as_ref(), &request).await?;
+            let mut request = request.clone();
+            for (name, value) in headers.iter() {
+                hide(value);
+                hide(value.split_once(' ').map_or("", |(_, token)| token));
+                request = request.credential(name, value);
+            }
+            let mut names = headers.iter().map(|(name, _)| name);
+            let outcome = match names.any(|name| name.eq_ignore_ascii_case("authorization")) {
+                true => self.authorizer.send_as_it_is(request).await,
+                false => self.authorizer.send(request, hide).await,
+            };
+            let is_refused = match &outcome {
+                Ok(response) => response.status() == 401,
+                Err(fault) => fault.cause == Cause::Auth,
+            };
+            if !is_refused || refused.replace(headers).is_some() {
+                return outcome;
+            }
+        }
     }
 }
 
@@ -115,8 +151,7 @@ impl HttpSession {
 
     async fn exchange(&self, request: Request) -> Result<Result<Response, HttpError>, Fault> {
         let context = &self.dispatcher.context;
-        let hide = |token: &str| context.add_secret(token);
-        let response = Box::pin(self.server.authorizer.send(request, hide)).await?;
+        let response = Box::pin(self.server.send(request, context)).await?;
         Ok(if response.is_success() {
             Ok(response)
         } else {

@@ -14,12 +14,13 @@ use stepgraph_engine::{Cause, Fault, Update};
 use stepgraph_schema::StdioEndpoint;
 
 use super::RpcRequest;
-use super::process::{Process, ProcessGroup, StderrTail};
+use super::process::{Process, StderrTail};
 use crate::clock::within;
 use crate::jsonrpc::{self, Line};
 use crate::mcp::dispatcher::{Dispatcher, Outgoing, PendingRequest};
 use crate::mcp::error::{Outcome, REPLY_LIMIT, reply_too_large};
 use crate::mcp::{incoming, lock};
+use crate::process_group::ProcessGroup;
 
 /// How long a server gets to exit after the end of its input, and again after SIGTERM. The
 /// official SDKs give the same.

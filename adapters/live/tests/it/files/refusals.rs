@@ -67,8 +67,8 @@ fn a_page_that_may_be_wanted_and_a_mislabelled_file_are_saved() {
 
 #[test]
 fn an_error_shows_the_reason_in_its_body_without_credentials() {
-    let long = "x".repeat(400);
-    let cut = format!(": {}…", &long[..300]);
+    let long = "x".repeat(700);
+    let cut = format!(": {}…", &long[..600]);
     for (body, ending) in [
         (
             "<?xml version=\"1.0\"?>\n<Error><Code>ExpiredToken</Code><Message>The token &amp; \
@@ -85,7 +85,7 @@ fn an_error_shows_the_reason_in_its_body_without_credentials() {
             ": bad *** *** *** *** ***",
         ),
         (&long, &cut),
-        ("<html><title>Error</title></html>", ""),
+        ("<html><title>Error</title></html>", ": Error"),
         (&"<a>".repeat(20_000), ""),
         ("", ""),
     ] {
