@@ -60,8 +60,8 @@ enum Action {
     Schema(schema::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
-    /// Run an MCP server with one slow export job on stdio, to try pipelines on
-    DemoServer,
+    /// Serve a slow export job over MCP or as a REST API, to try pipelines on
+    DemoServer(demo_server::Args),
 }
 
 impl Action {
@@ -80,7 +80,7 @@ impl Action {
             Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(&args),
             Self::Serve(args) => serve::run(&args),
-            Self::DemoServer => demo_server::run(),
+            Self::DemoServer(args) => demo_server::run(&args),
         }
     }
 }

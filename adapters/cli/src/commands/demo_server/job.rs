@@ -1,13 +1,17 @@
 //! A demo job. Its id encodes the whole job, so a restarted server still answers for it.
 
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::{fmt, io};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
+pub(super) const DEFAULT_POLLS: u32 = 3;
+pub(super) const FAILURE_MESSAGE: &str = "the export failed, as was asked for";
 const NODE_LIMIT: usize = 100;
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Outcome {
     Success,
@@ -36,9 +40,9 @@ impl Outcome {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Job {
-    serial: u32,
+    serial: u64,
     pub(super) outcome: Outcome,
     /// The poll at which it ends.
     pub(super) polls: u32,
@@ -46,14 +50,19 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn new(node: String, outcome: Outcome, polls: u32) -> Result<Self, String> {
+    /// The error is the end of a sentence about `node`.
+    pub(super) fn new(
+        node: String,
+        outcome: Option<Outcome>,
+        polls: Option<u32>,
+    ) -> Result<Self, String> {
         if node.is_empty() || node.len() > NODE_LIMIT {
-            return Err(format!("nodeId must be 1 to {NODE_LIMIT} bytes long"));
+            return Err(format!("must be 1 to {NODE_LIMIT} bytes long"));
         }
         Ok(Self {
-            serial: RandomState::new().hash_one(&node) as u32,
-            outcome,
-            polls,
+            serial: RandomState::new().hash_one(&node) >> 16,
+            outcome: outcome.unwrap_or(Outcome::Success),
+            polls: polls.unwrap_or(DEFAULT_POLLS),
             node,
         })
     }
@@ -65,9 +74,29 @@ impl Job {
             .into_iter()
             .find_map(|outcome| Some((outcome, course.strip_prefix(outcome.letter())?)))?;
         Some(Self {
-            serial: u32::from_str_radix(serial, 16).ok()?,
-            ..Self::new(node.to_owned(), outcome, polls.parse().ok()?).ok()?
+            serial: u64::from_str_radix(serial, 16).ok()?,
+            ..Self::new(node.to_owned(), Some(outcome), Some(polls.parse().ok()?)).ok()?
         })
+    }
+
+    pub(super) fn status_path(&self) -> String {
+        format!("/jobs/{}", utf8_percent_encode(&self.to_string(), SEGMENT))
+    }
+
+    pub(super) fn file_path(&self) -> String {
+        let name = utf8_percent_encode(&self.node, SEGMENT);
+        format!("{}/files/{name}.csv", self.status_path())
+    }
+
+    /// The made-up sheet that the job exports.
+    pub(super) fn to_csv(&self) -> io::Result<Vec<u8>> {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(["sheet", "month", "orders", "revenue"])?;
+        for month in 1..=12_u32 {
+            let orders = 100 + month * month * 7 % 53;
+            writer.serialize((&self.node, month, orders, orders * 25))?;
+        }
+        writer.into_inner().map_err(csv::IntoInnerError::into_error)
     }
 }
 
