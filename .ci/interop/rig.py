@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 import unittest
+import urllib.request
 from pathlib import Path
 
 STEPGRAPH = os.environ["STEPGRAPH_BINARY"]
@@ -41,6 +42,16 @@ def stdio(command):
     return {"command": command[0], "args": command[1:]}
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def get_json(url):
+    with urllib.request.urlopen(url, timeout=PATIENCE) as response:
+        return json.load(response)
+
+
 def wait_until(what, condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():
@@ -72,17 +83,17 @@ class Case(unittest.TestCase):
 
     def listen(self, command, path="/mcp"):
         """Starts a server on the port named by $PORT, and gives its entry for `mcpServers`."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        server = self.start(command, {"PORT": str(port)})
+        port = free_port()
+        self.await_port(self.start(command, {"PORT": str(port)}), port)
+        return {"url": f"http://127.0.0.1:{port}{path}"}
 
+    def await_port(self, server, port):
         def accepts():
             self.assertIsNone(server.poll(), self.read("background.log"))
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
-        wait_until(f"{command} to listen", accepts)
-        return {"url": f"http://127.0.0.1:{port}{path}"}
+        wait_until(f"{server.args} to listen", accepts)
 
     def write_pipeline(self, server, steps, **command):
         """Writes `e.json`, and gives the arguments that run it."""
