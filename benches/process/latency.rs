@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use serde_json::json;
-use stepgraph_benches::envelope;
+use stepgraph_benches::{api_envelope, envelope};
 
-use crate::measure::{Scratch, compare, from_environment};
+use crate::measure::{Scratch, compare, from_environment, print_verdict};
 use crate::server::Server;
 use crate::tools::Tools;
 
@@ -62,23 +62,36 @@ pub(crate) fn three_steps() {
             "job.json",
             &envelope(&url, stepgraph_benches::three_steps("$flag.name")),
         );
-        let mut ours = scratch.stepgraph(RUN);
-        let ratio = compare(
-            &format!("{place}, against curl"),
-            ROUNDS,
-            &mut ours,
-            &mut curl_three_requests(&scratch, &server),
-            || (),
-        );
-        // Address randomisation moves the blocks in which code is mapped, so one run says little.
-        let mut peaks = [(); 21].map(|()| scratch.peak_mib(&ours));
-        peaks.sort_by(f64::total_cmp);
-        let (least, median, most) = (peaks[0], peaks[10], peaks[20]);
-        println!("    peak {median:.1} MiB, from {least:.1} to {most:.1}");
-        let is_met = ratio < 1.0 && most <= MEMORY_TARGET_MIB;
-        let verdict = if is_met { "met" } else { "MISSED" };
-        println!("    target (faster than curl, in at most {MEMORY_TARGET_MIB} MiB): {verdict}");
+        compare_with_curl(place, &scratch, curl_three_requests(&scratch, &server));
     }
+}
+
+pub(crate) fn three_requests() {
+    let server = Server::start(Tools::instant(0), None);
+    let origin = &server.origin;
+    let requests = format!(
+        r#"-sSf --json {{"name":"a"}} {origin}/jobs --next -sSf {origin}/jobs/a --next -sSf -o file {origin}/file/1024"#
+    );
+    let envelope = api_envelope(origin, stepgraph_benches::three_requests());
+    for (place, scratch) in [
+        ("in memory", Scratch::in_memory()),
+        ("on disk", Scratch::on_disk()),
+    ] {
+        scratch.write("job.json", &envelope);
+        compare_with_curl(place, &scratch, scratch.command("curl", &requests));
+    }
+}
+
+/// Measures the `job.json` in `scratch`, and prints whether it meets the target.
+fn compare_with_curl(place: &str, scratch: &Scratch, mut curl: Command) {
+    let mut ours = scratch.stepgraph(RUN);
+    let label = format!("{place}, against curl");
+    let ratio = compare(&label, ROUNDS, &mut ours, &mut curl, || ());
+    let peak = scratch.highest_peak_mib(&ours, 21);
+    print_verdict(
+        &format!("faster than curl, in at most {MEMORY_TARGET_MIB} MiB"),
+        ratio < 1.0 && peak <= MEMORY_TARGET_MIB,
+    );
 }
 
 pub(crate) fn catalogue() {

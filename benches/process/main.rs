@@ -16,12 +16,15 @@ mod measure;
 mod scale;
 mod server;
 mod tools;
+mod upload;
 
-const GROUPS: [(&str, fn()); 8] = [
+const GROUPS: [(&str, fn()); 10] = [
     ("three-steps", latency::three_steps),
+    ("three-requests", latency::three_requests),
     ("catalogue", latency::catalogue),
     ("one-call", latency::one_call),
     ("download", download::gibibyte),
+    ("upload", upload::gibibyte),
     ("poll", scale::poll_cost),
     ("jobs", scale::ten_thousand_jobs),
     ("idle", scale::idle),

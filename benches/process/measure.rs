@@ -71,6 +71,21 @@ impl Scratch {
         time(&mut self.under("time", "--format %M --output peak", inner));
         last_number(&self.path("peak")) / 1024.0
     }
+
+    /// Prints the range of the peaks of several runs. Address randomisation moves the blocks in
+    /// which code is mapped, so one run says little.
+    pub(crate) fn highest_peak_mib(&self, inner: &Command, runs: usize) -> f64 {
+        let mut peaks: Vec<_> = (0..runs).map(|_| self.peak_mib(inner)).collect();
+        peaks.sort_by(f64::total_cmp);
+        let (least, median, most) = (peaks[0], peaks[runs / 2], peaks[runs - 1]);
+        println!("    peak {median:.1} MiB, from {least:.1} to {most:.1}");
+        most
+    }
+}
+
+pub(crate) fn print_verdict(target: &str, is_met: bool) {
+    let verdict = if is_met { "met" } else { "MISSED" };
+    println!("    target ({target}): {verdict}");
 }
 
 pub(crate) fn last_number(file: &Path) -> f64 {

@@ -9,7 +9,7 @@ use std::thread;
 use rustls::crypto::ring;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::tools::Tools;
 
@@ -83,11 +83,23 @@ impl Server {
 
     fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
         let mut reader = BufReader::new(stream);
-        while let Some((method, path, body)) = read_request(&mut reader)? {
+        while let Some((method, path, length)) = read_head(&mut reader)? {
+            if let Some(size) = path.strip_prefix("/upload/") {
+                receive_file(&mut reader, length, size.parse().unwrap())?;
+                continue;
+            }
+            let mut body = vec![0; length];
+            reader.read_exact(&mut body)?;
             let stream = reader.get_mut();
             match (method.as_str(), path.strip_prefix("/file/")) {
                 ("GET", Some("loop")) => respond(stream, "302 Found\r\nLocation: /file/loop", "")?,
                 ("GET", Some(size)) => send_file(stream, size.parse().unwrap())?,
+                ("POST", _) if path == "/jobs" => respond(stream, "200 OK", r#"{"id":"a"}"#)?,
+                ("GET", _) if path == "/jobs/a" => {
+                    let job =
+                        json!({"status": "done", "url": format!("{}/file/1024", self.origin)});
+                    respond(stream, "200 OK", &job.to_string())?;
+                }
                 ("POST", _) => self.post(stream, &path, &serde_json::from_slice(&body)?)?,
                 _ => respond(stream, "405 Method Not Allowed", "")?,
             }
@@ -108,7 +120,8 @@ impl Server {
     }
 }
 
-fn read_request(reader: &mut impl BufRead) -> io::Result<Option<(String, String, Vec<u8>)>> {
+/// The method, the path and the length of the body.
+fn read_head(reader: &mut impl BufRead) -> io::Result<Option<(String, String, usize)>> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         if reader.read_until(b'\n', &mut head)? == 0 {
@@ -122,18 +135,31 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Option<(String, String,
         .headers
         .iter()
         .find(|header| header.name.eq_ignore_ascii_case("content-length"));
-    let mut body = vec![
-        0;
-        length.map_or(0, |header| String::from_utf8_lossy(header.value)
-            .parse()
-            .unwrap())
-    ];
-    reader.read_exact(&mut body)?;
+    let length = length.map_or(0, |header| {
+        String::from_utf8_lossy(header.value).parse().unwrap()
+    });
     Ok(Some((
         request.method.unwrap().into(),
         request.path.unwrap().into(),
-        body,
+        length,
     )))
+}
+
+/// Discards the body, and refuses one that is not of the size that the path names.
+fn receive_file(
+    reader: &mut BufReader<impl Read + Write>,
+    length: usize,
+    size: u64,
+) -> io::Result<()> {
+    let mut body = BufReader::with_capacity(BLOCK.len(), reader.take(length as u64));
+    let is_whole = io::copy(&mut body, &mut io::sink())? == size;
+    let status = if is_whole {
+        "200 OK"
+    } else {
+        "400 Bad Request"
+    };
+    respond(reader.get_mut(), status, "{}")?;
+    reader.get_mut().flush()
 }
 
 fn respond(stream: &mut impl Write, status: &str, body: &str) -> io::Result<()> {

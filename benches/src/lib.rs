@@ -19,6 +19,21 @@ pub fn three_steps(name: &str) -> Value {
     ])
 }
 
+/// An envelope whose `job` is `steps`, on the HTTP API at `url`.
+pub fn api_envelope(url: &str, steps: Value) -> Value {
+    let flags = json!({"input": {}, "output": {}});
+    json!({"apis": {"bench": {"url": url}}, "toolOverrides": {"job": {"flags": flags, "pipeline": steps}}})
+}
+
+/// Submit, poll and download with plain HTTP calls.
+pub fn three_requests() -> Value {
+    json!([
+        {"id": "start", "method": "POST", "url": "/jobs", "json": {"name": "a"}},
+        {"id": "wait", "url": "/jobs/${step.start.id}", "pollUntilField": "status", "pollUntilValue": "done"},
+        {"type": "download", "url": "$step.wait.url", "outputFlag": "output"},
+    ])
+}
+
 /// The three steps for each of `count` items, all at once.
 pub fn many_jobs(count: usize) -> Value {
     let items: Vec<_> = (0..count).map(|item| item.to_string()).collect();
