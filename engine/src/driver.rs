@@ -7,7 +7,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
@@ -16,8 +16,8 @@ use futures_util::{FutureExt, StreamExt};
 
 use crate::scheduler::journal_failure;
 use crate::{
-    AttemptId, Clock, Effect, Event, Failure, FailureKind, JournalSink, Machine, Notice, Progress,
-    Report, Request, Signal, Transport, Update,
+    AttemptId, Clock, Effect, Event, Failure, FailureKind, Fault, JournalSink, Machine, Notice,
+    Progress, Reply, Report, Request, Signal, Transport, Update,
 };
 
 type Observer<'a> = Box<dyn FnMut(Duration, &Notice) + Send + 'a>;
@@ -88,6 +88,13 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
 
     /// Runs `machine` until it finishes.
     pub async fn run(self, machine: Machine) -> Report {
+        if machine.plan().uses_http() && !self.transport.supports_http() {
+            return Report::refused(http_unsupported());
+        }
+        self.drive(machine).await
+    }
+
+    async fn drive(self, machine: Machine) -> Report {
         let Self {
             clock,
             transport,
@@ -96,11 +103,6 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
             mut stop,
             mut drain,
         } = self;
-        if machine.plan().uses_http() && !transport.supports_http() {
-            let message = "the command makes HTTP calls, and this transport does not support them";
-            let advice = "Handle `Request::Http`, and return true from `Transport::supports_http`.";
-            return Report::refused(Failure::new(FailureKind::Invalid, message).advise(advice));
-        }
         let start = clock.now();
         let now = || clock.now().saturating_sub(start);
         let mut run = Run::new(machine, observer);
@@ -114,30 +116,25 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
                     return Poll::Ready(*report);
                 }
                 for (attempt, request) in run.unsent.drain(..) {
-                    let progress = Progress {
-                        attempt,
-                        listener: run.listener.clone(),
-                    };
+                    let listener = run.listener.clone();
+                    let progress = Progress { attempt, listener };
                     let (sending, handle) = abortable(transport.send(request, progress));
                     run.cancellers.insert(attempt, handle);
                     in_flight.push(sending.map(move |outcome| (attempt, outcome)));
                 }
                 run.busy = false;
+                run.note_system_time(now(), clock.system_time());
                 while let Poll::Ready(Some((attempt, outcome))) = in_flight.poll_next_unpin(cx) {
-                    run.cancellers.remove(&attempt);
-                    run.take_updates(now);
-                    if let Ok(outcome) = outcome {
-                        run.handle(now(), Event::Settled(attempt, outcome));
-                    }
+                    run.settle(now, attempt, outcome.ok());
                 }
                 run.inbox.waker.register(cx.waker());
                 run.take_updates(now);
-                if let Poll::Ready(signal) = drain.poll_unpin(cx) {
-                    run.end(now(), Event::Drain(signal));
-                    continue;
-                }
-                if let Poll::Ready(signal) = stop.poll_unpin(cx) {
-                    run.end(now(), Event::Stop(signal));
+                let drained = drain.poll_unpin(cx).map(Event::Drain);
+                if let Poll::Ready(event) = match drained {
+                    Poll::Pending => stop.poll_unpin(cx).map(Event::Stop),
+                    ready => ready,
+                } {
+                    run.end(now(), event);
                     continue;
                 }
                 let deadline = run.machine.deadline();
@@ -168,6 +165,12 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
     }
 }
 
+fn http_unsupported() -> Failure {
+    let message = "the command makes HTTP calls, and this transport does not support them";
+    Failure::new(FailureKind::Invalid, message)
+        .advise("Handle `Request::Http`, and return true from `Transport::supports_http`.")
+}
+
 impl<C, T> fmt::Debug for Driver<'_, C, T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Driver").finish_non_exhaustive()
@@ -196,6 +199,8 @@ struct Run<'a> {
     report: Option<Box<Report>>,
     /// The machine has handled an event in this round.
     busy: bool,
+    /// The date and time at which the host's clock began, as the machine last heard.
+    epoch: Option<SystemTime>,
 }
 
 impl<'a> Run<'a> {
@@ -221,6 +226,7 @@ impl<'a> Run<'a> {
             sync: false,
             report: None,
             busy: false,
+            epoch: None,
         };
         run.take_effects();
         run
@@ -230,6 +236,39 @@ impl<'a> Run<'a> {
         self.busy = true;
         self.machine.handle(now, event);
         self.take_effects();
+    }
+
+    /// `outcome` is `None` for a request that was cancelled.
+    fn settle(
+        &mut self,
+        now: impl Fn() -> Duration,
+        attempt: AttemptId,
+        outcome: Option<Result<Reply, Fault>>,
+    ) {
+        self.cancellers.remove(&attempt);
+        self.take_updates(&now);
+        if let Some(outcome) = outcome {
+            self.handle(now(), Event::Settled(attempt, outcome));
+        }
+    }
+
+    /// Tells the machine the time at first, and again after a jump such as a laptop's sleep.
+    fn note_system_time(&mut self, now: Duration, time: Option<SystemTime>) {
+        let Some((time, epoch)) = time.and_then(|time| Some((time, time.checked_sub(now)?))) else {
+            return;
+        };
+        let drift = |known| {
+            epoch
+                .duration_since(known)
+                .unwrap_or_else(|back| back.duration())
+        };
+        if self
+            .epoch
+            .is_none_or(|known| drift(known) > Duration::from_secs(1))
+        {
+            self.epoch = Some(epoch);
+            self.handle(now, Event::SystemTime(time));
+        }
     }
 
     fn take_effects(&mut self) {

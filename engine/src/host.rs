@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::id::{AttemptId, StepId};
 use crate::{Fault, Reply, Request};
@@ -12,6 +12,12 @@ use crate::{Fault, Reply, Request};
 pub trait Clock: Sync {
     /// The time since any fixed moment. It never goes back.
     fn now(&self) -> Duration;
+
+    /// The date and time, which tell a key's age across a pause. Without them, a keyed call that
+    /// is in doubt stays so after a resume.
+    fn system_time(&self) -> Option<SystemTime> {
+        None
+    }
 
     /// Ends once [`now`](Self::now) has reached `deadline`.
     fn sleep_until(&self, deadline: Duration) -> impl Future<Output = ()> + Send;

@@ -1,7 +1,6 @@
 //! Names for a step and for one attempt of it.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -20,6 +19,20 @@ pub(crate) struct Inner {
 }
 
 impl StepId {
+    /// Reads an id as it is displayed.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (index, inner) = match text.split_once('[') {
+            None => (text, None),
+            Some((index, rest)) => {
+                let (item, step) = rest.split_once("].")?;
+                let (item, step) = (item.parse().ok()?, step.parse().ok()?);
+                (index, Some(Inner { item, step }))
+            }
+        };
+        let index = index.parse().ok()?;
+        Some(Self { index, inner })
+    }
+
     /// The index in the pipeline of this step, or of the for-each around it.
     pub fn index(self) -> usize {
         self.index as usize
@@ -118,22 +131,10 @@ impl AttemptId {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        fn number<T: FromStr>(digits: &str) -> Option<T> {
-            digits.parse().ok()
-        }
-        let (step, attempt) = text.split_once('#')?;
-        let (index, inner) = match step.split_once('[') {
-            None => (step, None),
-            Some((index, rest)) => {
-                let (item, step) = rest.split_once("].")?;
-                let (item, step) = (number(item)?, number(step)?);
-                (index, Some(Inner { item, step }))
-            }
-        };
-        let index = number(index)?;
+        let (step, number) = text.split_once('#')?;
         Some(Self {
-            step: StepId { index, inner },
-            number: number(attempt)?,
+            step: StepId::parse(step)?,
+            number: number.parse().ok()?,
         })
     }
 }

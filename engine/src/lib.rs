@@ -4,6 +4,7 @@
 //! time, retries and failure. A [`Driver`] runs a machine against a [`Clock`] and a
 //! [`Transport`], and a [`Recording`] replays and resumes its journal.
 
+mod calendar;
 mod checksum;
 mod driver;
 mod eval;
@@ -17,6 +18,7 @@ mod machine;
 mod nodes;
 mod notice;
 mod plan;
+mod policy;
 mod protocol;
 mod random;
 mod report;
@@ -24,6 +26,7 @@ mod request;
 mod rules;
 mod scheduler;
 mod secrets;
+mod status;
 mod time;
 
 pub use checksum::Checksum;
@@ -36,8 +39,10 @@ pub use journal::{JournalError, Recording, Replayed, Resume};
 pub use machine::{Effect, Event, Machine};
 pub use notice::Notice;
 pub use plan::Plan;
-pub use report::{Failure, FailureKind, Job, Report, Signal};
+pub use policy::StopPolicy;
+pub use report::{Doubt, Failure, FailureKind, Job, Report, Signal};
 pub use request::{Download, FileName, Reply, Request, Save, Target, Task, ToolCall};
+pub use status::{RunStatus, StepState, StepStatus};
 #[doc(hidden)]
 pub use {
     eval::{current_call_value as call_value, parse_server_json},

@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 use stepgraph_schema::Inputs;
 
+use crate::calendar::unix_time;
 use crate::eval::Scope;
 use crate::journal::{Recorder, header_line};
 use crate::rules::Rules;
@@ -14,7 +15,8 @@ use crate::scheduler::{Input, Output, Scheduler};
 use crate::secrets::Secrets;
 use crate::time::Millis;
 use crate::{
-    AttemptId, Failure, Fault, Notice, Plan, Reply, Report, Request, Signal, Target, Update,
+    AttemptId, Failure, Fault, Notice, Plan, Reply, Report, Request, Signal, StopPolicy, Target,
+    Update,
 };
 
 /// Something that the host tells a [`Machine`].
@@ -27,6 +29,8 @@ pub enum Event {
     Settled(AttemptId, Result<Reply, Fault>),
     /// The transport reports on a request.
     Progress(AttemptId, Update),
+    /// The date and time are now this. Say so before the first tick, and whenever they have jumped.
+    SystemTime(SystemTime),
     /// End the run at once.
     Stop(Signal),
     /// End the run without leaving a doubt: nothing more starts, and calls that are not safe to
@@ -107,6 +111,16 @@ impl Machine {
         }
     }
 
+    /// Sets the policy of a machine that has handled nothing yet, and is not yet
+    /// [`journaled`](Self::journaled).
+    #[must_use]
+    pub fn stop_policy(mut self, policy: StopPolicy) -> Self {
+        if self.recorder.is_none() && self.scheduler.is_unstarted() {
+            self.scheduler.policy = policy;
+        }
+        self
+    }
+
     /// Makes a machine that has handled nothing yet emit [`Effect::Record`]s.
     ///
     /// `host` is kept in the journal's header for whoever resumes it.
@@ -168,6 +182,7 @@ impl Machine {
             Event::Tick => Input::Tick,
             Event::Settled(attempt, outcome) => Input::Settled(attempt, outcome),
             Event::Progress(attempt, update) => Input::Progress(attempt, update),
+            Event::SystemTime(time) => Input::SystemTime(unix_time(time)),
             Event::Stop(signal) => Input::Stop(signal),
             Event::Drain(signal) => Input::Drain(signal),
             Event::JournalFailed(cause) => {

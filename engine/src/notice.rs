@@ -104,6 +104,12 @@ pub enum Notice {
         /// It failed under `onError: continue`, so the run goes on.
         tolerated: bool,
     },
+    /// The server has agreed to cancel the job that a step waited for.
+    #[non_exhaustive]
+    JobCancelled {
+        /// The poll, or the call that became a task.
+        step: StepId,
+    },
     /// The run was resumed from its journal.
     #[non_exhaustive]
     Resumed {

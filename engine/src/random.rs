@@ -14,3 +14,12 @@ pub(crate) fn draw(seed: u64, position: &[u64]) -> u64 {
         .iter()
         .fold(mix(seed), |state, part| mix(state ^ part))
 }
+
+/// Like [`draw`], for what a server gets to see. That function can be inverted, and whoever knows
+/// the seed can forge the placeholders of secrets.
+pub(crate) fn public_bytes(seed: u64, position: &[u64]) -> [u8; 16] {
+    let mut hash = sha1_smol::Sha1::from(seed.to_be_bytes());
+    (position.iter()).for_each(|part| hash.update(&part.to_be_bytes()));
+    let [bytes @ .., _, _, _, _] = hash.digest().bytes();
+    bytes
+}

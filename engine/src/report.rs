@@ -1,7 +1,7 @@
 //! How a run ended.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 use stepgraph_schema::model::StepRef;
@@ -20,6 +20,10 @@ pub struct Report {
     pub other_failures: Vec<Failure>,
     /// Every call that is not safe to repeat and may or may not have run.
     pub in_doubt: Vec<StepId>,
+    /// What is known of each of those calls, in the same order.
+    pub doubts: Vec<Doubt>,
+    /// The jobs that the run has cancelled at its end.
+    pub cancelled: Vec<Job>,
     /// Every job that was started, and neither collected nor seen to fail. It may still be
     /// running, also when the run succeeded under `onError: continue`.
     pub jobs: Vec<Job>,
@@ -30,6 +34,22 @@ pub struct Report {
     /// Some request may have reached a server.
     pub sent: bool,
     pub(crate) resumable: bool,
+}
+
+/// A call that may or may not have run, with what is needed to look its job up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Doubt {
+    /// The step that made it.
+    pub step: StepId,
+    /// When it was sent, if the host gave the time.
+    pub sent: Option<SystemTime>,
+    /// The key that it carried.
+    pub key: Option<String>,
+    /// The start of the request, without secrets.
+    pub request: String,
+    /// A plain resume tries to settle it, by its key or its lookup.
+    pub resume_can_settle: bool,
 }
 
 /// A job that a run has left on its server.
@@ -50,6 +70,8 @@ impl Report {
             failure: Some(failure),
             other_failures: Vec::new(),
             in_doubt: Vec::new(),
+            doubts: Vec::new(),
+            cancelled: Vec::new(),
             jobs: Vec::new(),
             files: Vec::new(),
             elapsed: Duration::ZERO,
@@ -157,6 +179,10 @@ pub enum FailureKind {
     Timeout,
     /// The host stopped the run.
     Interrupted(Signal),
+    /// Only waiting is left, and the run was [detached](crate::StopPolicy::detach).
+    Pending,
+    /// The run was [cancelled](crate::Resume::cancel).
+    Cancelled,
 }
 
 /// How the host stopped a run.
@@ -173,7 +199,8 @@ impl FailureKind {
     /// The exit code of the command line.
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Failed => 1,
+            Self::Failed | Self::Cancelled => 1,
+            Self::Pending => 75,
             Self::Invalid => 2,
             Self::Server => 3,
             Self::Auth => 4,
@@ -195,6 +222,8 @@ impl FailureKind {
             Self::Download => "download",
             Self::Unknown => "unknown",
             Self::Timeout => "timeout",
+            Self::Pending => "pending",
+            Self::Cancelled => "cancelled",
             Self::Interrupted(_) => "interrupted",
         }
     }

@@ -27,6 +27,16 @@ pub enum Request {
         /// The last [`Task::session`] of this task.
         session: Option<String>,
     },
+    /// `tasks/cancel`. Answered with any [`Reply::Result`] once the server has agreed.
+    #[non_exhaustive]
+    CancelTask {
+        /// The server's name.
+        server: Arc<str>,
+        /// The task's id.
+        id: String,
+        /// The last [`Task::session`] of this task.
+        session: Option<String>,
+    },
     /// `resources/read`. Answered with [`Reply::Result`].
     #[non_exhaustive]
     Resource {

@@ -122,9 +122,9 @@ impl Secrets {
                 let texts = headers.chain(call.body.texts_mut()).chain([&mut call.url]);
                 texts.for_each(|text| self.reveal_text(text));
             }
-            Request::Task { id: text, .. } | Request::Resource { uri: text, .. } => {
-                self.reveal_text(text)
-            }
+            Request::Task { id: text, .. }
+            | Request::CancelTask { id: text, .. }
+            | Request::Resource { uri: text, .. } => self.reveal_text(text),
             Request::Download(download) => {
                 let headers = download.headers.iter_mut().map(|(_, value)| value);
                 let texts = [&mut download.url, &mut download.target.output].into_iter();
@@ -157,7 +157,7 @@ impl Secrets {
         });
     }
 
-    fn mask(&self, value: &mut Value) {
+    pub(crate) fn mask(&self, value: &mut Value) {
         if let Some(secret) = self.encoded.iter().find(|secret| secret.value == *value) {
             *value = Value::String(secret.placeholder.clone());
             return;

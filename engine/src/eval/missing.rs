@@ -53,6 +53,9 @@ impl fmt::Display for Missing<'_> {
                     Root::Flag(name) => {
                         write!(formatter, "{text} needs --{name}, which is not set")
                     }
+                    Root::Key => {
+                        write!(formatter, "{text} is missing: the call was sent without it")
+                    }
                     Root::Reply => write!(formatter, "{text} is missing before the first reply"),
                     _ => write!(formatter, "{text} is missing: that step was skipped"),
                 }

@@ -32,6 +32,8 @@ pub(crate) struct Scope<'a> {
     pub(crate) siblings: &'a [Option<StoredValue>],
     pub(crate) item: Option<(usize, &'a Value)>,
     pub(crate) reply: Option<&'a Value>,
+    /// Inside a lookup, the key that its call was sent with.
+    pub(crate) key: Option<&'a str>,
 }
 
 impl<'a> Scope<'a> {
@@ -49,6 +51,7 @@ impl<'a> Scope<'a> {
             siblings: &[],
             item: None,
             reply: None,
+            key: None,
         }
     }
 
@@ -63,7 +66,7 @@ impl<'a> Scope<'a> {
             Root::Step(step) => self.step(*step),
             Root::Reply => self.reply,
             Root::Item => self.item.map(|(_, item)| item),
-            Root::Index => None,
+            Root::Index | Root::Key => None,
         }
     }
 

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use jsonpath_rust::parser::model::{JpQuery, Segment, Selector};
+use jsonpath_rust::parser::parse_json_path;
 use jsonpath_rust::query::js_path_process;
 use serde_json::Value;
-use stepgraph_schema::model::{Query, Reference, Root};
+use stepgraph_schema::model::{KEY_PLACEHOLDER, Query, Reference, Root};
 
 use super::exact_numbers::select_exactly;
 use super::{Found, Missing, Scope};
@@ -18,8 +19,25 @@ impl<'a> Scope<'a> {
             (_, Some(root), _) => root,
             (Root::Flag(_), ..) => return Err(Missing::Unset(reference)),
             (Root::Index, _, Some((index, _))) => return Ok(Cow::Owned(index.into())),
+            (Root::Key, ..) if let Some(key) = self.key => return Ok(Cow::Owned(key.into())),
             _ => return Err(Missing::NoValue(reference)),
         };
+        match reference
+            .path
+            .query
+            .as_ref()
+            .and_then(|query| query.keyed_source.as_ref())
+        {
+            Some(source) => {
+                let keyed =
+                    with_key(reference, source, self.key).ok_or(Missing::NoValue(reference))?;
+                detach(reference, self.read_from(&keyed, root))
+            }
+            None => self.read_from(reference, root),
+        }
+    }
+
+    fn read_from<'b>(&self, reference: &'b Reference, root: &'b Value) -> Found<'b> {
         follow(reference, root, self.rules).or_else(|missing| {
             // A path that names `result` is written for the wrapper, and its own error says more.
             let names_wrapper = reference.path.keys.iter().any(|key| key == "result");
@@ -29,6 +47,14 @@ impl<'a> Scope<'a> {
             }
         })
     }
+}
+
+/// `reference` with the key in its filter, whose `source` has a placeholder there.
+fn with_key(reference: &Reference, source: &str, key: Option<&str>) -> Option<Reference> {
+    let mut keyed = reference.clone();
+    let compiled = parse_json_path(&source.replace(KEY_PLACEHOLDER, key?)).ok()?;
+    keyed.path.query.as_mut()?.compiled = compiled;
+    Some(keyed)
 }
 
 /// A call's value, or a for-each's list of them, with the wrapper taken off each `content`.

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use stepgraph_schema::Timing;
 
 use crate::time::Millis;
-use crate::{AttemptId, Cause, Signal};
+use crate::{AttemptId, Cause, Signal, StopPolicy};
 
 pub(super) type Json = Box<RawValue>;
 
@@ -36,6 +36,8 @@ pub(super) struct Header {
     pub(super) arguments: BTreeMap<String, Json>,
     pub(super) secrets: BTreeSet<String>,
     pub(super) timing: Times,
+    #[serde(default, skip_serializing_if = "is_default", with = "PolicyRecord")]
+    pub(super) policy: StopPolicy,
     /// In hexadecimal, since many JSON tools would round the number.
     pub(super) seed: String,
     pub(super) host: Json,
@@ -135,15 +137,44 @@ pub(super) enum EventRecord {
     Interrupt,
     Terminate,
     Drain(#[serde(with = "SignalRecord")] Signal),
-    Resume {
-        /// The rules from here on. Version 1 did not write it.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        version: Option<u64>,
-        resend: bool,
-        timing: Times,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        envelope: Option<Value>,
-    },
+    /// Milliseconds since 1970.
+    Time(Millis),
+    Resume(Box<ResumeRecord>),
+}
+
+/// Version 1 wrote only `resend`, `timing` and `envelope`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct ResumeRecord {
+    /// The rules from here on.
+    pub(super) version: Option<u64>,
+    pub(super) resend: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) resend_steps: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) adopt: BTreeMap<String, Value>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) cancel: bool,
+    #[serde(default, skip_serializing_if = "is_default", with = "PolicyRecord")]
+    pub(super) policy: StopPolicy,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) time: Option<Millis>,
+    pub(super) timing: Times,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) envelope: Option<Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "StopPolicy", rename_all = "camelCase", deny_unknown_fields)]
+struct PolicyRecord {
+    detach: bool,
+    cancel_on_timeout: bool,
+    cancel_on_interrupt: bool,
+    cancel_on_failure: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -187,6 +218,11 @@ pub(super) enum EffectRecord<'a> {
     /// The step's previous call again.
     Again(AttemptId),
     Task {
+        attempt: AttemptId,
+        server: &'a str,
+        id: &'a str,
+    },
+    CancelTask {
         attempt: AttemptId,
         server: &'a str,
         id: &'a str,

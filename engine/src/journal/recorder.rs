@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use stepgraph_schema::Command;
 
-use super::format::{EffectRecord, EventRecord, Header, Record, to_json};
+use super::format::{EffectRecord, EventRecord, Header, Record, ResumeRecord, to_json};
 use crate::rules::Rules;
 use crate::scheduler::{Input, Output, ResumeInput, Scheduler};
 use crate::time::Millis;
@@ -38,6 +38,7 @@ pub(crate) fn header_line(scheduler: &Scheduler, host: &Value) -> Vec<u8> {
         arguments: each_to_json(&inputs.arguments),
         secrets: inputs.secrets.clone(),
         timing: inputs.timing.into(),
+        policy: scheduler.policy,
         seed: format!("{:016x}", scheduler.seed),
         host: to_json(host),
     })
@@ -64,6 +65,45 @@ fn changed_headers(previous: &Value, result: &Value) -> Option<Map<String, Value
         changed
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect()
+    })
+}
+
+fn resume_record(resume: &ResumeInput) -> ResumeRecord {
+    let adopt = resume.adopt.iter();
+    ResumeRecord {
+        version: Some(resume.rules.version),
+        resend: resume.resend,
+        resend_steps: resume.resend_steps.iter().map(StepId::to_string).collect(),
+        adopt: adopt
+            .map(|(id, given)| (id.to_string(), given.clone()))
+            .collect(),
+        cancel: resume.cancel,
+        policy: resume.policy,
+        time: resume.unix_time,
+        timing: resume.timing.into(),
+        envelope: resume.plan.as_ref().map(|plan| plan.command().definition()),
+    }
+}
+
+fn resume_input(record: ResumeRecord) -> Result<ResumeInput, String> {
+    let step = |id: &String| StepId::parse(id).ok_or("it names no step");
+    let adopt = record.adopt.into_iter();
+    Ok(ResumeInput {
+        rules: Rules::of_version(record.version.unwrap_or(1)).ok_or("its version is unknown")?,
+        resend: record.resend,
+        resend_steps: record
+            .resend_steps
+            .iter()
+            .map(step)
+            .collect::<Result<_, _>>()?,
+        adopt: adopt
+            .map(|(id, given)| Ok((step(&id)?, given)))
+            .collect::<Result<_, String>>()?,
+        cancel: record.cancel,
+        policy: record.policy,
+        unix_time: record.time,
+        timing: record.timing.into(),
+        plan: record.envelope.as_ref().map(plan_of).transpose()?,
     })
 }
 
@@ -132,17 +172,8 @@ impl Recorder {
             Input::Stop(Signal::Interrupt) => EventRecord::Interrupt,
             Input::Stop(Signal::Terminate) => EventRecord::Terminate,
             Input::Drain(signal) => EventRecord::Drain(signal),
-            Input::Resume(ResumeInput {
-                rules,
-                resend,
-                timing,
-                ref plan,
-            }) => EventRecord::Resume {
-                version: Some(rules.version),
-                envelope: plan.as_ref().map(|plan| plan.command().definition()),
-                resend,
-                timing: timing.into(),
-            },
+            Input::SystemTime(time) => EventRecord::Time(time),
+            Input::Resume(ref resume) => EventRecord::Resume(Box::new(resume_record(resume))),
             Input::JournalFailed(_) => return None,
         })
     }
@@ -196,21 +227,10 @@ impl Recorder {
                 settled(attempt, Reply::Result(result))
             }
             EventRecord::Same(attempt) => {
-                let result = self
-                    .results
-                    .get(&attempt.step)
-                    .ok_or("it repeats a reply that never came")?;
-                settled(attempt, Reply::Result(result.clone()))
+                settled(attempt, self.previous_reply(attempt, Map::new())?)
             }
             EventRecord::SameBody { attempt, headers } => {
-                let result = self.results.get_mut(&attempt.step);
-                let result = result.ok_or("it repeats a reply that never came")?;
-                let known = Arc::make_mut(result).get_mut("headers");
-                let known = known.and_then(Value::as_object_mut);
-                known
-                    .ok_or("it repeats a reply that has no headers")?
-                    .extend(headers);
-                settled(attempt, Reply::Result(result.clone()))
+                settled(attempt, self.previous_reply(attempt, headers)?)
             }
             EventRecord::Task {
                 attempt,
@@ -257,18 +277,27 @@ impl Recorder {
             EventRecord::Interrupt => Input::Stop(Signal::Interrupt),
             EventRecord::Terminate => Input::Stop(Signal::Terminate),
             EventRecord::Drain(signal) => Input::Drain(signal),
-            EventRecord::Resume {
-                version,
-                resend,
-                timing,
-                envelope,
-            } => Input::Resume(ResumeInput {
-                rules: Rules::of_version(version.unwrap_or(1)).ok_or("its version is unknown")?,
-                plan: envelope.as_ref().map(plan_of).transpose()?,
-                resend,
-                timing: timing.into(),
-            }),
+            EventRecord::Time(time) => Input::SystemTime(time),
+            EventRecord::Resume(record) => Input::Resume(Box::new(resume_input(*record)?)),
         })
+    }
+
+    /// The step's previous result, with other values for `headers`.
+    fn previous_reply(
+        &mut self,
+        attempt: AttemptId,
+        headers: Map<String, Value>,
+    ) -> Result<Reply, String> {
+        let result = self.results.get_mut(&attempt.step);
+        let result = result.ok_or("it repeats a reply that never came")?;
+        if !headers.is_empty() {
+            let known = Arc::make_mut(result).get_mut("headers");
+            let known = known.and_then(Value::as_object_mut);
+            known
+                .ok_or("it repeats a reply that has no headers")?
+                .extend(headers);
+        }
+        Ok(Reply::Result(result.clone()))
     }
 
     pub(super) fn effects<'a>(
@@ -325,6 +354,11 @@ impl Recorder {
                 }
             }
             Request::Task { server, id, .. } => EffectRecord::Task {
+                attempt,
+                server,
+                id,
+            },
+            Request::CancelTask { server, id, .. } => EffectRecord::CancelTask {
                 attempt,
                 server,
                 id,

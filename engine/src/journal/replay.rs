@@ -209,10 +209,9 @@ fn open(
     inputs.secrets = header.secrets;
     inputs.timing = header.timing.into();
     let seed = u64::from_str_radix(&header.seed, 16)?;
-    Ok((
-        Scheduler::new(plan, inputs, seed, rules),
-        parse(&header.host)?,
-    ))
+    let mut scheduler = Scheduler::new(plan, inputs, seed, rules);
+    scheduler.policy = header.policy;
+    Ok((scheduler, parse(&header.host)?))
 }
 
 /// Equal text is the quick case. Another build may order keys or spell numbers differently.

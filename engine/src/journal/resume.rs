@@ -1,15 +1,18 @@
 //! Going on from the end of a replay.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::time::SystemTime;
 
 use serde_json::{Map, Value};
 use stepgraph_schema::{Command, Inputs, Timing};
 
 use super::Recorder;
+use crate::calendar::unix_time;
 use crate::rules::Rules;
 use crate::scheduler::{Input, ResumeInput, Scheduler};
 use crate::secrets::Secrets;
-use crate::{Failure, FailureKind, Machine, Plan, Report};
+use crate::{Failure, FailureKind, Machine, Plan, Report, RunStatus, StepId, StopPolicy};
 
 /// A run as it stood at the end of its journal.
 pub struct Replayed {
@@ -25,6 +28,16 @@ pub struct Replayed {
 pub struct Resume {
     /// Send again the calls that may have run.
     pub resend: bool,
+    /// Send again only these.
+    pub resend_steps: BTreeSet<StepId>,
+    /// These calls did run, and this was the `content` of each. `raw.headers` in it gives headers.
+    pub adopt: BTreeMap<StepId, Value>,
+    /// Start nothing, and cancel the open jobs. The run ends as [`FailureKind::Cancelled`].
+    pub cancel: bool,
+    /// For this resume alone.
+    pub policy: StopPolicy,
+    /// The date and time. Without them no key counts as still valid.
+    pub now: Option<SystemTime>,
     /// Times that replace the run's own.
     pub timing: Timing,
     /// The value of each of [`Recording::secret_flags`](crate::Recording::secret_flags).
@@ -54,6 +67,11 @@ impl Replayed {
         &self.scheduler.plan
     }
 
+    /// Where each step stands, also if the run has not ended.
+    pub fn status(&self) -> RunStatus {
+        self.scheduler.status()
+    }
+
     /// The journal's length without a torn last line. Cut it to this before appending.
     pub fn intact_len(&self) -> u64 {
         self.intact_len
@@ -65,18 +83,29 @@ impl Replayed {
     /// a later resume would otherwise repeat what this one sends.
     pub fn resume(mut self, resume: Resume) -> Result<Machine, Failure> {
         let secrets = self.secrets(resume.secrets)?;
-        let corrected = self.take_command(resume.command)?;
+        let mut adopt = resume.adopt;
+        if let Some(secrets) = &secrets {
+            adopt.values_mut().for_each(|given| secrets.mask(given));
+        }
+        let input = ResumeInput {
+            rules: Rules::CURRENT,
+            resend: resume.resend,
+            resend_steps: resume.resend_steps,
+            adopt,
+            cancel: resume.cancel,
+            policy: resume.policy,
+            unix_time: resume.now.map(unix_time),
+            timing: resume.timing,
+            plan: self.take_command(resume.command)?,
+        };
+        let checked = self.scheduler.check_resume(&input);
+        checked.map_err(|why| Failure::new(FailureKind::Invalid, why))?;
+        if let Some(plan) = &input.plan {
+            plan.check_flags(&self.scheduler.empty_scope())?;
+        }
         let now = self.scheduler.now;
         let mut machine = Machine::from_parts(self.scheduler, secrets, Some(self.recorder));
-        machine.apply(
-            now,
-            Input::Resume(ResumeInput {
-                rules: Rules::CURRENT,
-                resend: resume.resend,
-                timing: resume.timing,
-                plan: corrected,
-            }),
-        );
+        machine.apply(now, Input::Resume(Box::new(input)));
         Ok(machine)
     }
 
@@ -97,10 +126,6 @@ impl Replayed {
             self.scheduler.plan = plan;
             return Ok(None);
         }
-        if let Err(why) = self.scheduler.check_reload(&plan, Rules::CURRENT) {
-            return refuse(&why);
-        }
-        plan.check_flags(&self.scheduler.empty_scope())?;
         Ok(Some(plan))
     }
 

@@ -49,6 +49,14 @@ impl Download {
         }
     }
 
+    pub(super) fn is_polling(&self) -> bool {
+        let node = self
+            .renewal
+            .as_ref()
+            .and_then(|renewal| renewal.node.as_ref());
+        node.is_some_and(|node| node.is_polling())
+    }
+
     pub(super) fn transfer(&mut self) -> Option<&mut Transfer> {
         self.transfer.as_deref_mut()
     }
@@ -92,7 +100,9 @@ impl Download {
                 (Err(missing), Some(problem)) => self.retry(cx, link, chain(&problem, missing)),
             };
         };
-        let next = match (run_as(cx, renewal.source, node, input), &renewal.problem) {
+        let source = cx.plan.step(renewal.source).unwrap_or(cx.step);
+        let result = cx.run_as(source, cx.scopes.of(renewal.source), node, input);
+        let next = match (result, &renewal.problem) {
             (Ok(Next::Done(value)), _) => {
                 renewal.node = None;
                 Next::Renewed(renewal.source, value)
@@ -244,18 +254,6 @@ impl Download {
         });
         self.renewal.is_some()
     }
-}
-
-/// Lets `node` act as the step `source` would, under this step's name.
-fn run_as(cx: &mut Context<'_>, source: StepId, node: &mut Node, input: NodeInput) -> NodeResult {
-    let mut as_source = Context {
-        step: cx.plan.step(source).unwrap_or(cx.step),
-        scope: cx.scopes.of(source),
-        outputs: cx.outputs,
-        claims: cx.claims,
-        ..*cx
-    };
-    node.handle(&mut as_source, input)
 }
 
 fn chain(problem: &Failure, mut failure: Box<Failure>) -> Box<Failure> {

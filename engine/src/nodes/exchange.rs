@@ -17,6 +17,7 @@ use stepgraph_schema::model;
 use super::task::TaskPoll;
 use super::{Context, Next, NodeInput, Outgoing, Purpose, Reopen};
 use crate::protocol::{FaultClass, http};
+use crate::rules::Rules;
 use crate::time::Millis;
 use crate::{Cause, Failure, Fault, Reply, Request, Update};
 
@@ -40,7 +41,7 @@ pub(super) struct Exchange {
     refusals: Vec<Cause>,
     /// What the files to upload were like at the first attempt.
     validator: Option<String>,
-    /// Some attempt may have reached the server with those files.
+    /// An attempt before the present one may have run. Only a result settles that.
     may_have_run: bool,
 }
 
@@ -115,7 +116,7 @@ impl Exchange {
         };
         match (input, &mut self.stage) {
             (NodeInput::Settled(Ok(Reply::Result(result))), _) => {
-                self.stage = Stage::Answered;
+                self.mark_answered();
                 ExchangeOutcome::Result(result)
             }
             (input, Stage::Task(task)) => task
@@ -125,12 +126,14 @@ impl Exchange {
             (NodeInput::Settled(Ok(Reply::Task(task))), _) if let Some(tool) = call.tool() => {
                 let poll =
                     TaskPoll::new(tool.server.clone(), task.id.clone(), cx.now, self.expires);
+                self.may_have_run = false;
                 self.stage = Stage::Task(Box::new(poll));
                 self.handle(cx, call, timeout, NodeInput::Settled(Ok(Reply::Task(task))))
             }
             (NodeInput::Settled(Ok(_)), _) => ExchangeOutcome::Fault(unexpected_reply()),
             (NodeInput::Settled(Err(fault)), _) => {
                 match fault.class(cx.scope.rules) {
+                    _ if self.is_submit() && self.may_have_run => {}
                     FaultClass::NotRun => {
                         self.stage = Stage::Unsent;
                         if !self.refusals.contains(&fault.cause) {
@@ -155,11 +158,30 @@ impl Exchange {
     pub(super) fn reset(&mut self) {
         self.stage = Stage::Unsent;
         self.refusals.clear();
+        self.may_have_run = false;
+    }
+
+    pub(super) fn mark_answered(&mut self) {
+        self.stage = Stage::Answered;
+        self.may_have_run = false;
+    }
+
+    pub(super) fn is_submit(&self) -> bool {
+        self.purpose == Purpose::Submit
+    }
+
+    /// Whether a resume under `rules` would hold the call back.
+    pub(super) fn may_have_run(&self, rules: &Rules) -> bool {
+        let may_have_run =
+            |cause: &Cause| Fault::new(*cause, "").class(rules) != FaultClass::NotRun;
+        let is_unsent = matches!(self.stage, Stage::Unsent);
+        self.delivery() != Delivery::Unsent
+            || (self.is_submit() && is_unsent && self.refusals.iter().any(may_have_run))
     }
 
     /// The request in flight was cancelled before it left.
     pub(super) fn mark_unsent(&mut self) {
-        if matches!(self.stage, Stage::Sent) {
+        if matches!(self.stage, Stage::Sent) && !(self.is_submit() && self.may_have_run) {
             self.stage = Stage::Unsent;
         }
     }
@@ -173,9 +195,9 @@ impl Exchange {
         }
     }
 
-    pub(super) fn task_id(&self) -> Option<&str> {
+    pub(super) fn task(&self) -> Option<&TaskPoll> {
         match &self.stage {
-            Stage::Task(task) => Some(&task.id),
+            Stage::Task(task) => Some(task),
             _ => None,
         }
     }
@@ -190,13 +212,15 @@ impl Exchange {
         if reopen.resend || !self.may_have_run {
             (self.validator, self.may_have_run) = (None, false);
         }
-        let may_repeat = reopen.resend || self.purpose != Purpose::Submit;
-        let may_have_run =
-            |cause: &Cause| Fault::new(*cause, "").class(reopen.rules) != FaultClass::NotRun;
+        let may_repeat = reopen.resend || !self.is_submit();
+        let is_held_back = self.may_have_run(reopen.rules);
         match &mut self.stage {
             Stage::Task(task) if !(task.ended && may_repeat) => task.reopen(),
-            _ if may_repeat => self.reset(),
-            Stage::Unsent if self.refusals.iter().any(may_have_run) => self.stage = Stage::Sent,
+            _ if may_repeat => {
+                self.stage = Stage::Unsent;
+                self.refusals.clear();
+            }
+            Stage::Unsent if is_held_back => self.stage = Stage::Sent,
             _ => {}
         }
     }

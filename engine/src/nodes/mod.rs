@@ -4,11 +4,14 @@
 //! ended, and the node answers with what comes [`Next`].
 
 mod call;
+mod cancel;
 mod deadline;
 mod download;
 mod exchange;
 mod intervals;
+mod key;
 mod link;
+mod lookup;
 mod pages;
 mod payload;
 mod poll;
@@ -23,15 +26,17 @@ mod verdict;
 use serde_json::Value;
 use stepgraph_schema::model::{self, Action, Step};
 
+use crate::calendar::Calendar;
 use crate::eval::{Missing, Scope};
-use crate::protocol;
+use crate::protocol::{self, Adopted};
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
 use crate::scheduler::Output;
 use crate::time::Millis;
-use crate::{Failure, FailureKind, Fault, Notice, Plan, Reply, Request, StepId, Update};
+use crate::{Doubt, Failure, FailureKind, Fault, Notice, Plan, Reply, Request, StepId, Update};
 use call::Call;
-pub(crate) use call::doubt;
+pub(crate) use call::{RUN_STOPPED, doubt};
+pub(crate) use cancel::Cancel;
 use download::Download;
 pub(crate) use exchange::Delivery;
 use link::Link;
@@ -47,6 +52,9 @@ pub(crate) const CORRECT_THE_ENVELOPE: &str =
 /// What a node can see and say while it decides.
 pub(crate) struct Context<'a> {
     pub(crate) now: Millis,
+    pub(crate) calendar: Calendar,
+    /// How many requests the step has made.
+    pub(crate) attempts: u64,
     pub(crate) plan: &'a Plan,
     pub(crate) id: StepId,
     pub(crate) step: &'a Step,
@@ -67,6 +75,24 @@ impl<'a> Context<'a> {
         'a: 'b,
     {
         protocol::request(&scope, call, self.id, source::item_list(self))
+    }
+
+    /// Lets `node` act as `step` would in `scope`, under this step's name.
+    fn run_as(
+        &mut self,
+        step: &Step,
+        scope: Scope<'_>,
+        node: &mut Node,
+        input: NodeInput,
+    ) -> NodeResult {
+        let mut inner = Context {
+            step,
+            scope,
+            outputs: self.outputs,
+            claims: self.claims,
+            ..*self
+        };
+        node.handle(&mut inner, input)
     }
 
     fn notify(&mut self, notice: Notice) {
@@ -199,26 +225,72 @@ impl Node {
         }
     }
 
+    fn call(&self) -> Option<&Call> {
+        match self {
+            Self::Call(call) | Self::Pages(Pages { call, .. }) => Some(call),
+            _ => None,
+        }
+    }
+
+    fn call_mut(&mut self) -> Option<&mut Call> {
+        match self {
+            Self::Call(call) | Self::Pages(Pages { call, .. }) => Some(call),
+            _ => None,
+        }
+    }
+
     /// The request in flight was cancelled before it left.
     pub(crate) fn mark_unsent(&mut self) {
-        if let Self::Call(call) | Self::Pages(Pages { call, .. }) = self {
+        if let Some(call) = self.call_mut().filter(|call| !call.is_looking_up()) {
             call.exchange.mark_unsent();
         }
     }
 
     /// How far a call that is not safe to repeat has got. Other nodes count as unsent.
     pub(crate) fn delivery(&self) -> Delivery {
-        match self {
-            Self::Call(call) | Self::Pages(Pages { call, .. }) => call.exchange.delivery(),
-            _ => Delivery::Unsent,
+        (self.call()).map_or(Delivery::Unsent, |call| call.exchange.delivery())
+    }
+
+    /// Whether a resume under `rules` would hold its call back.
+    pub(crate) fn may_have_run(&self, rules: &Rules) -> bool {
+        (self.call()).is_some_and(|call| call.exchange.may_have_run(rules))
+    }
+
+    pub(crate) fn can_settle(&self, model: &model::Call, calendar: &Calendar, now: Millis) -> bool {
+        (self.call()).is_some_and(|call| call.can_settle(model, calendar, now))
+    }
+
+    pub(crate) fn doubt(
+        &self,
+        step: StepId,
+        model: &model::Call,
+        can_settle: bool,
+    ) -> Option<Doubt> {
+        Some(self.call()?.doubt(step, model, can_settle))
+    }
+
+    /// Takes what the user gives for the lost reply of its call.
+    pub(crate) fn adopt(&mut self, given: Value) {
+        if let Some(call) = self.call_mut() {
+            call.adopt(Adopted::from_user(given));
         }
     }
 
     /// The id of the MCP task that a call has become.
     pub(crate) fn task_id(&self) -> Option<&str> {
+        Some(&self.call()?.exchange.task()?.id)
+    }
+
+    pub(crate) fn cancel_task_request(&self) -> Option<Request> {
+        Some(self.call()?.exchange.task()?.cancel_request())
+    }
+
+    /// Whether it waits for something on a server, as opposed to pausing before a retry.
+    pub(crate) fn is_polling(&self) -> bool {
         match self {
-            Self::Call(call) | Self::Pages(Pages { call, .. }) => call.exchange.task_id(),
-            _ => None,
+            Self::Poll(_) => true,
+            Self::Download(node) => node.is_polling(),
+            _ => self.task_id().is_some() || self.call().is_some_and(Call::is_looking_up),
         }
     }
 

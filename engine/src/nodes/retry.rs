@@ -29,7 +29,7 @@ pub(super) fn capped_delay(retry_after: Option<Duration>) -> Millis {
 
 /// The failed attempts in a row, and the last delay.
 #[derive(Default)]
-pub(super) struct RetryState {
+pub(crate) struct RetryState {
     count: u32,
     last_delay: Option<Millis>,
 }

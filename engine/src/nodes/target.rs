@@ -106,7 +106,7 @@ fn is_from_user(cx: &Context<'_>, template: &Template) -> bool {
         own &= match reference.root {
             Root::Flag(_) | Root::Index => true,
             Root::Item => item_list(cx).is_some_and(|list| is_from_user(cx, list)),
-            Root::Step(_) | Root::Reply => false,
+            Root::Step(_) | Root::Reply | Root::Key => false,
         };
     });
     own

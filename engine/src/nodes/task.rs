@@ -101,6 +101,14 @@ impl TaskPoll {
         })
     }
 
+    pub(super) fn cancel_request(&self) -> Request {
+        Request::CancelTask {
+            server: self.server.clone(),
+            id: self.id.clone(),
+            session: self.session.clone(),
+        }
+    }
+
     fn with_id(&self, mut failure: Box<Failure>) -> Box<Failure> {
         failure.job_id = Some(self.id.clone());
         failure

@@ -1,7 +1,7 @@
 //! Parsed templates and conditions, put back into words.
 
 use serde_json::{Value, json};
-use stepgraph_schema::model::{Comparison, Condition, Part, SaveAs, Template, Test};
+use stepgraph_schema::model::{Comparison, Condition, KeyPlace, Part, SaveAs, Template, Test};
 
 use crate::eval::text_of;
 
@@ -93,5 +93,13 @@ pub(crate) fn save_format(format: SaveAs) -> &'static str {
         SaveAs::Text => "text",
         SaveAs::Base64 => "base64",
         SaveAs::Block => "block",
+    }
+}
+
+pub(super) fn key_place_text(place: &KeyPlace) -> String {
+    match place {
+        KeyPlace::Header(name) => format!("header {name}"),
+        KeyPlace::Query(name) => format!("query {name}"),
+        KeyPlace::Argument(path) => format!("argument {path}"),
     }
 }

@@ -4,7 +4,7 @@ use petgraph::visit::EdgeRef;
 use stepgraph_schema::model::{Action, Call, OnError, Poll, Step};
 use stepgraph_schema::text::is_unsafe;
 
-use super::display::{condition_text, template_text};
+use super::display::{condition_text, key_place_text, template_text};
 use super::graph::{Edge, Graph};
 use super::{Kind, Plan, nested};
 use crate::eval::{excerpt, text_of};
@@ -155,6 +155,16 @@ impl Canvas {
                     .as_ref()
                     .map(|when| format!("{verb} when {}", condition_text(when))),
             );
+        }
+        let key = call.idempotency_key.as_ref();
+        lines.extend(key.map(|key| format!("key in {}", key_place_text(&key.place))));
+        if let Some(Action::Call(side)) = call.side_call().map(|step| &step.action) {
+            let verb = match &call.lookup {
+                Some(lookup) if lookup.resend => "look up, else resend",
+                Some(_) => "look up",
+                None => "cancel",
+            };
+            lines.push(format!("{verb}: {}", side.label()));
         }
         let is_get = call.http().is_some_and(|http| http.method == "GET");
         lines.extend((call.idempotent && !is_get).then(|| "idempotent".into()));

@@ -207,6 +207,12 @@ pub(crate) fn visit_references<'a>(step: &'a Step, visit: &mut impl FnMut(&'a Re
             conditions.extend([call.fail_when.as_ref(), call.retry_when.as_ref(), until]);
             templates.extend(call.templates().into_iter().map(Some));
             templates.push(call.fail_message.as_ref());
+            if let Some(lookup) = &call.lookup {
+                templates.extend([Some(&lookup.found), lookup.found_headers.as_ref()]);
+            }
+            if let Some(side) = call.side_call() {
+                visit_references(side, visit);
+            }
             if let Some(pages) = &call.paginate {
                 templates.extend([Some(&pages.items), pages.next.as_ref()]);
             }

@@ -42,7 +42,8 @@ impl Plan {
 
     /// The names of the servers and APIs that the steps call, in order of name.
     pub fn servers(&self) -> Vec<&str> {
-        let servers = self.all_steps().filter_map(|step| match &step.action {
+        let steps = self.all_steps().flat_map(Step::with_side_calls);
+        let servers = steps.filter_map(|step| match &step.action {
             Action::Call(call) => call.server().map(|server| &**server),
             Action::Download(download) => download.api.as_deref(),
             _ => None,
@@ -72,7 +73,8 @@ impl Plan {
 
     /// Whether it needs a transport that [supports HTTP](crate::Transport::supports_http).
     pub(crate) fn uses_http(&self) -> bool {
-        self.all_steps().any(|step| match &step.action {
+        let mut steps = self.all_steps().flat_map(Step::with_side_calls);
+        steps.any(|step| match &step.action {
             Action::Call(call) => call.http().is_some(),
             Action::Download(download) => download.api.is_some() || download.checksum.is_some(),
             _ => false,

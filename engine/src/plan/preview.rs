@@ -8,7 +8,7 @@ use stepgraph_schema::model::{
     Action, Body, Call, FormField, Http, OnError, Operation, Poll, Step, Template, Upload,
 };
 
-use super::display::{condition_text, save_format, template_json};
+use super::display::{condition_text, key_place_text, save_format, template_json};
 use super::graph::Graph;
 use super::preflight::{fill_flags, will_run};
 use super::{Kind, Plan};
@@ -155,6 +155,24 @@ impl<'a> Fields<'a> {
         self.set("safeToRepeat", is_repeatable(call));
         self.maybe("retryWhen", call.retry_when.as_ref().map(condition_text));
         self.maybe("failWhen", call.fail_when.as_ref().map(condition_text));
+        let key = call.idempotency_key.as_ref();
+        self.maybe("idempotencyKey", key.map(|key| key_place_text(&key.place)));
+        if let Some(side) = call.side_call() {
+            let mut shown = Fields::new(self.scope);
+            shown.action(&side.action, None);
+            if let Some(lookup) = &call.lookup {
+                shown.maybe("keyArg", lookup.key_arg.as_deref());
+                shown.template("found", Some(&lookup.found));
+                shown.set("settleSec", seconds(lookup.settle));
+                shown.set("resend", lookup.resend);
+            }
+            let name = if call.lookup.is_some() {
+                "lookup"
+            } else {
+                "cancel"
+            };
+            self.set(name, shown.fields);
+        }
         if let Some(poll) = &call.poll {
             self.poll(poll);
         }

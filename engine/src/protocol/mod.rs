@@ -2,13 +2,14 @@
 //!
 //! The nodes decide when to send and whether to try again. They learn the rest from here.
 
+mod arguments;
 pub(crate) mod http;
 pub(crate) mod mcp;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use stepgraph_schema::model::{Call, Operation, Template};
 
 use crate::eval::{Scope, exists, text_of};
@@ -85,34 +86,39 @@ pub(crate) fn request<'a>(
     })
 }
 
-impl Request {
-    /// A call's argument: a key of a tool's `args` or of a JSON body, else a query parameter.
-    pub(crate) fn argument(&self, name: &str) -> Option<String> {
-        let text = |value: &Value| Some(text_of(value.get(name)?).into_owned());
-        match self {
-            Self::Call(call) => text(&call.arguments),
-            Self::Http(call) if let http::Body::Json(body) = &call.body => text(body),
-            Self::Http(call) => http::query_value(&call.url, name),
-            _ => None,
+/// What stands in for a lost reply: a job that a lookup found, or that the user named.
+pub(crate) struct Adopted {
+    pub(crate) content: Value,
+    pub(crate) headers: Value,
+    /// What a relative URL in it is resolved against.
+    pub(crate) url: Value,
+}
+
+impl Adopted {
+    /// `given` is the content, and `raw.headers` in it are the headers.
+    pub(crate) fn from_user(mut given: Value) -> Self {
+        let headers = given.pointer_mut("/raw/headers").map(Value::take);
+        if let (Some(_), Value::Object(fields)) = (&headers, &mut given) {
+            fields.retain(|name, _| name != "raw");
+        }
+        Self {
+            content: given,
+            headers: headers.unwrap_or_default(),
+            url: Value::Null,
         }
     }
 
-    pub(crate) fn set_argument(&mut self, name: &str, value: Value, seed: u64) {
-        let fields = match self {
-            Self::Call(call) => Arc::make_mut(&mut call.arguments),
-            Self::Http(call) => {
-                let call = Arc::make_mut(call);
-                let http::Body::Json(body) = &mut call.body else {
-                    let values = [text_of(&value).into_owned()];
-                    return http::set_query(&mut call.url, name, &values, seed);
-                };
-                body
-            }
-            _ => return,
+    /// The value of `call`, as if this had been its reply.
+    pub(crate) fn into_value(self, call: &Call) -> Value {
+        let text = text_of(&self.content).into_owned();
+        let headers = self.headers.as_object().into_iter().flatten();
+        let headers = headers.map(|(name, value)| (name.to_ascii_lowercase(), value.clone()));
+        let headers: Map<_, _> = headers.collect();
+        let raw = match call.operation {
+            Operation::Tool(_) => json!({"content": [{"type": "text", "text": text}]}),
+            Operation::Http(_) => json!({"status": 200, "headers": headers, "url": self.url}),
         };
-        if let Value::Object(fields) = fields {
-            fields.insert(name.to_owned(), value);
-        }
+        json!({"content": self.content, "text": text, "raw": raw})
     }
 }
 

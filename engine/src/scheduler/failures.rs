@@ -88,7 +88,9 @@ impl Scheduler {
         // The user resumed in spite of an earlier failure, so it must not stop the others again.
         let is_new = slot.failure.is_none();
         let halts = is_new && self.failure_scope(id, failure) == FailureScope::Run;
-        let is_item_in_doubt = id.item().is_some() && failure.kind == FailureKind::Unknown;
+        let is_item_in_doubt = id.item().is_some()
+            && failure.kind == FailureKind::Unknown
+            && (is_new || self.may_resend(id) || !self.can_settle(id));
         let is_final = failure.origin == FailureOrigin::Job || slot.delivery() == Delivery::Ran;
         Ok(match self.rules.max_isolated_failures {
             _ if self.is_fatal(failure) => true,

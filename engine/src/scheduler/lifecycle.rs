@@ -42,6 +42,8 @@ impl Scheduler {
     pub(super) fn begin(&mut self, id: StepId) -> Checked {
         let plan = self.plan.clone();
         let step = step_of(&plan, id)?;
+        // The job may have outlived its cancellation, and the next poll will tell.
+        self.top.slot_mut(id)?.is_cancelled = false;
         if let Some(previous) = self.top.slot_mut(id)?.previous_input.take()
             && !self.apply_changed_input(id, &previous)?
         {

@@ -1,5 +1,7 @@
 //! Decides which step does what, and when. It sees no secret and writes no journal.
 
+mod cancel;
+mod doubts;
 mod failures;
 mod for_each;
 mod jobs;
@@ -11,17 +13,23 @@ mod report;
 mod requests;
 mod resume;
 mod state;
+mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
 use stepgraph_schema::{Inputs, Timing};
 
+use crate::calendar::{Calendar, Timestamp};
 use crate::eval::Scope;
 use crate::nodes::target::PathClaims;
 use crate::nodes::{Delivery, Purpose};
 use crate::rules::Rules;
 use crate::time::Millis;
-use crate::{AttemptId, Failure, FailureKind, Fault, Plan, Reply, Report, Signal, StepId, Update};
+use crate::{
+    AttemptId, Failure, FailureKind, Fault, Plan, Reply, Report, Signal, StepId, StopPolicy, Update,
+};
+use cancel::Cancellation;
 pub(crate) use output::Output;
 use state::{Checked, Frame, InternalError, Status};
 
@@ -36,9 +44,11 @@ pub(crate) enum Input {
     Tick,
     Settled(AttemptId, Result<Reply, Fault>),
     Progress(AttemptId, Update),
+    /// The time since 1970.
+    SystemTime(Millis),
     Stop(Signal),
     Drain(Signal),
-    Resume(ResumeInput),
+    Resume(Box<ResumeInput>),
     JournalFailed(String),
 }
 
@@ -46,6 +56,12 @@ pub(crate) enum Input {
 pub(crate) struct ResumeInput {
     pub(crate) rules: &'static Rules,
     pub(crate) resend: bool,
+    pub(crate) resend_steps: BTreeSet<StepId>,
+    pub(crate) adopt: BTreeMap<StepId, Value>,
+    /// Only cancel the open jobs.
+    pub(crate) cancel: bool,
+    pub(crate) policy: StopPolicy,
+    pub(crate) unix_time: Option<Millis>,
     pub(crate) timing: Timing,
     /// A corrected plan of the same shape.
     pub(crate) plan: Option<Plan>,
@@ -62,6 +78,8 @@ enum Phase {
         until: Millis,
         cause: Box<Failure>,
     },
+    /// The report is ready, and waits for the open jobs to be cancelled.
+    Cancelling,
     Finished,
 }
 
@@ -72,6 +90,10 @@ pub(crate) struct Scheduler {
     pub(crate) rules: &'static Rules,
     pub(crate) now: Millis,
     pub(crate) outputs: Vec<Output>,
+    pub(crate) policy: StopPolicy,
+    calendar: Calendar,
+    started: Option<Timestamp>,
+    cancellation: Option<Cancellation>,
     phase: Phase,
     top: Frame,
     /// Steps with nothing left to wait for.
@@ -86,6 +108,7 @@ pub(crate) struct Scheduler {
     is_resumed: bool,
     /// Calls that may have run can be sent again, as the last resume allowed.
     resend: bool,
+    resend_steps: BTreeSet<StepId>,
     sent: bool,
 }
 
@@ -99,6 +122,10 @@ impl Scheduler {
             rules,
             now: Millis(0),
             outputs: Vec::new(),
+            policy: StopPolicy::default(),
+            calendar: Calendar::default(),
+            started: None,
+            cancellation: None,
             phase: Phase::Unstarted,
             startable: BTreeSet::new(),
             queue: BTreeSet::new(),
@@ -108,6 +135,7 @@ impl Scheduler {
             failure_streaks: BTreeMap::new(),
             is_resumed: false,
             resend: false,
+            resend_steps: BTreeSet::new(),
             sent: false,
         }
     }
@@ -120,7 +148,7 @@ impl Scheduler {
         let mut steps = std::iter::once(id).chain(id.parent());
         steps.any(|id| {
             self.top.slot(id).is_ok_and(|slot| {
-                let has_left = slot.delivery() != Delivery::Unsent && !self.resend;
+                let has_left = slot.delivery() != Delivery::Unsent && !self.may_resend(id);
                 has_left || matches!(slot.status, Status::Done | Status::Skipped)
             })
         })
@@ -142,28 +170,44 @@ impl Scheduler {
             Input::Settled(attempt, _) | Input::Progress(attempt, _) => {
                 self.request_in_flight(*attempt).is_some()
             }
-            Input::Stop(_) | Input::JournalFailed(_) => self.phase != Phase::Finished,
-            Input::Drain(_) => !matches!(self.phase, Phase::Finished | Phase::Draining { .. }),
-            Input::Resume(ResumeInput { plan, rules, .. }) => plan
-                .as_ref()
-                .is_none_or(|plan| self.check_reload(plan, rules).is_ok()),
+            Input::SystemTime(_) | Input::Stop(_) | Input::JournalFailed(_) => {
+                self.phase != Phase::Finished
+            }
+            Input::Drain(_) => !matches!(
+                self.phase,
+                Phase::Finished | Phase::Draining { .. } | Phase::Cancelling
+            ),
+            Input::Resume(resume) => self.check_resume(resume).is_ok(),
         }
     }
 
     /// Takes in something that is expected, and gives the report if that ends the run.
     pub(crate) fn handle(&mut self, now: Millis, input: Input) -> Option<Box<Report>> {
         self.now = self.now.max(now);
-        if let Err(error) = self.dispatch(input).and_then(|()| self.advance()) {
-            return Some(self.stop(error.into()));
-        }
-        match &self.phase {
+        self.step(input).unwrap_or_else(|error| {
+            self.cancellation = None;
+            Some(self.stop(error.into()))
+        })
+    }
+
+    fn step(&mut self, input: Input) -> Checked<Option<Box<Report>>> {
+        let at_once = matches!(input, Input::Stop(_));
+        self.dispatch(input)?;
+        self.advance()?;
+        let report = match &self.phase {
+            Phase::Cancelling => return Ok(self.end_cancellation(at_once)),
             Phase::Draining { until, cause } if self.in_flight == 0 || *until <= self.now => {
                 let cause = Failure::clone(cause);
-                Some(self.stop(cause))
+                self.stop(cause)
             }
-            Phase::Halting(_) if self.in_flight == 0 => Some(self.finish(None)),
-            Phase::Running if self.top.active == 0 => Some(self.finish(None)),
-            _ => None,
+            Phase::Halting(_) if self.in_flight == 0 => self.finish(None),
+            Phase::Running if self.top.active == 0 => self.finish(None),
+            Phase::Running if self.policy.detach && self.timers.is_empty() => self.finish(None),
+            _ => return Ok(None),
+        };
+        match at_once {
+            true => Ok(Some(report)),
+            false => self.cancel_jobs_or(report),
         }
     }
 
@@ -176,7 +220,18 @@ impl Scheduler {
             Input::Tick => self.fire_timers(),
             Input::Settled(attempt, outcome) => self.settle(attempt, outcome),
             Input::Progress(attempt, update) => self.note_progress(attempt, update),
-            Input::Resume(resume) => self.resume(resume),
+            Input::Resume(resume) => self.resume(*resume),
+            Input::SystemTime(time) => {
+                self.calendar.set(self.now, time);
+                self.started.get_or_insert(self.calendar.stamp(self.now));
+                Ok(())
+            }
+            // Cancellations go on without a journal, and `step` ends them at a stop.
+            Input::Stop(_) | Input::Drain(_) | Input::JournalFailed(_)
+                if self.phase == Phase::Cancelling =>
+            {
+                Ok(())
+            }
             Input::Stop(signal) => {
                 self.phase = self.draining(interrupted(signal), Millis(0));
                 Ok(())
@@ -208,7 +263,7 @@ impl Scheduler {
 
     /// Begins and admits steps until all of them wait for a reply or a timer.
     fn advance(&mut self) -> Checked {
-        while self.phase == Phase::Running {
+        while matches!(self.phase, Phase::Running | Phase::Cancelling) {
             if let Some(id) = self.startable.pop_first() {
                 self.begin(id)?;
             } else if self.in_flight < MAX_IN_FLIGHT

@@ -12,7 +12,7 @@ use crate::{FailureKind, Plan, StepId};
 
 impl Scheduler {
     /// Says why the run cannot go on under `plan`, if it cannot.
-    pub(crate) fn check_reload(&self, plan: &Plan, rules: &Rules) -> Result<(), String> {
+    pub(super) fn check_reload(&self, plan: &Plan, rules: &Rules) -> Result<(), String> {
         if !plan.has_shape_of(&self.plan) {
             let why = "the pipeline's steps are no longer of the same number and kinds";
             return Err(format!("{why} as in the journal"));

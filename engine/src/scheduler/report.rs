@@ -6,7 +6,7 @@ use stepgraph_schema::model::{Action, Step};
 use super::state::{FailureScope, Frame, Slot, Status};
 use super::{Phase, Scheduler};
 use crate::eval::StoredValue;
-use crate::nodes::{CORRECT_THE_ENVELOPE, Delivery};
+use crate::nodes::CORRECT_THE_ENVELOPE;
 use crate::plan::nested;
 use crate::rules::Rules;
 use crate::{Failure, FailureKind, Report, StepId};
@@ -30,10 +30,20 @@ impl Scheduler {
     }
 
     pub(super) fn finish(&mut self, stopped_by: Option<Failure>) -> Box<Report> {
-        let in_doubt = self.in_doubt();
+        let doubts = self.doubts();
+        let in_doubt: Vec<_> = doubts.iter().map(|doubt| doubt.step).collect();
         let mut failures = self.failures(&in_doubt);
         let mut failure =
             stopped_by.or_else(|| self.decisive(&failures).map(|place| failures.remove(place)));
+        if self.phase == Phase::Running && self.top.active > 0 {
+            let pending = || {
+                Failure::new(
+                    FailureKind::Pending,
+                    "the run was left waiting for its jobs",
+                )
+            };
+            failure.get_or_insert_with(pending);
+        }
         let files =
             self.values_of(|action| matches!(action, Action::Download(_) | Action::Save(_)));
         let paths = files
@@ -81,6 +91,8 @@ impl Scheduler {
             failure,
             other_failures: failures,
             in_doubt,
+            doubts,
+            cancelled: Vec::new(),
             jobs,
             files: paths,
             elapsed: self.now.into(),
@@ -89,16 +101,12 @@ impl Scheduler {
         })
     }
 
-    fn in_doubt(&self) -> Vec<StepId> {
-        let slots = self.top.slots();
-        let doubtful = slots.filter(|(_, slot)| slot.delivery() == Delivery::InDoubt);
-        doubtful.map(|(id, _)| id).collect()
-    }
-
     /// In step order, with one for each call in doubt.
     fn failures(&self, in_doubt: &[StepId]) -> Vec<Failure> {
         let failure_of = |(id, slot): (StepId, &Slot)| match slot.status {
             Status::Failed(_) => slot.failure.as_deref().cloned(),
+            // Its key or its lookup will settle it in a later resume.
+            Status::Parked => None,
             _ => in_doubt
                 .binary_search(&id)
                 .is_ok()

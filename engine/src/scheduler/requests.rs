@@ -2,11 +2,14 @@
 
 use super::lifecycle::named_job;
 use super::state::{Checked, Frame, InternalError, PendingRequest, Status, Work, step_of};
-use super::{Output, Scheduler};
+use super::{Output, Phase, Scheduler};
 use crate::eval::Scope;
-use crate::nodes::{Context, Next, NodeInput, Outgoing, Purpose, Scopes};
+use crate::nodes::{Context, Next, NodeInput, NodeResult, Outgoing, Purpose, Scopes};
 use crate::time::Millis;
 use crate::{AttemptId, Cause, Fault, Notice, Reply, StepId, Update};
+
+/// A run that is to be detached still waits this long before a retry.
+const MAX_DETACHED_PAUSE: Millis = Millis::seconds(5);
 
 /// The parts of the scheduler that a node may read while it writes to others.
 struct View<'a> {
@@ -27,7 +30,7 @@ impl Scheduler {
         (current == attempt).then_some(request)
     }
 
-    fn current_request(&self, step: StepId) -> Option<(AttemptId, PendingRequest)> {
+    pub(super) fn current_request(&self, step: StepId) -> Option<(AttemptId, PendingRequest)> {
         let slot = self.top.slot(step).ok()?;
         let number = slot.attempts;
         match slot.status {
@@ -72,7 +75,9 @@ impl Scheduler {
             Update::Bytes { .. } => request.expires = self.now + request.timeout,
             _ => {}
         }
-        self.top.node_mut(id)?.note_progress(&update);
+        if self.phase != Phase::Cancelling {
+            self.top.node_mut(id)?.note_progress(&update);
+        }
         self.outputs
             .push(Output::Notice(Notice::Progress { attempt, update }));
         self.set_status(id, Status::InFlight(request))
@@ -132,20 +137,56 @@ impl Scheduler {
 
     /// Asks the step's node what to do, and does it.
     fn run_node(&mut self, id: StepId, input: NodeInput) -> Checked {
+        if let Some(mut node) = self.take_cancel_node(id) {
+            let result = self.with_context(id, false, |cx| node.handle(cx, input))?;
+            self.put_cancel_node(id, node);
+            return match result {
+                Ok(Next::Send(outgoing)) => self.send(id, outgoing),
+                Ok(Next::WaitUntil(moment)) => self.wait_until(id, moment),
+                ended => self.conclude_cancel(id, ended.err().map(|failure| *failure)),
+            };
+        }
         let Work::Node(mut node) = std::mem::take(&mut self.top.slot_mut(id)?.work) else {
             return Err(InternalError(id));
         };
+        let result = self.with_context(id, node.wants_job(), |cx| node.handle(cx, input))?;
+        let longest_pause = match self.policy.detach {
+            true if node.is_polling() => Millis(0),
+            true => MAX_DETACHED_PAUSE,
+            false => Millis(u64::MAX),
+        };
+        self.top.slot_mut(id)?.work = Work::Node(node);
+        match result {
+            Ok(Next::Send(outgoing)) => self.send(id, outgoing),
+            Ok(Next::WaitUntil(moment)) if moment - self.now > longest_pause => {
+                self.set_status(id, Status::Parked)
+            }
+            Ok(Next::WaitUntil(moment)) => self.wait_until(id, moment),
+            Ok(Next::Done(value)) => self.succeed(id, value.into()),
+            Ok(Next::Renewed(source, value)) => {
+                self.top.replace_value(source, value)?;
+                self.wait_until(id, self.now)
+            }
+            Err(failure) => self.fail(id, *failure),
+        }
+    }
+
+    fn with_context(
+        &mut self,
+        id: StepId,
+        wants_job: bool,
+        decide: impl FnOnce(&mut Context<'_>) -> NodeResult,
+    ) -> Checked<NodeResult> {
         let scopes = View {
             top: &self.top,
             empty: Scope::with_rules(&self.inputs, self.seed, self.rules),
         };
         let (scope, slot) = (scopes.of(id), self.top.slot(id)?);
-        let named_job = node
-            .wants_job()
-            .then(|| named_job(&self.plan, &scope))
-            .flatten();
+        let named_job = wants_job.then(|| named_job(&self.plan, &scope)).flatten();
         let mut context = Context {
             now: self.now,
+            calendar: self.calendar,
+            attempts: slot.attempts,
             plan: &self.plan,
             id,
             step: step_of(&self.plan, id)?,
@@ -156,18 +197,7 @@ impl Scheduler {
             outputs: &mut self.outputs,
             claims: &mut self.claims,
         };
-        let result = node.handle(&mut context, input);
-        self.top.slot_mut(id)?.work = Work::Node(node);
-        match result {
-            Ok(Next::Send(outgoing)) => self.send(id, outgoing),
-            Ok(Next::WaitUntil(moment)) => self.wait_until(id, moment),
-            Ok(Next::Done(value)) => self.succeed(id, value.into()),
-            Ok(Next::Renewed(source, value)) => {
-                self.top.replace_value(source, value)?;
-                self.wait_until(id, self.now)
-            }
-            Err(failure) => self.fail(id, *failure),
-        }
+        Ok(decide(&mut context))
     }
 
     fn send(&mut self, step: StepId, outgoing: Outgoing) -> Checked {

@@ -6,9 +6,17 @@ use stepgraph_schema::model::{Action, Step};
 use super::state::{Checked, FailureScope, Status, Work, step_of};
 use super::{Output, Phase, ResumeInput, Scheduler};
 use crate::nodes::{Delivery, Reopen, doubt, is_repeatable};
+use crate::time::Millis;
 use crate::{Failure, FailureKind, Notice, Plan, StepId};
 
 impl Scheduler {
+    /// Says why the run cannot be resumed in that way, if it cannot.
+    pub(crate) fn check_resume(&self, resume: &ResumeInput) -> Result<(), String> {
+        let plan = resume.plan.as_ref();
+        plan.map_or(Ok(()), |plan| self.check_reload(plan, resume.rules))?;
+        self.check_named_steps(resume)
+    }
+
     /// Makes every unfinished step idle, and opens the pipeline as at its start.
     pub(super) fn resume(&mut self, input: ResumeInput) -> Checked {
         let resend = input.resend;
@@ -19,6 +27,11 @@ impl Scheduler {
         // A crash can come between a request leaving and the record that says so.
         self.sent |= self.in_flight > 0;
         self.resend = resend;
+        self.resend_steps = input.resend_steps;
+        self.policy = input.policy;
+        self.calendar.resume(self.now, input.unix_time);
+        self.started.get_or_insert(self.calendar.stamp(self.now));
+        self.cancellation = None;
         self.is_resumed = true;
         self.phase = Phase::Running;
         self.startable.clear();
@@ -26,10 +39,20 @@ impl Scheduler {
         self.failure_streaks.clear();
         let old_plan = (input.plan).map(|plan| std::mem::replace(&mut self.plan, plan));
         let required = self.required_steps();
+        for (id, given) in input.adopt {
+            self.top.node_mut(id)?.adopt(given);
+            self.top.slot_mut(id)?.failure = None;
+            self.reopen_step(id)?;
+        }
         let retries_all = old_plan.is_some() || !self.open_jobs(false).is_empty();
         let old_plan = old_plan.filter(|_| self.rules.reload_rebuilds_steps);
         for id in self.top.ids().collect::<Vec<_>>() {
             self.reset(id, old_plan.as_ref(), retries_all, required.contains(&id))?;
+        }
+        if input.cancel {
+            let cause = Failure::new(FailureKind::Cancelled, "the run was cancelled");
+            self.phase = self.draining(cause, Millis(0));
+            return Ok(());
         }
         if self.rules.revisits_steps {
             for source in self.sources_of_missing_values() {
@@ -59,7 +82,8 @@ impl Scheduler {
             Status::Skipped => is_stale || is_corrected,
             Status::Failed(FailureScope::Step | FailureScope::Item) => {
                 let is_in_doubt = slot.delivery() == Delivery::InDoubt;
-                (self.resend && is_in_doubt)
+                (is_in_doubt && (self.resend || self.can_settle(id)))
+                    || self.resend_steps.contains(&id)
                     || (revisits && is_required && !is_in_doubt && !slot.has_failed_for_good())
                     || (revisits && self.can_retry(id, retries_all || is_stale))
             }
@@ -168,7 +192,7 @@ impl Scheduler {
     /// Goes on with a step that had begun, unless that would repeat a call that may have run.
     pub(super) fn reopen_node(&mut self, id: StepId) -> Checked {
         let reopen = Reopen {
-            resend: self.resend,
+            resend: self.may_resend(id),
             rules: self.rules,
         };
         let node = self.top.node_mut(id)?;
@@ -177,6 +201,12 @@ impl Scheduler {
         let delivery = node.delivery();
         let earlier = self.top.slot(id)?.failure.clone();
         let failure = match (delivery, earlier) {
+            (Delivery::InDoubt, earlier) if self.can_settle(id) => {
+                // Like any doubt that a resume finds, it must not stop the other steps.
+                let failure = earlier.unwrap_or_else(|| Box::new(self.unanswered(id)));
+                self.top.slot_mut(id)?.failure = Some(failure);
+                return self.wait_until(id, self.now);
+            }
             (Delivery::Unsent | Delivery::TaskEnded, _) => return self.wait_until(id, self.now),
             (Delivery::Ran, Some(earlier)) => earlier,
             (_, Some(earlier)) if earlier.kind == FailureKind::Unknown => earlier,
@@ -189,14 +219,5 @@ impl Scheduler {
             _ => Box::new(self.unanswered(id)),
         };
         self.hold_back(id, failure)
-    }
-
-    /// The failure of a call that was in flight when the run stopped.
-    pub(super) fn unanswered(&self, id: StepId) -> Failure {
-        let failure = self.attribute(id, *doubt("the run stopped before its reply came"));
-        Failure {
-            needs_resend: true,
-            ..failure
-        }
     }
 }

@@ -50,6 +50,8 @@ pub(super) struct Slot {
     pub(super) has_own_job: bool,
     /// Why it last failed, until it is done.
     pub(super) failure: Option<Box<Failure>>,
+    /// The server agreed to cancel the job that it waited for.
+    pub(super) is_cancelled: bool,
     /// How often it has started over for another file, which must not continue the earlier one.
     pub(super) generation: u32,
     /// The list or value that it used before a resume reopened a step that it reads.
@@ -67,6 +69,8 @@ pub(super) enum Status {
         until: Millis,
     },
     InFlight(PendingRequest),
+    /// It would wait, and the run is to be detached instead.
+    Parked,
     Done,
     Skipped,
     Failed(FailureScope),
@@ -123,7 +127,7 @@ impl Status {
     pub(super) fn is_active(self) -> bool {
         matches!(
             self,
-            Self::Active | Self::Sleeping { .. } | Self::InFlight(_)
+            Self::Active | Self::Parked | Self::Sleeping { .. } | Self::InFlight(_)
         )
     }
 
@@ -161,9 +165,10 @@ impl Slot {
 
     /// The server said that its job or call failed, so asking again would not help.
     pub(super) fn has_failed_for_good(&self) -> bool {
-        self.failure.as_ref().is_some_and(|failure| {
-            failure.origin == FailureOrigin::Job || self.delivery() == Delivery::Ran
-        })
+        self.is_cancelled
+            || self.failure.as_ref().is_some_and(|failure| {
+                failure.origin == FailureOrigin::Job || self.delivery() == Delivery::Ran
+            })
     }
 }
 

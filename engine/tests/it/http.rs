@@ -5,18 +5,6 @@ use stepgraph_engine::{BodyPart, Cause, Checksum, HttpResponse, Plan, Update};
 
 use crate::rig::*;
 
-fn response(status: u16, headers: &[(&str, &str)], body: impl ToString) -> Answer {
-    let mut response = HttpResponse::new(status, "https://api.test/v1/jobs/");
-    let owned = |(name, value): &(&str, &str)| (name.to_string(), value.to_string());
-    response.headers = headers.iter().map(owned).collect();
-    response.body = body.to_string();
-    Answer::of(Some(Ok(response.into())))
-}
-
-fn ok(body: Value) -> Answer {
-    response(200, &[], body)
-}
-
 /// Submit with a POST, poll with a GET, and download.
 fn render(step: usize, fields: Value) -> Rig {
     let mut steps = json!([

@@ -2,12 +2,15 @@
 
 #![cfg(test)]
 
+mod control;
 mod downloads;
 mod drawing;
 mod graphs;
 mod http;
 mod journals;
+mod keys;
 mod links;
+mod lookups;
 mod many;
 mod open_jobs;
 mod polling;

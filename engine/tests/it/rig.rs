@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{
-    AttemptId, Cause, Download, Effect, Event, Failure, Fault, HttpCall, Machine, Notice, Plan,
-    Recording, Reply, Report, Request, Resume, Save, Signal, Update,
+    AttemptId, Cause, Download, Effect, Event, Failure, Fault, HttpCall, HttpResponse, Machine,
+    Notice, Plan, Recording, Reply, Report, Request, Resume, Save, Signal, StopPolicy, Update,
 };
 use stepgraph_schema::{Envelope, Invocation};
 
@@ -145,6 +145,7 @@ pub(crate) struct Rig {
     pub(crate) stop_at: Option<f64>,
     /// Further events for the next run, with their times.
     pub(crate) events: Vec<(f64, Event)>,
+    pub(crate) policy: StopPolicy,
     pub(crate) journal: Vec<u8>,
     pub(crate) notices: Vec<Notice>,
     /// Each request with its name and its time since the run began or was resumed.
@@ -167,6 +168,7 @@ impl Rig {
             seed: 7,
             stop_at: None,
             events: Vec::new(),
+            policy: StopPolicy::default(),
             journal: Vec::new(),
             notices: Vec::new(),
             sent: Vec::new(),
@@ -191,13 +193,14 @@ impl Rig {
 
     /// Runs to the end, and checks that the journal replays to the same report.
     pub(crate) fn run(&mut self) -> Report {
-        let machine = self.machine().unwrap().journaled(Value::Null);
-        self.drive(machine)
+        let machine = self.machine().unwrap().stop_policy(self.policy);
+        self.drive(machine.journaled(Value::Null))
     }
 
     pub(crate) fn resume(&mut self, adjust: impl FnOnce(&mut Resume)) -> Report {
         let mut resume = Resume::default();
         resume.command = Some(self.invocation.command.clone());
+        resume.policy = self.policy;
         adjust(&mut resume);
         let replayed = Recording::read(self.journal.as_slice())
             .unwrap()
@@ -216,8 +219,12 @@ impl Rig {
 
     /// Why a resume with `command` is refused.
     pub(crate) fn refused_reload(&self, command: Value) -> String {
+        self.refused_resume(|resume| resume.command = Some(invoke(&command, &[]).command))
+    }
+
+    pub(crate) fn refused_resume(&self, adjust: impl FnOnce(&mut Resume)) -> String {
         let mut resume = Resume::default();
-        resume.command = Some(invoke(&command, &[]).command);
+        adjust(&mut resume);
         let replayed = Recording::read(self.journal.as_slice()).unwrap();
         let resumed = replayed.replay(|_, _| ()).unwrap().resume(resume);
         resumed.unwrap_err().message
@@ -338,6 +345,7 @@ impl Rig {
             Request::Download(_) => GET,
             Request::Save(_) => SAVE,
             Request::Task { .. } => TASK,
+            Request::CancelTask { .. } => "CANCEL",
             _ => READ,
         };
         let queue = self
@@ -384,4 +392,16 @@ pub(crate) fn job_of(report: &Report) -> Option<&str> {
 pub(crate) fn open_jobs(report: &Report) -> Vec<&str> {
     let ids = report.jobs.iter().map(|job| job.id.as_deref());
     ids.map(|id| id.unwrap_or("?")).collect()
+}
+
+pub(crate) fn response(status: u16, headers: &[(&str, &str)], body: impl ToString) -> Answer {
+    let mut response = HttpResponse::new(status, "https://api.test/v1/jobs/");
+    let owned = |(name, value): &(&str, &str)| (name.to_string(), value.to_string());
+    response.headers = headers.iter().map(owned).collect();
+    response.body = body.to_string();
+    Answer::of(Some(Ok(response.into())))
+}
+
+pub(crate) fn ok(body: Value) -> Answer {
+    response(200, &[], body)
 }

@@ -90,33 +90,12 @@ impl Command {
         let mut sources = leaves(&fresh.pipeline.steps).filter_map(headers_of);
         let pipeline = Arc::make_mut(&mut command.pipeline);
         for (index, step) in pipeline.steps.iter_mut().enumerate() {
-            let steps = match &mut step.action {
-                Action::ForEach(each) => &mut each.steps,
-                _ => std::slice::from_mut(step),
-            };
-            for step in steps {
-                let Some(own) = headers_of(step) else {
-                    continue;
-                };
-                let source = sources
-                    .next()
-                    .filter(|source| references(*source) == references(own));
-                let (_, fresh) = source.ok_or_else(|| {
-                    UsageError::mistake(format!(
-                        "the envelope no longer has the headers of step {index}, and a \
-                         journal keeps none; restore that step in the envelope"
-                    ))
-                })?;
-                match &mut step.action {
-                    Action::Download(download) => download.headers = fresh.to_vec(),
-                    Action::Call(call) => {
-                        if let Operation::Http(http) = &mut call.operation {
-                            http.headers = fresh.to_vec();
-                        }
-                    }
-                    _ => {}
-                }
-            }
+            restore_headers(step, &mut sources).ok_or_else(|| {
+                UsageError::mistake(format!(
+                    "the envelope no longer has the headers of step {index}, and a \
+                     journal keeps none; restore that step in the envelope"
+                ))
+            })?;
         }
         Ok(command)
     }
@@ -172,12 +151,49 @@ fn frozen_word(flag: &Flag, value: &Value, is_text: bool) -> String {
     }
 }
 
-/// The steps that do something themselves, in the order written.
+/// The steps that do something themselves, with their lookups and cancel calls, in the order written.
 pub(super) fn leaves(steps: &[Step]) -> impl Iterator<Item = &Step> {
-    steps.iter().flat_map(|step| match &step.action {
-        Action::ForEach(each) => &each.steps,
-        _ => std::slice::from_ref(step),
-    })
+    steps
+        .iter()
+        .flat_map(|step| match &step.action {
+            Action::ForEach(each) => &each.steps,
+            _ => std::slice::from_ref(step),
+        })
+        .flat_map(Step::with_side_calls)
+}
+
+/// Gives `step` and the steps inside it their headers from `sources`, if those fit.
+fn restore_headers<'a>(
+    step: &mut Step,
+    sources: &mut impl Iterator<Item = Headers<'a>>,
+) -> Option<()> {
+    let fresh = match headers_of(step) {
+        Some(own) => {
+            sources
+                .next()
+                .filter(|source| references(*source) == references(own))?
+                .1
+        }
+        None => &[],
+    };
+    let inner: Vec<&mut Step> = match &mut step.action {
+        Action::ForEach(each) => each.steps.iter_mut().collect(),
+        Action::Save(_) => Vec::new(),
+        Action::Download(download) => {
+            download.headers = fresh.to_vec();
+            Vec::new()
+        }
+        Action::Call(call) => {
+            if let Operation::Http(http) = &mut call.operation {
+                http.headers = fresh.to_vec();
+            }
+            let lookup = call.lookup.iter_mut().map(|lookup| &mut lookup.step);
+            lookup.chain(&mut call.cancel).collect()
+        }
+    };
+    inner
+        .into_iter()
+        .try_for_each(|step| restore_headers(step, sources))
 }
 
 /// A step's URL and the headers that go with it.
@@ -197,6 +213,8 @@ fn references((url, headers): Headers<'_>) -> Vec<(&Root, &str)> {
     for template in headers.iter().map(|(_, value)| value).chain([url]) {
         template.visit(&mut |reference| found.push((&reference.root, &*reference.text)));
     }
+    // A journal masks `$key` in a header like any other text.
+    found.retain(|(root, _)| **root != Root::Key);
     found
 }
 
@@ -245,7 +263,7 @@ impl Role {
                 secret: entry.value.is_on("secret"),
             },
             Self::Flag { secret: true } if is("default") || is("transformArgs") => return None,
-            Self::Step if is("steps") => Self::Step,
+            Self::Step if is("steps") || is("lookup") || is("cancel") => Self::Step,
             Self::Step if is("headers") && !entry.value.is_blank() => Self::Header,
             Self::Header if is("$literal") => Self::HeaderData,
             Self::Header if is("$match") || (is("all") && entry.value.as_bool().is_some()) => {
@@ -262,7 +280,7 @@ fn masked(text: &str) -> String {
     if is_reference(text) {
         return text.to_owned();
     }
-    let shown = pieces(text).into_iter().map(|piece| match piece {
+    let shown = pieces(text, false).into_iter().map(|piece| match piece {
         Piece::Reference(reference) => format!("${{{reference}}}"),
         Piece::Literal(_) | Piece::Unclosed => MASK.to_owned(),
     });

@@ -243,6 +243,9 @@ fn plain_call(entry: &Entry<'_>, parser: &mut Parser<'_>) -> Option<Step> {
         retry_when: None,
         poll: None,
         paginate: None,
+        idempotency_key: None,
+        lookup: None,
+        cancel: None,
     }))))
 }
 

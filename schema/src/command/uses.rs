@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Command;
 use super::definition::leaves;
 use crate::json::{Node, Place};
-use crate::model::{Action, Call, Root, Template, Tool};
+use crate::model::{Action, Call, KeyPlace, Root, Template, Tool};
 
 #[derive(Clone, Debug)]
 pub struct ToolUse {
@@ -81,13 +81,26 @@ impl Command {
                 place: keys.get(name).unwrap_or(&step).place(),
             })
             .collect();
-        if let Some(arg) = call.paginate.as_ref().and_then(|pages| pages.arg.as_ref())
-            && !keys.contains_key(&**arg)
+        let key_args = call
+            .key_places()
+            .into_iter()
+            .filter_map(|place| match place {
+                KeyPlace::Argument(path) => path.split('.').next().map(str::to_owned),
+                _ => None,
+            });
+        let page_arg = call.paginate.as_ref().and_then(|pages| pages.arg.clone());
+        let place = step
+            .get("paginate")
+            .or(step.get("idempotencyKey"))
+            .or(step.get("lookup"));
+        for name in key_args
+            .chain(page_arg)
+            .filter(|name| !keys.contains_key(&**name))
         {
             arguments.push(ArgumentUse {
-                name: arg.clone(),
+                name,
                 value: ArgumentValue::Unknown,
-                place: step.get("paginate").unwrap_or(step).place(),
+                place: place.unwrap_or(step).place(),
             });
         }
         if self.pipeline.plain {

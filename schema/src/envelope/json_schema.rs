@@ -9,7 +9,8 @@ use crate::Envelope;
 use crate::command::{COMMAND_FIELDS, OUTPUT_FORMAT_FIELDS};
 use crate::flags::FLAG_FIELDS;
 use crate::parse::{
-    BACKOFF_FIELDS, CONDITION_FIELDS, PAGINATE_FIELDS, RETRY_FIELDS, STEP_FIELDS, UPLOAD_FIELDS,
+    BACKOFF_FIELDS, CALL_FIELDS, CONDITION_FIELDS, KEY_FIELDS, LOOKUP_FIELDS, PAGINATE_FIELDS,
+    RETRY_FIELDS, STEP_FIELDS, UPLOAD_FIELDS,
 };
 use crate::servers::{API_FIELDS, SERVER_FIELDS};
 
@@ -31,6 +32,9 @@ fn it_describes_exactly_the_fields_that_are_read() {
         ("outputFormat", OUTPUT_FORMAT_FIELDS),
         ("flag", FLAG_FIELDS),
         ("step", STEP_FIELDS),
+        ("idempotencyKey", KEY_FIELDS),
+        ("lookup", LOOKUP_FIELDS),
+        ("sideCall", CALL_FIELDS),
         ("retry", RETRY_FIELDS),
         ("backoff", BACKOFF_FIELDS),
         ("paginate", PAGINATE_FIELDS),

@@ -12,10 +12,10 @@ use serde_json::Value;
 pub use condition::{Comparison, Condition, Test};
 pub use http::{Body, FormField, Http, Upload};
 pub use step::{
-    Action, Algorithm, Backoff, Call, Download, ForEach, OnError, Operation, Paginate, Poll, Retry,
-    Save, SaveAs, Step, StepRef, Tool,
+    Action, Algorithm, Backoff, Call, Download, ForEach, IdempotencyKey, KeyPlace, Lookup, OnError,
+    Operation, Paginate, Poll, Retry, Save, SaveAs, Step, StepRef, Tool,
 };
-pub use template::{Part, Path, Query, Reference, Root, Template};
+pub use template::{KEY_PLACEHOLDER, Part, Path, Query, Reference, Root, Template};
 
 /// The deepest JSON that is read or sent.
 pub const MAX_DEPTH: usize = 128;

@@ -67,6 +67,50 @@ pub struct Call {
     /// Never together with `paginate`.
     pub poll: Option<Poll>,
     pub paginate: Option<Paginate>,
+    /// Like `lookup`, only on a call that is not safe to repeat.
+    pub idempotency_key: Option<IdempotencyKey>,
+    pub lookup: Option<Lookup>,
+    /// Only on a poll. Its action is a call.
+    pub cancel: Option<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub struct IdempotencyKey {
+    pub place: KeyPlace,
+    /// For how long the server drops repeats.
+    pub valid: Duration,
+}
+
+/// Where a request carries its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeyPlace {
+    Header(String),
+    Query(String),
+    /// A dotted path in `args` or the body.
+    Argument(String),
+}
+
+/// How to find the job of a call whose reply was lost.
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    pub key_arg: Option<String>,
+    /// Its action is a call.
+    pub step: Step,
+    pub found: Template,
+    pub found_headers: Option<Template>,
+    pub settle: Duration,
+    pub resend: bool,
+}
+
+impl Step {
+    /// The step itself, and then its lookup or its cancel call.
+    pub fn with_side_calls(&self) -> impl Iterator<Item = &Self> {
+        let side = match &self.action {
+            Action::Call(call) => call.side_call(),
+            _ => None,
+        };
+        std::iter::once(self).chain(side)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +129,26 @@ pub struct Tool {
 }
 
 impl Call {
+    /// Its lookup or its cancel call. No call has both.
+    pub fn side_call(&self) -> Option<&Step> {
+        let lookup = self.lookup.as_ref().map(|lookup| &lookup.step);
+        lookup.or(self.cancel.as_ref())
+    }
+
+    /// Every place where its key is sent.
+    pub fn key_places(&self) -> Vec<KeyPlace> {
+        let for_lookup = self
+            .lookup
+            .as_ref()
+            .and_then(|lookup| lookup.key_arg.clone());
+        let for_server = self.idempotency_key.iter().map(|key| key.place.clone());
+        let mut places: Vec<_> = for_server
+            .chain(for_lookup.map(KeyPlace::Argument))
+            .collect();
+        places.dedup();
+        places
+    }
+
     /// The MCP server or the API that it goes to.
     pub fn server(&self) -> Option<&Arc<str>> {
         match &self.operation {

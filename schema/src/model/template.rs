@@ -55,6 +55,8 @@ pub enum Root {
     Reply,
     Item,
     Index,
+    /// The key of the call that a lookup belongs to.
+    Key,
 }
 
 /// Plain keys first; from the first JSONPath segment on, a query on what they reach.
@@ -74,7 +76,12 @@ pub struct Query {
     pub singular: bool,
     /// It has a filter or a slice, so finding nothing is no sign of a typo.
     pub selective: bool,
+    /// Its source, if a filter compares with `$key`. That stands as [`KEY_PLACEHOLDER`], in quotes.
+    pub keyed_source: Option<String>,
 }
+
+/// A private-use character, which no path has a reason to hold.
+pub const KEY_PLACEHOLDER: &str = "\u{E000}";
 
 impl Template {
     /// Calls `visit` with every reference, in the order written.

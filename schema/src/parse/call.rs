@@ -26,8 +26,11 @@ impl Parser<'_> {
         } else {
             read(self)
         };
+        let keyed = fields.filled("idempotencyKey").or(fields.filled("lookup"));
         let idempotent = match (fields.get("idempotent"), &operation) {
-            (None, Some(Operation::Http(http))) => matches!(&*http.method, "GET" | "HEAD"),
+            (None, Some(Operation::Http(http))) if keyed.is_none() => {
+                matches!(&*http.method, "GET" | "HEAD")
+            }
             _ => fields.is_on("idempotent", self.report),
         };
         if let Some(node) = fields
@@ -43,6 +46,20 @@ impl Parser<'_> {
         }
         let check_success =
             fields.get("checkSuccess").is_none() || fields.is_on("checkSuccess", self.report);
+        if let Some(node) = keyed.filter(|_| idempotent) {
+            self.report
+                .error(
+                    node,
+                    "an `idempotent` call is safe to repeat without a key or a lookup",
+                )
+                .help("remove `idempotent`, if repeating the call could start a second job");
+        }
+        let side = |name| fields.filled(name).zip(operation.as_ref());
+        let idempotency_key =
+            side("idempotencyKey").and_then(|(node, own)| self.idempotency_key(node, own));
+        let has_key = fields.filled("idempotencyKey").is_some();
+        let lookup = side("lookup").and_then(|(node, own)| self.lookup(node, own, has_key));
+        let cancel = side("cancel").and_then(|(node, own)| self.cancel(node, own));
         self.with_reply(|parser| {
             let fail_when = fields
                 .get("failWhen")
@@ -66,6 +83,9 @@ impl Parser<'_> {
                 retry_when,
                 poll,
                 paginate,
+                idempotency_key,
+                lookup,
+                cancel,
             })
         })
     }
@@ -145,14 +165,16 @@ impl Parser<'_> {
             false => self.name(&fields, "arg").map(Some),
         };
         self.scope.in_url = follows_urls;
-        let next = fields.get("next").and_then(|node| self.reply_reader(node));
+        let next = fields
+            .get("next")
+            .and_then(|node| self.reply_reader(node, "page"));
         self.scope.in_url = false;
         let max_pages = fields
             .get("maxPages")
             .and_then(|node| node.count(1, self.report));
         let items = fields.require("items", self.report)?;
         Some(Paginate {
-            items: self.reply_reader(items)?,
+            items: self.reply_reader(items, "page")?,
             arg: arg?,
             next,
             max_pages: max_pages
@@ -161,14 +183,14 @@ impl Parser<'_> {
     }
 
     /// A template that would be useless as a constant.
-    fn reply_reader(&mut self, node: Node<'_>) -> Option<Template> {
+    pub(super) fn reply_reader(&mut self, node: Node<'_>, what: &str) -> Option<Template> {
         match self.template(node)? {
             Template::Literal(_) => {
                 let path = node.as_str();
                 let path = path.filter(|path| path.len() < 60).unwrap_or("PATH".into());
                 self.report.fail(
                     node,
-                    "this is the same for every page",
+                    format!("this is the same for every {what}"),
                     format!("write \"$reply.{path}\""),
                 )
             }

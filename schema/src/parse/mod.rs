@@ -5,6 +5,7 @@ mod condition;
 mod files;
 mod for_each;
 mod http;
+mod once;
 mod path;
 mod poll;
 mod reference;
@@ -27,6 +28,7 @@ use crate::json::{Node, Place};
 pub(crate) use self::{
     call::PAGINATE_FIELDS,
     condition::CONDITION_FIELDS,
+    once::{CALL_FIELDS, KEY_FIELDS, LOOKUP_FIELDS},
     poll::BACKOFF_FIELDS,
     step::{RETRY_FIELDS, STEP_FIELDS},
     upload::UPLOAD_FIELDS,
@@ -69,6 +71,8 @@ struct Scope {
     /// Who has a say in `$item`.
     item_author: Author,
     in_url: bool,
+    /// `$key` is a reference only inside a lookup.
+    has_key: bool,
 }
 
 /// One list of steps.

@@ -3,7 +3,7 @@
 use jsonpath_rust::parser::model::{Segment, Selector};
 use jsonpath_rust::parser::parse_json_path;
 
-use crate::model::{MAX_DEPTH, Path, Query};
+use crate::model::{KEY_PLACEHOLDER, MAX_DEPTH, Path, Query};
 use crate::text::quoted;
 
 const MAX_DESCENTS: usize = 2;
@@ -21,13 +21,31 @@ enum Piece<'a> {
 }
 
 /// Reads what follows a reference's root: nothing, or text that starts with `.` or `[`.
-pub(super) fn parse(written: &str) -> Result<Path, String> {
-    let mut pieces = split(written)?.into_iter().peekable();
+pub(super) fn parse(written: &str, has_key: bool) -> Result<Path, String> {
+    // In quotes it would silently match nothing, and the job would count as never started.
+    let spellings = [
+        "'${key}'",
+        "\"${key}\"",
+        "'$key'",
+        "\"$key\"",
+        "${key}",
+        "$key",
+    ];
+    let spellings = spellings.into_iter().filter(|_| has_key);
+    let quoted = format!("'{KEY_PLACEHOLDER}'");
+    let source = spellings.fold(written.to_owned(), |text, key| text.replace(key, &quoted));
+    let mut pieces = split(&source)?.into_iter().peekable();
     let mut keys = Vec::new();
     while let Some(Piece::Key(key)) = pieces.next_if(|piece| matches!(piece, Piece::Key(_))) {
         keys.push(key);
     }
     let query = pieces.peek().is_some().then(|| query(pieces)).transpose()?;
+    if keys
+        .iter()
+        .any(|key| has_key && key.contains(KEY_PLACEHOLDER))
+    {
+        return Err("in a path, `$key` can only stand in a filter".into());
+    }
     let text = match written.strip_prefix('.') {
         Some(rest) if !rest.starts_with('.') => rest,
         _ => written,
@@ -148,12 +166,19 @@ fn query<'a>(pieces: impl Iterator<Item = Piece<'a>>) -> Result<Query, String> {
         ));
     }
     check_cost(&source)?;
-    let compiled = parse_json_path(&source).map_err(|_| "it is not valid JSONPath")?;
+    let compiled = parse_json_path(&source).map_err(|_| {
+        let mut numbers = source.split(|letter: char| !letter.is_ascii_digit());
+        match numbers.any(|digits| digits.len() > 15) {
+            true => "it is not valid JSONPath, where a number is at most 2^53",
+            false => "it is not valid JSONPath",
+        }
+    })?;
     let selective = compiled.segments.iter().any(is_selective);
     Ok(Query {
         compiled,
         singular,
         selective,
+        keyed_source: source.contains(KEY_PLACEHOLDER).then_some(source),
     })
 }
 

@@ -32,6 +32,12 @@ impl Parser<'_> {
     pub(super) fn reference(&mut self, node: Node<'_>, text: &str) -> Option<Reference> {
         let (root, rest) = split_root(text);
         let (root, rest) = match root {
+            "key" if rest.is_empty() => (Root::Key, rest),
+            "key" => {
+                return self
+                    .report
+                    .fail(node, "`$key` is text and has no path", INTERPOLATE);
+            }
             "flag" => self.flag_root(node, rest)?,
             "step" => self.step_root(node, rest)?,
             "reply" if self.scope.has_reply => (Root::Reply, rest),
@@ -61,7 +67,7 @@ impl Parser<'_> {
     }
 
     pub(super) fn path(&mut self, node: Node<'_>, written: &str) -> Option<Path> {
-        match path::parse(written) {
+        match path::parse(written, self.scope.has_key) {
             Ok(path) => {
                 let odd = |(_, letter): (usize, char)| matches!(letter, ' ' | '$' | '/');
                 if path.query.is_none() && path::unquoted(written).any(odd) {

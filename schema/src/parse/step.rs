@@ -16,7 +16,7 @@ pub(crate) const STEP_FIELDS: &[&str] = &[
     "paginate", "pollUntilField", "pollUntilValue", "pollFailValues", "until", "pollIntervalSec",
     "pollBackoff", "pollTimeoutSec", "downloadURLField", "outputFlag", "filename", "headers",
     "value", "as", "checkSuccess", "url", "method", "query", "json", "form", "multipart", "body",
-    "acceptStatus", "sha256", "md5",
+    "acceptStatus", "sha256", "md5", "idempotencyKey", "lookup", "cancel",
 ];
 pub(crate) const RETRY_FIELDS: &[&str] = &["attempts", "delaySec", "factor", "maxDelaySec"];
 
@@ -162,7 +162,7 @@ impl Parser<'_> {
         Some(steps)
     }
 
-    fn retry(&mut self, node: Node<'_>) -> Option<Retry> {
+    pub(super) fn retry(&mut self, node: Node<'_>) -> Option<Retry> {
         let fields = node.fields(RETRY_FIELDS, Unknown::Error, self.report)?;
         let attempts = fields
             .get("attempts")

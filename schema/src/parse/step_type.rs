@@ -40,6 +40,13 @@ impl Type {
                 &[Self::Call, Self::Poll],
                 "it belongs on a call; give that a step of its own",
             ),
+            "idempotencyKey" | "lookup" => {
+                (&[Self::Call], "it belongs on the call that submits the job")
+            }
+            "cancel" => (
+                &[Self::Poll],
+                "it belongs on the poll that waits for the job",
+            ),
             "paginate" => (&[Self::Call], "it belongs on a call that does not poll"),
             "url" | "server" | "headers" => (
                 &[Self::Call, Self::Poll, Self::Download],
@@ -99,7 +106,7 @@ impl Parser<'_> {
     }
 
     /// Whether a call has the fields of one protocol only.
-    fn check_protocol_fields(&mut self, fields: &Fields<'_>) -> bool {
+    pub(super) fn check_protocol_fields(&mut self, fields: &Fields<'_>) -> bool {
         let is_http = is_http_call(fields);
         let mut fits = true;
         for (name, key) in fields.filled_keys() {

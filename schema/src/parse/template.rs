@@ -22,21 +22,24 @@ pub(crate) enum Piece<'a> {
 /// Whether `text` is one whole reference.
 pub(crate) fn is_reference(text: &str) -> bool {
     let root = text.trim().strip_prefix('$');
-    root.is_some_and(|text| starts_with_root(text, &['.', '[']))
+    root.is_some_and(|text| starts_with_root(text, &['.', '['], false))
 }
 
-fn starts_with_root(text: &str, followers: &[char]) -> bool {
+fn starts_with_root(text: &str, followers: &[char], has_key: bool) -> bool {
     let (word, rest) = split_root(text);
-    ROOTS.contains(&word) && (rest.is_empty() || rest.starts_with(followers))
+    (ROOTS.contains(&word) || (has_key && word == "key"))
+        && (rest.is_empty() || rest.starts_with(followers))
 }
 
 /// Cuts `text` at each `${…}` that holds a reference.
-pub(crate) fn pieces(mut text: &str) -> Vec<Piece<'_>> {
+///
+/// `${key}` is one only if the text `has_key`, since envelopes may send it as plain text elsewhere.
+pub(crate) fn pieces(mut text: &str, has_key: bool) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     loop {
         let opening = text.match_indices("${").find_map(|(at, _)| {
             let (before, inner) = (text.get(..at)?, text.get(at + 2..)?);
-            starts_with_root(inner, &['.', '[', '}', '|']).then_some((before, inner))
+            starts_with_root(inner, &['.', '[', '}', '|'], has_key).then_some((before, inner))
         });
         let before = opening.map_or(text, |(before, _)| before);
         if !before.is_empty() {
@@ -92,7 +95,7 @@ impl Parser<'_> {
             return Some(Template::Literal(text.into()));
         }
         if let Some(body) = text.trim().strip_prefix('$') {
-            if is_reference(text) {
+            if is_reference(text) || (self.scope.has_key && body == "key") {
                 return self.reference(node, body).map(Template::Reference);
             }
             if let Some(root) = near_miss(body) {
@@ -104,7 +107,7 @@ impl Parser<'_> {
                 );
             }
         }
-        let pieces = pieces(text).into_iter().enumerate();
+        let pieces = pieces(text, self.scope.has_key).into_iter().enumerate();
         let parts = all(pieces.map(|(position, piece)| self.part(node, piece, position == 0)))?;
         Some(match parts.as_slice() {
             [Part::Literal(_)] => Template::Literal(text.into()),

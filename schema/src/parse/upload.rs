@@ -77,7 +77,7 @@ impl Parser<'_> {
             Root::Index => Author::User(Vec::new()),
             Root::Item => self.scope.item_author.clone(),
             Root::Step(step) if saves_file(*step) => Author::SavedFile,
-            Root::Step(_) | Root::Reply => Author::Server,
+            Root::Step(_) | Root::Reply | Root::Key => Author::Server,
         };
         // The other keys of a file's value, such as `jobId`, come from a server.
         let path = reference.path.text.as_str();

@@ -8,6 +8,7 @@ mod diagnostics;
 mod flags;
 mod http;
 mod limits;
+mod once;
 mod properties;
 mod servers;
 mod shapes;

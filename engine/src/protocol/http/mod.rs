@@ -6,7 +6,7 @@ mod request;
 mod response;
 mod url;
 
-pub(crate) use body::Body;
+pub(crate) use body::{Body, Field};
 pub use error_body::error_reason;
 pub(crate) use request::{build, headers, next_page, upload_paths};
 pub(crate) use response::{call_value, check_status, job_id, retry_after};

@@ -124,10 +124,10 @@ fn body<'a>(scope: &Scope<'a>, body: &'a model::Body, id: StepId) -> Built<Body>
             }
         },
         model::Body::Multipart(fields) => {
-            let place = [1, id.index(), id.item().unwrap_or(0), id.position()];
-            let drawn = random::draw(scope.seed, &place.map(|part| part as u64));
+            let place = [id.index(), id.item().unwrap_or(0), id.position()];
+            let drawn = random::public_bytes(scope.seed, &place.map(|part| part as u64));
             Body::Multipart {
-                boundary: format!("stepgraph-{drawn:016x}"),
+                boundary: format!("stepgraph-{}", hex::encode(drawn)),
                 fields: form_fields(scope, fields)?,
             }
         }

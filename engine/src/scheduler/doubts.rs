@@ -1,0 +1,72 @@
+//! The calls in doubt, and what a resume may do about each.
+
+use stepgraph_schema::model::{Action, Call, MAX_DEPTH};
+
+use super::state::Work;
+use super::{ResumeInput, Scheduler};
+use crate::eval::deeper_than;
+use crate::nodes::{Delivery, Node, RUN_STOPPED, doubt};
+use crate::{Doubt, Failure, StepId};
+
+impl Scheduler {
+    fn call_node(&self, id: StepId) -> Option<(&Node, &Call)> {
+        match (&self.top.slot(id).ok()?.work, &self.plan.step(id)?.action) {
+            (Work::Node(node), Action::Call(call)) => Some((node, call)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn doubts(&self) -> Vec<Doubt> {
+        let slots = self.top.slots();
+        let in_doubt = slots.filter(|(_, slot)| slot.delivery() == Delivery::InDoubt);
+        let describe = |id| {
+            let (node, call) = self.call_node(id)?;
+            node.doubt(id, call, self.can_settle(id))
+        };
+        in_doubt.filter_map(|(id, _)| describe(id)).collect()
+    }
+
+    /// Whether a key or a lookup can tell if the step's call ran.
+    pub(super) fn can_settle(&self, id: StepId) -> bool {
+        let call = self.call_node(id);
+        call.is_some_and(|(node, call)| node.can_settle(call, &self.calendar, self.now))
+    }
+
+    pub(super) fn may_resend(&self, id: StepId) -> bool {
+        self.resend || self.resend_steps.contains(&id)
+    }
+
+    /// Says why the resume cannot resend or adopt the steps that it names, if it cannot.
+    pub(super) fn check_named_steps(&self, resume: &ResumeInput) -> Result<(), String> {
+        let is_held = |id: &StepId| {
+            let node = self.call_node(*id);
+            node.is_some_and(|(node, _)| node.may_have_run(resume.rules))
+        };
+        let mut named = resume.resend_steps.iter().chain(resume.adopt.keys());
+        if let Some(id) = named.find(|id| !is_held(id)) {
+            let held = self.top.ids().filter(is_held).take(20);
+            let held: Vec<_> = held.map(|id| id.to_string()).collect();
+            return Err(match held.is_empty() {
+                true => format!("step {id} is not in doubt, and neither is any other"),
+                false => format!("step {id} is not in doubt; choose from {}", held.join(", ")),
+            });
+        }
+        for (id, content) in &resume.adopt {
+            if resume.resend_steps.contains(id) {
+                return Err(format!("step {id} cannot be both adopted and sent again"));
+            }
+            if deeper_than(content, MAX_DEPTH - 8) {
+                return Err(format!("the reply for step {id} is nested too deeply"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The failure of a call that was in flight when the run stopped.
+    pub(super) fn unanswered(&self, id: StepId) -> Failure {
+        Failure {
+            needs_resend: true,
+            ..self.attribute(id, *doubt(RUN_STOPPED))
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Finding the job of a call whose reply was lost.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+use stepgraph_engine::{Cause, Event};
+
+use crate::rig::*;
+
+/// Loses the first submit's reply. The lookup has these further `fields`.
+fn lost(fields: Value) -> Rig {
+    let mut lookup = json!({"keyArg": "tag", "tool": "list", "args": {"tag": "$key"}, "settleSec": 5,
+                            "found": "$reply.jobs[?@.tag == $key]"});
+    lookup
+        .as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
+    let replies = [fault(Cause::Lost), content(json!({"jobId": "second"}))];
+    Rig::new(export_with(0, json!({"lookup": lookup}))).on("submit", replies)
+}
+
+/// The key that the first submit has, which depends only on the seed.
+fn key() -> Value {
+    let mut rig = lost(json!({})).on("list", [listing(&[])]);
+    rig.run();
+    rig.arguments("submit")[0]["tag"].clone()
+}
+
+fn listing(tags: &[Value]) -> Answer {
+    let job = |(number, tag)| json!({"jobId": format!("J{number}"), "tag": tag});
+    content(json!({"jobs": tags.iter().enumerate().map(job).collect::<Vec<_>>()}))
+}
+
+#[test]
+fn a_job_that_is_listed_late_is_taken_for_the_reply() {
+    let lists = [
+        listing(&[]),
+        fault(Cause::Lost),
+        listing(&[json!("other"), key()]),
+    ];
+    let mut rig = lost(json!({})).on("list", lists);
+    assert_succeeds(&rig.run());
+    assert_eq!(
+        (rig.arguments("status"), rig.count("submit")),
+        (vec![json!({"id": "J1"})], 1)
+    );
+    assert_eq!(rig.arguments("list")[0], json!({"tag": key()}));
+}
+
+#[test]
+fn a_job_that_is_not_found_stays_in_doubt_and_a_resume_looks_again() {
+    let mut rig = lost(json!({})).on("list", [listing(&[])]);
+    assert_fails(&rig.run(), 6, "found no job within 5 s");
+    assert_eq!(rig.times("list"), [0.0, 2.0, 4.0, 5.0]);
+    let mut rig = rig.on("list", [listing(&[key()])]);
+    assert_eq!(
+        (rig.resume(|_| ()).exit_code(), rig.count("submit")),
+        (0, 1)
+    );
+}
+
+#[test]
+fn resend_needs_an_empty_answer_to_a_search_that_began_after_the_settling_time() {
+    let mut rig = lost(json!({"resend": true})).on("list", [listing(&[]).after(6.0), listing(&[])]);
+    assert_succeeds(&rig.run());
+    assert_eq!(
+        (rig.times("list"), rig.times("submit")),
+        (vec![0.0, 6.0], vec![0.0, 6.0])
+    );
+
+    let wrong_path = json!({"resend": true, "found": "$reply.jbos[?@.tag == $key]"});
+    for (fields, answer, words) in [
+        (
+            json!({"resend": true}),
+            fault(Cause::Http(503)),
+            "the lookup failed",
+        ),
+        (
+            json!({"resend": true}),
+            tool_error("down"),
+            "the lookup failed",
+        ),
+        (
+            json!({"resend": true}),
+            listing(&[key(), key()]),
+            "found 2 jobs",
+        ),
+        (wrong_path, listing(&[key()]), "has the key"),
+    ] {
+        let mut rig = lost(fields).on("list", [answer]);
+        assert_fails(&rig.run(), 6, words);
+        assert_eq!(rig.count("submit"), 1);
+    }
+}
+
+#[test]
+fn a_pause_counts_toward_the_settling_time() {
+    let start = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
+    let mut rig = lost(json!({"resend": true})).on("list", [listing(&[])]);
+    rig.events.push((0.0, Event::SystemTime(start)));
+    rig.policy.detach = true;
+    assert_eq!(rig.run().exit_code(), 75);
+    assert_succeeds(&rig.resume(|resume| resume.now = Some(start + Duration::from_secs(60))));
+    assert_eq!((rig.count("list"), rig.count("submit")), (2, 2));
+}
+
+#[test]
+fn a_lookup_may_page_and_may_give_a_header() {
+    let lookup = json!({
+        "keyArg": "tag", "url": "/jobs", "paginate": {"next": "$reply.next", "items": "$reply.jobs"},
+        "found": "$reply.content[?@.tag == $key]",
+        "foundHeaders": {"Location": "$reply.content[-1].link"},
+    });
+    let mut rig = Rig::steps(json!([
+        {"method": "POST", "url": "/jobs", "json": {}, "lookup": lookup},
+        {"method": "PUT", "url": "$step.0.raw.headers.location"},
+    ]))
+    .on("HTTP POST", [response(502, &[], "")])
+    .on(
+        "HTTP GET",
+        [
+            ok(json!({"next": "?p=2"})),
+            ok(json!({"jobs": [{"tag": key(), "link": "7"}]})),
+        ],
+    )
+    .on("HTTP PUT", [ok(json!({}))]);
+    assert_succeeds(&rig.run());
+    assert_eq!(rig.http_calls("PUT")[0].url, "https://api.test/v1/jobs/7");
+}
