@@ -11,6 +11,7 @@ mod reply;
 mod route;
 mod upload;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use stepgraph_engine::{Cause, Fault, HttpCall, Progress, Reply};
@@ -27,7 +28,7 @@ pub(crate) use upload::check_upload;
 pub(crate) async fn send(
     route: Route<'_>,
     call: &HttpCall,
-    base: &std::path::Path,
+    base: &Path,
     progress: &Progress,
 ) -> Result<Reply, Fault> {
     let address = route.address(|api_url| call.full_url(api_url))?;
@@ -50,13 +51,17 @@ pub(crate) async fn send(
         let response = route.follow(request, &mut redirects).await?;
         reply::read(&route, call, response, progress).await
     };
-    match attempt.await {
+    let outcome = attempt.await;
+    // A body that broke off here explains a failure, and spoils an early success.
+    match upload
+        .and_then(|upload| upload.fault())
+        .map_or(outcome, Err)
+    {
         Ok(mut response) => {
             response.redirected = redirects.has_run();
             Ok(response.into())
         }
         Err(fault) => {
-            let fault = upload.and_then(|upload| upload.fault()).unwrap_or(fault);
             let message = route.mask(&fault.message);
             Err(match redirects.has_run() && !call.repeatable {
                 true => Fault::new(Cause::Lost, format!("the call was redirected: {message}")),

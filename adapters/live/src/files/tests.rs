@@ -107,7 +107,7 @@ fn the_work_files_of_one_run_are_removed_by_another_process() {
         let out = root.path().join("out");
         save(&process(&root), "out/", "run-1");
         std::os::unix::fs::symlink("out/a.txt", root.path().join("link")).unwrap();
-        for name in ["run-2-7-0.part", "run-2-7-0.date", "runner-2.part"] {
+        for name in ["run-2-7-0.part", "run-2-7-0.validator", "runner-2.part"] {
             fs::write(out.join(format!(".stepgraph-{name}")), "").unwrap();
         }
         process(&root).remove_work_files(&[target(output, "run-0")]);

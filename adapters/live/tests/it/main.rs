@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod api;
 mod files;
 mod http;
 mod journal_file;

@@ -21,6 +21,8 @@ pub(crate) struct Seen {
     /// By their names in lower case.
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) body: Value,
+    /// The body as it came.
+    pub(crate) text: String,
     /// The fields of the query, and of a body that is a form.
     pub(crate) form: BTreeMap<String, String>,
 }
@@ -204,6 +206,7 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Seen> {
         .into_iter()
         .flat_map(|pairs| pairs.into_owned())
         .collect();
+    let text = String::from_utf8_lossy(&body).into_owned();
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     let name = (body["params"]["name"].as_str())
         .or(body["method"].as_str())
@@ -214,6 +217,7 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Seen> {
         path: request.path.unwrap().to_owned(),
         headers,
         body,
+        text,
         form,
     })
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::rig::{Ran, Running, Sandbox};
 
-pub(super) struct Client {
+pub(crate) struct Client {
     process: Running,
     input: io::PipeWriter,
     output: Receiver<Value>,
@@ -54,7 +54,7 @@ impl Client {
     }
 
     /// Serves `e.json`, with `files` as the output directory.
-    pub(super) fn serving(sandbox: &Sandbox) -> Self {
+    pub(crate) fn serving(sandbox: &Sandbox) -> Self {
         Self::connect(sandbox, &["serve", "--output-dir", "files", "e.json"])
     }
 
@@ -107,7 +107,7 @@ impl Client {
 
     /// The result of a call that must succeed.
     #[track_caller]
-    pub(super) fn call(&mut self, tool: &str, arguments: Value) -> Value {
+    pub(crate) fn call(&mut self, tool: &str, arguments: Value) -> Value {
         let id = self.begin_call(tool, arguments);
         let mut answer = self.answer(id);
         assert_eq!(answer["result"]["isError"], false, "{answer}");
@@ -116,12 +116,12 @@ impl Client {
 
     /// The text of a call that must fail.
     #[track_caller]
-    pub(super) fn refusal(&mut self, tool: &str, arguments: Value) -> String {
+    pub(crate) fn refusal(&mut self, tool: &str, arguments: Value) -> String {
         let id = self.begin_call(tool, arguments);
         failure_text(&self.answer(id))
     }
 
-    pub(super) fn tools(&mut self) -> Vec<Value> {
+    pub(crate) fn tools(&mut self) -> Vec<Value> {
         serde_json::from_value(self.request("tools/list", json!({}))["result"]["tools"].take())
             .unwrap()
     }

@@ -1,7 +1,7 @@
 //! `stepgraph demo-server` and `stepgraph serve`, as an MCP client sees them.
 
 mod calls;
-mod client;
+pub(crate) mod client;
 mod demo;
 mod files;
 mod protocol;

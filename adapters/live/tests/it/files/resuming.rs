@@ -221,3 +221,16 @@ fn a_partial_file_of_an_older_release_is_continued_by_tag_but_not_by_date() {
         assert_eq!(folder.read("f"), content);
     }
 }
+
+#[test]
+fn a_validator_that_the_journal_lost_does_not_splice_two_versions() {
+    let (folder, server) = (Folder::new(), server(rest));
+    let second_version = Loopback::start(|_, wire| {
+        wire.stream(200, &[("ETag", "\"v2\""), ("Content-Length", "10")]);
+        wire.write("abcd");
+    });
+    cut(&folder, &server);
+    let replaced = download(&second_version.url("/f"), "f", Some(TAG.1));
+    assert_fault(folder.client.send(replaced), Cause::Lost, "broke off");
+    assert_completes(&folder, &server);
+}

@@ -123,12 +123,12 @@ pub(super) fn assert_done(outcome: Result<Reply, Fault>) {
 }
 
 /// One HTTP request, seen as MCP.
-pub(super) struct Exchange<'a> {
-    pub(super) seen: &'a Seen,
-    pub(super) wire: &'a mut Wire,
+pub(crate) struct Exchange<'a> {
+    pub(crate) seen: &'a Seen,
+    pub(crate) wire: &'a mut Wire,
     pub(super) message: Value,
     /// The JSON-RPC method, `answer` for a response, or the HTTP method if it is not POST.
-    pub(super) method: String,
+    pub(crate) method: String,
 }
 
 impl Exchange<'_> {
@@ -140,7 +140,7 @@ impl Exchange<'_> {
         json!({"jsonrpc": "2.0", "id": self.message["id"], "result": result})
     }
 
-    pub(super) fn result(&mut self, result: &Value) {
+    pub(crate) fn result(&mut self, result: &Value) {
         let body = self.response(result).to_string();
         self.wire.reply(200, &[JSON], body);
     }
@@ -177,7 +177,7 @@ impl Exchange<'_> {
     }
 
     /// Answers as a server of the 2026-07-28 revision.
-    pub(super) fn stateless(&mut self) {
+    pub(crate) fn stateless(&mut self) {
         match self.method.as_str() {
             "server/discover" => self.result(&json!({"supportedVersions": ["2026-07-28"]})),
             "tools/list" => self.result(&json!({"tools": []})),
@@ -212,7 +212,7 @@ impl Exchange<'_> {
 
 const JSON: (&str, &str) = ("Content-Type", "application/json");
 
-pub(super) fn serve(handler: impl Fn(&mut Exchange<'_>) + Send + Sync + 'static) -> Loopback {
+pub(crate) fn serve(handler: impl Fn(&mut Exchange<'_>) + Send + Sync + 'static) -> Loopback {
     Loopback::start(move |seen, wire| {
         handler(&mut Exchange {
             message: message(seen),
