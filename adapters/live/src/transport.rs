@@ -177,8 +177,9 @@ impl LiveTransport {
         if api::has_placeholder(url)
             && let Ok(address) = http::Address::parse(url)
             && !route.api.is_some_and(|api| api.owns(&address))
-            && let mut apis = self.servers.keys().filter_map(|name| self.api(name).ok())
-            && let Some(owner) = apis.find(|api| api.owns(&address))
+            && let apis = self.servers.keys().filter_map(|name| self.api(name).ok())
+            && let owners = apis.filter(|api| api.owns(&address))
+            && let Some(owner) = owners.max_by_key(|api| (api.has_echoed(url), api.has_helper()))
         {
             (route.api, route.sends_credentials) = (Some(owner), false);
         }

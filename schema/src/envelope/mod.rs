@@ -118,6 +118,11 @@ impl Envelope {
         self.0.servers.names()
     }
 
+    /// Whether `name` is one of its HTTP APIs.
+    pub fn is_api(&self, name: &str) -> bool {
+        self.0.servers.is_api(name)
+    }
+
     pub(crate) fn file_name(&self) -> &str {
         &self.0.document.name
     }

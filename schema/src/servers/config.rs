@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Servers, Style};
 use crate::json::{Document, Kind, Node};
+use crate::text::quoted;
 use crate::{Diagnostics, Host, Server, ServerError};
 
 /// Where the files of Claude, Cursor and VS Code keep their `mcpServers` or `servers`.
@@ -14,11 +15,16 @@ const SECTIONS: [&[&str]; 4] = [
     &["customizations", "vscode", "mcp"],
 ];
 
+const API_ADVICE: &str =
+    "an HTTP API has no tools and no login; run one of its envelope's commands instead";
+
 /// The servers in a configuration file of Claude, Cursor or VS Code.
 #[derive(Clone, Debug)]
 pub struct McpConfig {
     file_name: String,
     servers: Servers,
+    /// The names in `apis`, if the file is an envelope.
+    apis: Vec<String>,
 }
 
 impl McpConfig {
@@ -58,9 +64,12 @@ impl McpConfig {
                 inputs.filter_map(|input| input.get_word("id").zip(input.get_word("default")));
             servers.workspace.inputs.extend(defaults);
         }
+        let apis = root.get("apis").into_iter().flat_map(Node::entries);
+        let apis: Vec<_> = apis.map(|entry| entry.name.into_owned()).collect();
         if servers.names().next().is_none() {
             let help = match root.get("projects") {
                 Some(_) => "a project's servers count only when run from inside that project",
+                None if !apis.is_empty() => API_ADVICE,
                 None => "servers stand in an object called `mcpServers` or `servers`",
             };
             report
@@ -68,11 +77,19 @@ impl McpConfig {
                 .help(help);
         }
         let file_name = file_name.to_owned();
-        report.or_value(Some(Self { file_name, servers }))
+        report.or_value(Some(Self {
+            file_name,
+            servers,
+            apis,
+        }))
     }
 
     /// The server called `name`, with its variables and `envFile` taken from `host`.
     pub fn server(&self, name: &str, host: &impl Host) -> Result<Server, ServerError> {
+        if !self.servers.has(name) && self.apis.iter().any(|api| api == name) {
+            let message = format!("{} is not an MCP server; {API_ADVICE}", quoted(name));
+            return Err(ServerError::Unknown { message });
+        }
         self.servers.resolve(name, &self.file_name, host)
     }
 

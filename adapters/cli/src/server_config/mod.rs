@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use stepgraph_engine::Plan;
 use stepgraph_live::{LiveTransport, Logins};
-use stepgraph_schema::{Endpoint, McpConfig, Server};
+use stepgraph_schema::{McpConfig, Server};
 
 use self::values::SecretParser;
 pub(crate) use self::values::{Credentials, Override};
@@ -129,7 +129,9 @@ impl Sources<'_> {
         {
             return Ok(Server::http(&given.url));
         }
-        if let Some(config) = &self.config {
+        // An editor may well have an MCP server with the name of an API.
+        let is_api = self.file.is_some_and(|file| file.envelope.is_api(name));
+        if let Some(config) = self.config.as_ref().filter(|_| !is_api) {
             let names: Vec<_> = config.server_names().collect();
             let chosen = match names.as_slice() {
                 _ if self.is_declared(name) => names.contains(&name).then_some(name),
@@ -182,12 +184,6 @@ impl OneServer {
                     .advise("to use a server's name, add --mcp-config FILE"));
             }
         };
-        if matches!(server.endpoint, Endpoint::Api(_)) {
-            let message = format!("`{name}` is an HTTP API, and this command needs an MCP server");
-            return Err(Error::invalid(message).advise(
-                "an API has no tools and no login; call it with `stepgraph run`, with credentials in its `headers` or `headersHelper`",
-            ));
-        }
         self.credentials.apply(&name, &mut server)?;
         check_headers(&name, &server)?;
         Ok((name, server))

@@ -76,6 +76,15 @@ impl Api {
         self.origins.iter().any(|own| own.same_origin(address))
     }
 
+    /// Whether `url` has the placeholder of a credential that is known so far.
+    pub(crate) fn has_echoed(&self, url: &str) -> bool {
+        self.echoes().restore(url) != url
+    }
+
+    pub(crate) fn has_helper(&self) -> bool {
+        self.helper.is_some()
+    }
+
     pub(super) fn echoes(&self) -> MutexGuard<'_, Echoes> {
         self.echoes.lock().unwrap_or_else(PoisonError::into_inner)
     }

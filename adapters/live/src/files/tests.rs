@@ -8,6 +8,7 @@ use stepgraph_engine::{FileName, Progress, Reply, Request, Target};
 use tempfile::TempDir;
 
 use super::{Files, sync};
+use crate::api::Route;
 use crate::http::Client;
 
 fn target(output: &str, key: &str) -> Target {
@@ -26,7 +27,14 @@ fn send(files: &Files, request: Request) -> Reply {
     let (client, progress) = (Client::default(), Progress::new(|_| ()));
     let reply = match request {
         Request::Save(save) => smol::block_on(files.save(&save)),
-        Request::Download(link) => smol::block_on(files.download(&client, &link, &progress)),
+        Request::Download(link) => {
+            let route = Route {
+                client: &client,
+                api: None,
+                sends_credentials: false,
+            };
+            smol::block_on(files.download(route, &link, &progress))
+        }
         _ => unreachable!(),
     };
     reply.unwrap()

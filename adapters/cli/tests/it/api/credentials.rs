@@ -47,7 +47,7 @@ fn another_server_gets_only_the_options_credentials_also_on_resume() {
     other.await_count("GET", 1);
     assert_no_secret(&sandbox, &running.stop(Signal::KILL));
     let journal = sandbox.journal();
-    sandbox.run(["resume", &journal]).exits(2).says("--token");
+    sandbox.run(["resume", &journal]).exits(4).says("--token");
     sandbox
         .run(["resume", "--token", "s3cret-second", &journal])
         .exits(0);

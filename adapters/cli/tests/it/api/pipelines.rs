@@ -103,7 +103,18 @@ fn one_pipeline_mixes_tools_and_http_calls() {
     sandbox.run(["check", "--online", "e.json"]).exits(0);
     assert!(api.is_untouched());
 
-    sandbox.run(["run", "e.json", "go"]).exits(0);
+    let listed = sandbox.run(["tools", "api", "--mcp-config", "e.json"]);
+    listed.exits(2).says("an HTTP API has no tools");
+
+    // An editor's server of the API's name does not take its place.
+    sandbox.write(
+        "mcp.json",
+        json!({"mcpServers": {"api": {"url": tools.url}}}).to_string(),
+    );
+    sandbox
+        .run(["run", "--mcp-config", "mcp.json", "e.json", "go"])
+        .exits(0);
+    assert_eq!(api.count("POST"), 1);
     let notified = &tools.seen("notify")[0];
     assert_eq!(
         (notified.args(), notified.header("authorization")),
@@ -134,9 +145,35 @@ fn inspecting_sends_nothing_and_shows_no_credential() {
         &["login", "api"],
     ] {
         let ran = sandbox.run([command, &["--mcp-config", "e.json"]].concat());
-        ran.exits(2).says("`api` is an HTTP API");
+        ran.exits(2).says("an HTTP API has no tools");
     }
     assert!(server.is_untouched() && !sandbox.path("ran").exists());
+}
+
+#[test]
+fn an_echoed_link_finds_its_api_beside_an_mcp_server_of_the_same_origin() {
+    let server = HttpServer::start(|request| match &*request.name {
+        "notify" => Answer::content(json!({})),
+        _ => rest_job(request),
+    });
+    let mut envelope = render_envelope(&server);
+    envelope["mcpServers"] = json!({"a": {"url": server.url}, "z": {"url": server.url}});
+    let steps = envelope["toolOverrides"]["go"]["pipeline"]
+        .as_array_mut()
+        .unwrap();
+    steps.extend(["a", "z"].map(|name| json!({"server": name, "tool": "notify"})));
+    Sandbox::with(&envelope).run(RENDER).exits(0);
+    assert_eq!(server.seen("GET")[1].path, format!("/files/a?key={KEY}"));
+}
+
+#[test]
+fn a_file_with_another_checksum_never_reaches_the_output() {
+    let server = HttpServer::start(rest_job);
+    let mut envelope = render_envelope(&server);
+    envelope["toolOverrides"]["go"]["pipeline"][2]["md5"] = json!("0".repeat(32));
+    let sandbox = Sandbox::with(&envelope);
+    sandbox.run(RENDER).exits(5).says("MD5 checksum");
+    assert_eq!(sandbox.list(""), ["e.json"]);
 }
 
 #[test]

@@ -53,13 +53,10 @@ fn a_resume_sends_a_changed_file_only_when_told_to() {
     running.stop(Signal::INT).exits(130);
     sandbox.write("in.txt", "[1, 2]");
     let journal = sandbox.journal();
-    assert_ne!(
-        sandbox
-            .run(["resume", &journal])
-            .says("in.txt has changed")
-            .code,
-        Some(0)
-    );
+    sandbox
+        .run(["resume", &journal])
+        .exits(5)
+        .says("in.txt has changed");
     assert_eq!(server.count("PUT"), 1);
     sandbox.run(["resume", "--resend", &journal]).exits(0);
     assert_eq!(
