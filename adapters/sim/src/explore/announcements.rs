@@ -17,7 +17,7 @@ pub(super) struct Announcements {
     /// Each step's newest attempt.
     newest: BTreeMap<StepId, AttemptId>,
     /// The indexes of the top-level steps that are done or skipped.
-    finished_indexes: BTreeSet<usize>,
+    pub(super) finished_indexes: BTreeSet<usize>,
 }
 
 impl Announcements {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stepgraph_engine::StepId;
 use stepgraph_schema::Timing;
-use stepgraph_schema::model::{Action, Call, OnError, Pipeline, Step};
+use stepgraph_schema::model::{Action, Call, OnError, Pipeline, Root, Step, StepRef};
 
 /// The documented time limit of a call that sets none.
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -50,6 +50,19 @@ impl<'a> Declarations<'a> {
         let own = self.step(id).and_then(|step| step.timeout);
         let chosen = self.timing.call_timeout.or(own);
         chosen.unwrap_or(DEFAULT_CALL_TIMEOUT)
+    }
+
+    /// The indexes of the steps that the command's `jobId` reads.
+    pub(super) fn job_id_sources(self) -> Vec<usize> {
+        let mut sources = Vec::new();
+        if let Some(template) = &self.pipeline.job_id {
+            template.visit(&mut |reference| {
+                if let Root::Step(StepRef::Top(index)) = reference.root {
+                    sources.push(index);
+                }
+            });
+        }
+        sources
     }
 
     /// The step, or the for-each around it, has `onError: continue`.

@@ -98,6 +98,7 @@ impl<'a> Explorer<'a> {
         let exchanges = state.recording.take().unwrap_or_default();
         let announced = std::mem::take(&mut state.judge.announced);
         let mut baseline = Baseline::new(exchanges, announced, self.declared, constants);
+        baseline.is_comparable &= !state.judge.has_raced_job_id;
         baseline.succeeded = report.is_ok_and(|report| report.failure.is_none());
         let files = state.output.files.iter();
         baseline.files = files

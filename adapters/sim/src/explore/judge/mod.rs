@@ -70,6 +70,9 @@ pub(super) struct Judge<'a> {
     polling_since: BTreeMap<StepId, Duration>,
     /// Every step has had the same values as in the baseline.
     follows_baseline: bool,
+    /// A file was saved before the command's `jobId` had a value, so the file's own `jobId`
+    /// depends on timing.
+    pub(super) has_raced_job_id: bool,
 }
 
 impl<'a> Judge<'a> {
@@ -87,6 +90,7 @@ impl<'a> Judge<'a> {
             answered_with_error: BTreeSet::new(),
             polling_since: BTreeMap::new(),
             follows_baseline: baseline.is_comparable,
+            has_raced_job_id: false,
         }
     }
 
@@ -98,6 +102,13 @@ impl<'a> Judge<'a> {
     pub(super) fn observe(&mut self, notice: &Notice) {
         self.announced.observe(notice);
         match notice {
+            Notice::Done { step, .. } if self.declared.call(*step).is_none() => {
+                let mut sources = self.declared.job_id_sources().into_iter();
+                if sources.any(|index| !self.announced.finished_indexes.contains(&index)) {
+                    self.has_raced_job_id = true;
+                    self.allow_different_requests();
+                }
+            }
             Notice::Done { step, .. } => _ = self.polling_since.remove(step),
             Notice::Failed { tolerated, .. } if *tolerated => self.allow_different_requests(),
             _ => {}
