@@ -8,6 +8,7 @@ use stepgraph_schema::model::{Action, Reference, Root, Step, StepRef};
 use super::Scheduler;
 use super::state::{Frame, Slot, Status};
 use crate::eval::{Scope, exists, text_of};
+use crate::nodes::Delivery;
 use crate::plan::{Graph, Kind, nested};
 use crate::{Job, StepId};
 
@@ -67,6 +68,11 @@ impl Scheduler {
 
     /// For each step, whether it has work left that could still succeed.
     fn unfinished(&self, steps: Steps<'_>) -> Vec<bool> {
+        self.unfinished_and_hopeless(steps).0
+    }
+
+    /// Also gives the steps that have failed for good, or cannot run because of one that has.
+    fn unfinished_and_hopeless(&self, steps: Steps<'_>) -> (Vec<bool>, BTreeSet<usize>) {
         let mut hopeless = BTreeSet::new();
         let slots = steps.frame.slots.iter().enumerate();
         let is_unfinished = |(position, slot): (usize, &Slot)| {
@@ -85,7 +91,7 @@ impl Scheduler {
                     || items.any(|item| self.unfinished(item).contains(&true))
             })
         };
-        slots.map(is_unfinished).collect()
+        (slots.map(is_unfinished).collect(), hopeless)
     }
 
     /// Whether `reader` cannot go on without `source`. After a tolerated failure it may have a
@@ -105,7 +111,8 @@ impl Scheduler {
     /// For each step, whether an unfinished step still needs its value, directly or through
     /// steps that start no job of their own.
     fn awaited(&self, steps: Steps<'_>, last_is_awaited: bool) -> Vec<bool> {
-        let unfinished = self.unfinished(steps);
+        let (unfinished, hopeless) = self.unfinished_and_hopeless(steps);
+        let stranded = self.stranded(steps, &hopeless);
         let (mut awaited, mut passes_job_on) = (BTreeSet::new(), BTreeSet::new());
         let last = unfinished.len().saturating_sub(1);
         for position in (0..unfinished.len()).rev() {
@@ -137,7 +144,31 @@ impl Scheduler {
                 };
             }
         }
+        awaited.extend(stranded);
         (0..=last).map(|step| awaited.contains(&step)).collect()
+    }
+
+    /// The steps whose own job has not failed, and whose readers another failure holds up.
+    fn stranded(&self, steps: Steps<'_>, hopeless: &BTreeSet<usize>) -> BTreeSet<usize> {
+        let (mut held_up, mut failed) = (BTreeSet::new(), BTreeSet::new());
+        for position in (0..steps.frame.slots.len()).rev() {
+            for reader in steps.graph.readers(position) {
+                let slot = steps.frame.slots.get(reader);
+                let own_failure = slot.filter(|slot| slot.has_failed_for_good());
+                let passes_on =
+                    |set: &BTreeSet<_>| set.contains(&reader) && !self.starts_job(steps, reader);
+                // A submit that fails says nothing about the jobs that it reads.
+                if own_failure.is_some_and(|slot| slot.delivery() == Delivery::Unsent)
+                    || passes_on(&failed)
+                {
+                    failed.insert(position);
+                }
+                if (hopeless.contains(&reader) && own_failure.is_none()) || passes_on(&held_up) {
+                    held_up.insert(position);
+                }
+            }
+        }
+        &held_up - &failed
     }
 
     /// Whether the step is a finished call that started a job, as opposed to reading one.

@@ -99,3 +99,15 @@ fn the_job_of_a_fallback_is_open_although_the_first_choice_failed() {
     assert_eq!((report.exit_code(), report.is_resumable()), (0, true));
     assert_eq!(open_jobs(&report), ["J1"]);
 }
+
+#[test]
+fn a_job_is_open_when_another_submit_keeps_its_poll_from_starting() {
+    let mut rig = Rig::steps(json!([
+        {"tool": "submit"},
+        {"tool": "reserve"},
+        {"tool": "status", "args": {"id": "$step.0.jobId", "slot": "$step.1.slot"},
+         "pollUntilField": "status", "pollUntilValue": "SUCCESS"},
+    ]))
+    .on("reserve", [tool_error("no slot")]);
+    assert_eq!(open_jobs(&rig.run()), ["J1"]);
+}
