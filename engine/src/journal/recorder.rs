@@ -216,7 +216,7 @@ impl Recorder {
     }
 
     /// The inverse of [`Self::event`].
-    pub(super) fn to_input(&mut self, event: EventRecord) -> Result<Input, String> {
+    pub(super) fn read_event(&mut self, event: EventRecord) -> Result<Input, String> {
         let settled = |attempt, reply| Input::Settled(attempt, Ok(reply));
         Ok(match event {
             EventRecord::Tick => Input::Tick,

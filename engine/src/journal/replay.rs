@@ -150,7 +150,7 @@ impl<R: BufRead> Recording<R> {
         while lines.advance()? {
             let record: Record<Json> = lines.parse()?;
             let input = recorder
-                .to_input(record.event)
+                .read_event(record.event)
                 .map_err(|reason| lines.damaged(reason))?;
             if record.at < scheduler.now || !scheduler.expects(record.at, &input) {
                 return Err(lines.damaged("its event cannot follow from the lines before it"));

@@ -5,6 +5,7 @@ mod draw;
 mod graph;
 mod preflight;
 mod preview;
+mod uploads;
 
 use std::collections::BTreeSet;
 use std::fmt;

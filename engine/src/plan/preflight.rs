@@ -51,63 +51,6 @@ impl Plan {
             .map_err(|missing| Failure::new(FailureKind::Invalid, format!("result: {missing}")))
     }
 
-    /// The files to upload that the flags name, for the steps that may still run.
-    pub(crate) fn uploads(
-        &self,
-        scope: &Scope<'_>,
-        has_ended: impl Fn(StepId) -> bool,
-    ) -> Vec<String> {
-        let mut paths = BTreeSet::new();
-        let mut add = |id, step: &Step, scope: &Scope<'_>| {
-            let Action::Call(call) = &step.action else {
-                return;
-            };
-            let may_run = !has_ended(id) && will_run(step, scope) != Some(false);
-            // A condition on the item may be just what passes over a file that is not there.
-            if may_run && (scope.item.is_none() || will_run(step, scope).is_some()) {
-                let uploads = call.http().into_iter().flat_map(Http::uploads);
-                paths.extend(
-                    uploads
-                        .flat_map(|file| http::upload_paths(scope, file))
-                        .flatten(),
-                );
-            }
-        };
-        let has_uploads = |step: &Step| matches!(&step.action, Action::Call(call) if call.http().is_some_and(|http| !http.uploads().is_empty()));
-        for (index, step) in self.pipeline().steps.iter().enumerate() {
-            let id = StepId::top(index);
-            add(id, step, scope);
-            let Action::ForEach(for_each) = &step.action else {
-                continue;
-            };
-            if will_run(step, scope) == Some(false) || !for_each.steps.iter().any(has_uploads) {
-                continue;
-            }
-            let list = scope
-                .required(&for_each.items)
-                .ok()
-                .filter(|_| is_known(&for_each.items));
-            let items = list.as_deref().map(|list| {
-                list.as_array()
-                    .map_or(std::slice::from_ref(list), Vec::as_slice)
-            });
-            for (position, step) in for_each.steps.iter().enumerate() {
-                let Some(items) = items else {
-                    add(id, step, scope);
-                    continue;
-                };
-                for item in items.iter().enumerate() {
-                    let scope = Scope {
-                        item: Some(item),
-                        ..*scope
-                    };
-                    add(id.in_item(item.0).sibling(position), step, &scope);
-                }
-            }
-        }
-        paths.into_iter().collect()
-    }
-
     /// The places that steps may write to, each once.
     pub(crate) fn outputs(&self, scope: &Scope<'_>) -> Vec<Target> {
         let may_run = |step: &&Step| will_run(step, scope) != Some(false);
@@ -246,7 +189,7 @@ pub(super) fn fill_flags<'a>(
     Ok(Some(value))
 }
 
-fn is_known(template: &Template) -> bool {
+pub(super) fn is_known(template: &Template) -> bool {
     let mut known = true;
     template.visit(&mut |reference| known &= is_flag(reference));
     known

@@ -1,6 +1,6 @@
 //! Cancelling a run's open jobs, between the end of its work and its report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use stepgraph_schema::model::Action;
 
@@ -107,10 +107,9 @@ impl Scheduler {
             .cancellation
             .as_mut()
             .and_then(|all| all.steps.get_mut(&id));
-        entry
-            .into_iter()
-            .zip([node])
-            .for_each(|(entry, node)| entry.0 = Some(node));
+        if let Some((place, _)) = entry {
+            *place = Some(node);
+        }
     }
 
     /// Notes how the cancellation of one step's job has ended.
@@ -141,7 +140,7 @@ impl Scheduler {
             let _ = self.set_status(id, status);
         }
         let open = self.open_jobs(report.failure.is_some());
-        let open: std::collections::BTreeSet<_> = open.iter().map(|job| job.step).collect();
+        let open: BTreeSet<_> = open.iter().map(|job| job.step).collect();
         (report.jobs, report.cancelled) = (std::mem::take(&mut report.jobs).into_iter())
             .partition(|job| open.contains(&job.step));
         match &mut report.failure {

@@ -17,7 +17,7 @@ pub(super) fn of_menu(menus: &Menus, menu: MenuId, options: &clap::Command) -> S
         clap::Command::new(printable(word).into_owned()).about(summary)
     });
     let start = usage_start(options.get_name(), &menus.words(menu));
-    described(&menus.description(menu))
+    with_description(&menus.description(menu))
         .override_usage(format!("{start} <COMMAND> [OPTIONS]"))
         .subcommands(commands)
         .disable_help_subcommand(true)
@@ -70,14 +70,14 @@ pub(super) fn of_command(
             .map(|line| format!("\n  {}", line.trim()));
         notes.push(format!("Example:{}", lines.collect::<String>()));
     }
-    let clap = described(command.description()).override_usage(usage);
+    let clap = with_description(command.description()).override_usage(usage);
     match notes.as_slice() {
         [] => clap,
         notes => clap.after_help(printable_lines(&notes.join("\n\n"))),
     }
 }
 
-fn described(description: &str) -> clap::Command {
+fn with_description(description: &str) -> clap::Command {
     let clap = clap::Command::new("stepgraph");
     match description {
         "" => clap,

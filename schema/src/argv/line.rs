@@ -61,7 +61,7 @@ impl<'a> Line<'a> {
         let flags = command.flag_set();
         let args = (flags.all.iter().enumerate())
             .filter(|(_, flag)| names.contains(&flag.name))
-            .filter_map(|(index, flag)| option(index, &typeable(flag)))
+            .filter_map(|(index, flag)| option(index, &with_long_name(flag)))
             .collect();
         Self::new(
             clap::Command::new(options.get_name().to_owned()),
@@ -79,7 +79,9 @@ impl<'a> Line<'a> {
         let help = help.help("Print help");
         let theirs = options.get_arguments().filter(|arg| !arg.is_positional());
         let theirs = theirs.filter(|arg| arg.get_id() != "help").chain([&help]);
-        let theirs: Vec<Arg> = theirs.map(|option| giving_way(option, &args)).collect();
+        let theirs: Vec<Arg> = theirs
+            .map(|option| without_taken_names(option, &args))
+            .collect();
         let clap = clap
             .no_binary_name(true)
             .disable_help_flag(true)
@@ -182,7 +184,7 @@ impl<'a> Line<'a> {
 }
 
 /// `flag`, with an option's name even if it is only positional.
-pub(super) fn typeable(flag: &Flag) -> Flag {
+pub(super) fn with_long_name(flag: &Flag) -> Flag {
     let mut flag = flag.clone();
     flag.long.get_or_insert_with(|| flag.name.clone());
     flag
@@ -216,7 +218,7 @@ fn option(index: usize, flag: &Flag) -> Option<Arg> {
 }
 
 /// The caller's `option`, without the names that the command's `own` arguments have.
-fn giving_way(option: &Arg, own: &[Arg]) -> Arg {
+fn without_taken_names(option: &Arg, own: &[Arg]) -> Arg {
     let long = option.get_long().unwrap_or(option.get_id().as_str());
     let mut option = option
         .clone()

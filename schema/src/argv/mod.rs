@@ -126,11 +126,13 @@ impl Command {
                 given.mistakes.push(flags.unknown(name));
                 continue;
             };
-            let flag = line::typeable(flag);
+            let flag = line::with_long_name(flag);
             let mistakes = given.mistakes.len();
             match given.resolve(index, &flag, host) {
                 Some(value) => drop(values.insert(name.clone(), value)),
-                None if given.mistakes.len() == mistakes => given.mistakes.push(flag.lacking()),
+                None if given.mistakes.len() == mistakes => {
+                    given.mistakes.push(flag.missing_message())
+                }
                 None => {}
             }
         }

@@ -53,7 +53,7 @@ impl Command {
 
     /// An envelope and a command line that give this command and `inputs` again, with no
     /// variable, file or clock.
-    pub fn frozen(&self, inputs: &Inputs) -> (Value, Vec<String>) {
+    pub fn to_standalone(&self, inputs: &Inputs) -> (Value, Vec<String>) {
         let mut argv = self.words().to_vec();
         let mut flags = Map::new();
         for flag in self.flags() {
@@ -62,7 +62,7 @@ impl Command {
             let kind = if is_text { "string" } else { "json" };
             let declared = json!({"alias": flag.name, "type": kind, "secret": flag.secret, "pipelineLocal": true});
             flags.insert(format!("--{}", flag.name), declared);
-            argv.extend(value.map(|value| frozen_word(flag, value, is_text)));
+            argv.extend(value.map(|value| flag_argument(flag, value, is_text)));
         }
         if !inputs.arguments.is_empty() {
             let option = if self.flag_set().named("json").is_some() {
@@ -100,7 +100,7 @@ impl Command {
         Ok(command)
     }
 
-    fn write(&self, frozen_flags: Option<&Value>) -> String {
+    fn write(&self, literal_flags: Option<&Value>) -> String {
         let about = &self.about;
         // Only its name matters, which makes it the default of the steps that name none.
         let apis = about.api.as_deref().map_or(String::new(), |api| {
@@ -112,7 +112,7 @@ impl Command {
             Value::from(&*about.label),
             Value::from(about.words.join(" ")),
         );
-        if let Some(flags) = frozen_flags {
+        if let Some(flags) = literal_flags {
             out += &format!(",\"flags\":{flags}");
         }
         let binds = |name: &str| {
@@ -125,7 +125,7 @@ impl Command {
             .filter(|name| !names.contains(name))
         {
             let value = about.source.node().get(name);
-            if let Some(value) = value.filter(|_| frozen_flags.is_none() || !binds(name)) {
+            if let Some(value) = value.filter(|_| literal_flags.is_none() || !binds(name)) {
                 out += &format!(",\"{name}\":");
                 let role = match *name {
                     "flags" => Role::Flags,
@@ -139,7 +139,7 @@ impl Command {
     }
 }
 
-fn frozen_word(flag: &Flag, value: &Value, is_text: bool) -> String {
+fn flag_argument(flag: &Flag, value: &Value, is_text: bool) -> String {
     let prefix = if RESERVED.contains(&&*flag.name) {
         "flag-"
     } else {

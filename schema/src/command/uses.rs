@@ -1,4 +1,4 @@
-//! Which tools a command calls, and with what, for holding them against a server's schemas.
+//! Which tools a command calls, and with what, for checking them against a server's schemas.
 
 // Its public items cross only to the other stepgraph crates.
 #![allow(missing_docs)]

@@ -27,7 +27,7 @@ pub(crate) struct CommandEntry {
     pub(super) key: Place,
     pub(super) value: Place,
     /// The key of another command of the overlay with the same words.
-    pub(super) rival: Option<Place>,
+    pub(super) duplicate: Option<Place>,
 }
 
 /// One word, with what it leads to.

@@ -168,10 +168,10 @@ impl Envelope {
     ) -> Option<Command> {
         let overlay = self.0.overlays.get(entry.overlay)?;
         let words = self.menus().words(menu);
-        if let Some(rival) = &entry.rival {
+        if let Some(duplicate) = &entry.duplicate {
             report
                 .error(
-                    rival.node(),
+                    duplicate.node(),
                     format!("two commands are called {}", quoted(&words.join(" "))),
                 )
                 .help("give one of them another key, `cliName` or `group`");

@@ -74,44 +74,45 @@ impl Catalogue {
         if node.is_on("skip") {
             return;
         }
-        let mut skim = Skim {
+        let mut reader = OverlayReader {
             menus: &mut self.menus,
             overlay: self.overlays.len(),
             report: Diagnostics::default(),
         };
         let mut server = setting.server;
-        if let Some(fields) = node.fields(OVERLAY_FIELDS, Unknown::Warn, &mut skim.report) {
-            let id = fields.word("id", &mut skim.report);
-            for entry in fields.map("mcpServers", &mut skim.report) {
+        if let Some(fields) = node.fields(OVERLAY_FIELDS, Unknown::Warn, &mut reader.report) {
+            let id = fields.word("id", &mut reader.report);
+            for entry in fields.map("mcpServers", &mut reader.report) {
                 self.servers
                     .declare(&entry.name, entry.value, Style::Envelope);
             }
-            for entry in fields.map("apis", &mut skim.report) {
+            for entry in fields.map("apis", &mut reader.report) {
                 if self.servers.has(&entry.name) && !self.servers.is_api(&entry.name) {
-                    skim.report
+                    reader
+                        .report
                         .error(entry.key, "an MCP server has this name too")
                         .help("give the API a name of its own");
                 }
                 self.servers.declare(&entry.name, entry.value, Style::Api);
             }
-            let top = skim.top_menu(&fields, id.as_deref(), setting.default_word);
-            skim.contents(&fields, top);
+            let top = reader.top_menu(&fields, id.as_deref(), setting.default_word);
+            reader.contents(&fields, top);
             server = server.or(id);
         }
         self.overlays.push(Overlay {
             server: server.map(Arc::from),
-            problems: skim.report,
+            problems: reader.report,
         });
     }
 }
 
-struct Skim<'a> {
+struct OverlayReader<'a> {
     menus: &'a mut Menus,
     overlay: usize,
     report: Diagnostics,
 }
 
-impl Skim<'_> {
+impl OverlayReader<'_> {
     fn top_menu(
         &mut self,
         fields: &Fields<'_>,
@@ -148,7 +149,7 @@ impl Skim<'_> {
 
     fn contents(&mut self, fields: &Fields<'_>, top: MenuId) {
         if let Some(target) = fields.word("redirectTo", &mut self.report) {
-            return self.offer(top, Target::Redirect(format!("Please use: {target}")));
+            return self.set_target(top, Target::Redirect(format!("Please use: {target}")));
         }
         let prefixes = fields.words("prefixes", &mut self.report);
         if let Some(commands) = fields.filled("toolOverrides") {
@@ -209,14 +210,14 @@ impl Skim<'_> {
             }
         }
         if let Some(target) = node.get_word("redirectTo") {
-            return self.offer(
+            return self.set_target(
                 menu,
                 Target::Redirect(format!("This command has moved. Please use: {target}")),
             );
         }
         match self.menus.get_mut(menu).map(|menu| &mut menu.target) {
             Some(Some(Target::Command(first))) if first.overlay == self.overlay => {
-                first.rival = Some(entry.key.place());
+                first.duplicate = Some(entry.key.place());
             }
             Some(Some(Target::Command(_))) => self
                 .report
@@ -230,7 +231,7 @@ impl Skim<'_> {
                     overlay: self.overlay,
                     key: entry.key.place(),
                     value: node.place(),
-                    rival: None,
+                    duplicate: None,
                 }));
             }
             None => {}
@@ -256,12 +257,12 @@ impl Skim<'_> {
             "{} is not a command. Please use: {target}{why}",
             quoted(&entry.name)
         );
-        self.offer(menu, Target::Hint(message));
+        self.set_target(menu, Target::Hint(message));
         Some(())
     }
 
     /// Sets a redirect or hint, unless the words already lead somewhere.
-    fn offer(&mut self, menu: MenuId, target: Target) {
+    fn set_target(&mut self, menu: MenuId, target: Target) {
         if let Some(menu) = self.menus.get_mut(menu) {
             menu.target.get_or_insert(target);
         }

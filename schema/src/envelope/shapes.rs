@@ -134,7 +134,7 @@ impl Catalogue {
             .or_else(|| server?.get_word("name"))
             .unwrap_or(UNNAMED_SERVER.to_owned());
         let setting = Setting {
-            server: remote.map(|remote| self.servers.declare_apart(&name, remote)),
+            server: remote.map(|remote| self.servers.declare_with_unique_name(&name, remote)),
             default_word: in_list.then_some(name),
         };
         self.add_overlay(overlay, setting);

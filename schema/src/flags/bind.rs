@@ -56,7 +56,7 @@ impl Given {
     }
 
     /// Moves the values of declared flags out of `extra`. A typed flag wins.
-    fn claim(&mut self, flags: &Flags, plain: bool) {
+    fn take_declared_flags(&mut self, flags: &Flags, plain: bool) {
         for (index, flag) in flags.all.iter().enumerate() {
             let mut value = arguments::take(&mut self.extra, &flag.parameter, flags);
             // Left among the extra arguments, a secret would not be masked.
@@ -100,7 +100,7 @@ impl Flags {
         plain: bool,
         host: &dyn Host,
     ) -> Result<Inputs, UsageError> {
-        given.claim(self, plain);
+        given.take_declared_flags(self, plain);
         let broken = self.broken_rules(|index| given.values.contains_key(&index));
         given.mistakes.extend(broken);
         let mut inputs = Inputs::default();
@@ -159,7 +159,7 @@ impl Flag {
             return self.kind.parse(&text).map(Some).map_err(refusal);
         }
         if self.required {
-            return Err(self.lacking());
+            return Err(self.missing_message());
         }
         let Some(runtime) = self.runtime_default else {
             return Ok(None);
@@ -187,7 +187,7 @@ impl Flag {
         Ok(value.filter(|value| !(self.omit_zero && is_zero(value))))
     }
 
-    pub(crate) fn lacking(&self) -> String {
+    pub(crate) fn missing_message(&self) -> String {
         match &self.env_default {
             Some(name) => format!("{self} is required; give it, or set the variable {name}"),
             None => format!("{self} is required"),

@@ -4,7 +4,7 @@
 #![allow(missing_docs)]
 
 use super::Flags;
-use super::read::undashed;
+use super::read::without_dashes;
 use crate::Diagnostics;
 use crate::json::{Fields, Kind, Node};
 use crate::text::quoted;
@@ -58,7 +58,7 @@ impl Flags {
         let mut flags = Vec::new();
         let mut void = false;
         for node in group.list(report) {
-            let name = undashed(node.word(report)?);
+            let name = without_dashes(node.word(report)?);
             if let Some(flag) = self.named(&name) {
                 flags.push(flag.name.clone());
                 continue;

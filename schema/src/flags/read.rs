@@ -65,7 +65,7 @@ impl Flags {
                 .map(Node::one_or_many)
                 .unwrap_or_default()
             {
-                let Some(alias) = node.word(report).map(undashed) else {
+                let Some(alias) = node.word(report).map(without_dashes) else {
                     continue;
                 };
                 match self.by_name.get(&alias) {
@@ -87,7 +87,7 @@ impl Flags {
             };
             let letter = node
                 .scalar(report)
-                .and_then(|text| undashed(text.into()).parse().ok());
+                .and_then(|text| without_dashes(text.into()).parse().ok());
             flag.short =
                 letter.filter(|letter: &char| letter.is_alphanumeric() && shorts.insert(*letter));
             if flag.short.is_none() {
@@ -100,7 +100,7 @@ impl Flags {
 }
 
 fn read_flag(entry: &Entry<'_>, fields: &Fields<'_>, report: &mut Diagnostics) -> Flag {
-    let alias = fields.word("alias", report).map(undashed);
+    let alias = fields.word("alias", report).map(without_dashes);
     let has_long = alias.is_some() || fields.filled("aliases").is_some();
     let positional = fields.is_on("positional", report);
     let name = alias.unwrap_or_else(|| kebab_case(&entry.name));
@@ -206,7 +206,7 @@ pub(super) fn lenient_choice<T: Clone>(
     chosen.map(|(_, value)| value.clone())
 }
 
-pub(super) fn undashed(name: String) -> String {
+pub(super) fn without_dashes(name: String) -> String {
     name.trim_start_matches('-').to_owned()
 }
 

@@ -27,7 +27,7 @@ pub(super) struct Token {
     pub(super) next: u32,
 }
 
-struct Flaw {
+struct SyntaxError {
     span: Range<usize>,
     message: String,
     help: &'static str,
@@ -60,23 +60,23 @@ impl Document {
     pub(crate) fn from_text(file_name: &str, text: String) -> Result<Arc<Self>, Diagnostics> {
         let check = |json: &[u8]| serde_json::from_slice::<IgnoredAny>(json).err();
         // Large catalogues are generated, and plain JSON needs no copy.
-        let (tokens, flaw) = if check(text.as_bytes()).is_none() {
+        let (tokens, problem) = if check(text.as_bytes()).is_none() {
             index(text.as_bytes())
         } else {
             let bare = without_comments(&text);
-            let (tokens, flaw) = index(&bare);
-            let flaw = flaw.or_else(|| Some(syntax_flaw(&bare, &text, &check(&bare)?)));
-            (tokens, flaw)
+            let (tokens, problem) = index(&bare);
+            let problem = problem.or_else(|| Some(syntax_error(&bare, &text, &check(&bare)?)));
+            (tokens, problem)
         };
         let name = file_name.to_owned();
         let document = Arc::new(Self { name, text, tokens });
-        let Some(flaw) = flaw else {
+        let Some(problem) = problem else {
             return Ok(document);
         };
         let mut diagnostics = Diagnostics::default();
         diagnostics
-            .error_at(&document, flaw.span, flaw.message)
-            .help(flaw.help);
+            .error_at(&document, problem.span, problem.message)
+            .help(problem.help);
         Err(diagnostics)
     }
 
@@ -119,10 +119,10 @@ fn without_comments(text: &str) -> Vec<u8> {
 /// Finds where each value starts and ends. serde_json judges the syntax but keeps no positions.
 ///
 /// Broken text is indexed as well as it can be, so that its secrets can be hidden in the report.
-fn index(bare: &[u8]) -> (Vec<Token>, Option<Flaw>) {
+fn index(bare: &[u8]) -> (Vec<Token>, Option<SyntaxError>) {
     let mut tokens: Vec<Token> = Vec::with_capacity(bare.len() / 12);
     let mut open = Vec::new();
-    let mut flaw = None;
+    let mut problem = None;
     let mut at = 0;
     while let Some(&byte) = bare.get(at) {
         let start = at;
@@ -134,7 +134,7 @@ fn index(bare: &[u8]) -> (Vec<Token>, Option<Flaw>) {
                 continue;
             }
             b'{' | b'[' if open.len() == MAX_DEPTH => {
-                flaw = Some(Flaw {
+                problem = Some(SyntaxError {
                     span: start..at,
                     message: format!("the JSON is nested deeper than the limit of {MAX_DEPTH}"),
                     help: "flatten this value",
@@ -153,7 +153,7 @@ fn index(bare: &[u8]) -> (Vec<Token>, Option<Flaw>) {
     for container in open {
         close(&mut tokens, Some(container), at);
     }
-    (tokens, flaw)
+    (tokens, problem)
 }
 
 fn close(tokens: &mut [Token], container: Option<usize>, end: usize) {
@@ -185,7 +185,7 @@ pub(super) fn cause(error: &serde_json::Error) -> String {
     text.split(" at line ").next().unwrap_or(&text).to_owned()
 }
 
-fn syntax_flaw(checked: &[u8], text: &str, error: &serde_json::Error) -> Flaw {
+fn syntax_error(checked: &[u8], text: &str, error: &serde_json::Error) -> SyntaxError {
     // Lines are counted in `checked`, where a block comment has lost its line breaks.
     let lines = checked.split_inclusive(|byte| *byte == b'\n');
     let line_start: usize = lines
@@ -214,7 +214,7 @@ fn syntax_flaw(checked: &[u8], text: &str, error: &serde_json::Error) -> Flaw {
         _ if cause.contains("trailing") => "the file must hold one JSON value; check the brackets",
         _ => "names and text go in double quotes, as in {\"name\": \"text\"}",
     };
-    Flaw {
+    SyntaxError {
         span: start..start + found.map_or(0, char::len_utf8),
         message: format!("this is not valid JSON: {cause}"),
         help,

@@ -31,7 +31,7 @@ pub enum Body {
     /// Gives an object.
     Form(Template),
     Text(Template),
-    File(Upload),
+    File(Box<Upload>),
     /// In the order written, since some servers want the file last.
     Multipart(Vec<FormField>),
 }
@@ -39,7 +39,7 @@ pub enum Body {
 #[derive(Clone, Debug)]
 pub enum FormField {
     Text(String, Template),
-    File(String, Upload),
+    File(String, Box<Upload>),
     /// Gives an object, each member of which is a field.
     Members(Template),
 }
@@ -55,10 +55,10 @@ pub struct Upload {
 impl Http {
     pub fn uploads(&self) -> Vec<&Upload> {
         match &self.body {
-            Body::File(upload) => vec![upload],
+            Body::File(upload) => vec![&**upload],
             Body::Multipart(fields) => (fields.iter())
                 .filter_map(|field| match field {
-                    FormField::File(_, upload) => Some(upload),
+                    FormField::File(_, upload) => Some(&**upload),
                     _ => None,
                 })
                 .collect(),

@@ -26,34 +26,9 @@ impl Parser<'_> {
         } else {
             read(self)
         };
-        let keyed = fields.filled("idempotencyKey").or(fields.filled("lookup"));
-        let idempotent = match (fields.get("idempotent"), &operation) {
-            (None, Some(Operation::Http(http))) if keyed.is_none() => {
-                matches!(&*http.method, "GET" | "HEAD")
-            }
-            _ => fields.is_on("idempotent", self.report),
-        };
-        if let Some(node) = fields
-            .get("idempotent")
-            .filter(|node| polls && node.as_bool() == Some(false))
-        {
-            self.report
-                .error(
-                    node,
-                    "a poll repeats its call, so it cannot be `idempotent: false`",
-                )
-                .help("submit in one step, and poll in the next");
-        }
+        let idempotent = self.idempotent(fields, operation.as_ref(), polls);
         let check_success =
             fields.get("checkSuccess").is_none() || fields.is_on("checkSuccess", self.report);
-        if let Some(node) = keyed.filter(|_| idempotent) {
-            self.report
-                .error(
-                    node,
-                    "an `idempotent` call is safe to repeat without a key or a lookup",
-                )
-                .help("remove `idempotent`, if repeating the call could start a second job");
-        }
         let side = |name| fields.filled(name).zip(operation.as_ref());
         let idempotency_key =
             side("idempotencyKey").and_then(|(node, own)| self.idempotency_key(node, own));
@@ -88,6 +63,42 @@ impl Parser<'_> {
                 cancel,
             })
         })
+    }
+
+    /// What the step says, else what its method implies.
+    fn idempotent(
+        &mut self,
+        fields: &Fields<'_>,
+        operation: Option<&Operation>,
+        polls: bool,
+    ) -> bool {
+        let keyed = fields.filled("idempotencyKey").or(fields.filled("lookup"));
+        let idempotent = match (fields.get("idempotent"), operation) {
+            (None, Some(Operation::Http(http))) if keyed.is_none() => {
+                matches!(&*http.method, "GET" | "HEAD")
+            }
+            _ => fields.is_on("idempotent", self.report),
+        };
+        if let Some(node) = fields
+            .get("idempotent")
+            .filter(|node| polls && node.as_bool() == Some(false))
+        {
+            self.report
+                .error(
+                    node,
+                    "a poll repeats its call, so it cannot be `idempotent: false`",
+                )
+                .help("submit in one step, and poll in the next");
+        }
+        if let Some(node) = keyed.filter(|_| idempotent) {
+            self.report
+                .error(
+                    node,
+                    "an `idempotent` call is safe to repeat without a key or a lookup",
+                )
+                .help("remove `idempotent`, if repeating the call could start a second job");
+        }
+        idempotent
     }
 
     fn tool(&mut self, fields: &Fields<'_>) -> Option<Tool> {

@@ -80,7 +80,7 @@ impl Parser<'_> {
         let value = if verb == "exists" {
             self.template(node)
         } else {
-            self.inspected(node)
+            self.template_without_secrets(node)
         };
         let condition = Condition::Test {
             value: Box::new(value?),

@@ -65,7 +65,7 @@ impl Parser<'_> {
     }
 
     fn nested_steps(&mut self, list: Node<'_>) -> Option<Vec<Step>> {
-        let nodes = self.counted(list)?;
+        let nodes = self.step_nodes(list)?;
         self.scope.nested = Some(self.level(&nodes));
         all(nodes.into_iter().map(|node| {
             let step = self.step(node);

@@ -38,7 +38,7 @@ impl Step {
 impl Parser<'_> {
     /// Reads a `pipeline`. Afterwards templates can refer to all of its steps.
     pub(crate) fn pipeline(&mut self, list: Node<'_>) -> Option<Vec<Step>> {
-        let nodes = self.counted(list)?;
+        let nodes = self.step_nodes(list)?;
         self.scope.top = self.level(&nodes);
         all(nodes.into_iter().map(|node| {
             let step = self.step(node);
@@ -52,7 +52,7 @@ impl Parser<'_> {
         (self.scope.top.len, self.scope.top.current) = (1, 1);
     }
 
-    pub(super) fn counted<'n>(&mut self, list: Node<'n>) -> Option<Vec<Node<'n>>> {
+    pub(super) fn step_nodes<'n>(&mut self, list: Node<'n>) -> Option<Vec<Node<'n>>> {
         let room = MAX_STEPS.checked_sub(self.steps_read)?;
         let nodes: Vec<_> = list.items().take(room + 1).collect();
         self.steps_read += nodes.len();

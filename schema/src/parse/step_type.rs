@@ -31,7 +31,7 @@ impl Type {
     }
 
     /// Where `field` belongs, if not on this type of step.
-    fn misfit(self, field: &str) -> Option<&'static str> {
+    fn advice_if_misplaced(self, field: &str) -> Option<&'static str> {
         let (homes, help): (&[Self], _) = match field {
             "type" if self == Self::Group => (&[], "move it into a nested step"),
             "tool" | "args" | "method" | "query" | "json" | "form" | "multipart" | "body"
@@ -75,7 +75,7 @@ impl Type {
 }
 
 impl Parser<'_> {
-    /// The step's type, once its fields are held against it.
+    /// The step's type, once its fields are checked against it.
     pub(super) fn type_of(&mut self, fields: &Fields<'_>) -> Option<Type> {
         let named = match fields.filled("type") {
             Some(node) => node.choice(&Type::NAMED, self.report)?,
@@ -92,7 +92,7 @@ impl Parser<'_> {
         };
         let mut fits = true;
         for (name, key) in fields.filled_keys() {
-            if let Some(help) = kind.misfit(name) {
+            if let Some(help) = kind.advice_if_misplaced(name) {
                 fits = false;
                 let message = format!("`{name}` does not apply to {}", kind.noun());
                 self.report.error(key, message).help(help);

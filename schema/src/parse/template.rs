@@ -71,8 +71,8 @@ impl Parser<'_> {
         }
     }
 
-    /// A template whose value is looked into. A run sees only a stand-in for a secret flag.
-    pub(super) fn inspected(&mut self, node: Node<'_>) -> Option<Template> {
+    /// A template whose value is looked into. A run sees only a placeholder for a secret flag.
+    pub(super) fn template_without_secrets(&mut self, node: Node<'_>) -> Option<Template> {
         let in_url = std::mem::take(&mut self.scope.in_url);
         let template = self.template(node);
         self.scope.in_url = in_url;
@@ -190,7 +190,9 @@ impl Parser<'_> {
         let fields = node.fields(known, Unknown::Error, self.report)?;
         match name {
             "$literal" => Some(Template::Literal(operand.value(self.report))),
-            "$parse" => Some(Template::Parse(Box::new(self.inspected(operand)?))),
+            "$parse" => Some(Template::Parse(Box::new(
+                self.template_without_secrets(operand)?,
+            ))),
             "$first" if operand.is_blank() => self.report.fail(
                 operand,
                 "`$first` has nothing to choose from",
@@ -202,7 +204,7 @@ impl Parser<'_> {
                 let all = fields.is_on("all", self.report);
                 let input = fields.require("in", self.report)?;
                 Some(Template::Match {
-                    input: Box::new(self.inspected(input)?),
+                    input: Box::new(self.template_without_secrets(input)?),
                     pattern: pattern?,
                     all,
                 })

@@ -20,12 +20,12 @@ pub(super) enum Author {
 }
 
 impl Parser<'_> {
-    pub(super) fn upload(&mut self, node: Node<'_>) -> Option<Upload> {
+    pub(super) fn upload(&mut self, node: Node<'_>) -> Option<Box<Upload>> {
         let fields = node.fields(UPLOAD_FIELDS, Unknown::Error, self.report)?;
         let [filename, content_type] = ["filename", "contentType"]
             .map(|name| fields.filled(name).and_then(|node| self.line_of_text(node)));
         let path_node = fields.require("$file", self.report)?;
-        let path = self.inspected(path_node)?;
+        let path = self.template_without_secrets(path_node)?;
         let flags = match self.author_of(&path) {
             Author::User(flags) | Author::SavedPath(flags) => flags,
             Author::SavedFile | Author::Server => {
@@ -36,11 +36,11 @@ impl Parser<'_> {
             }
         };
         flags.iter().for_each(|name| self.flags.mark_upload(name));
-        Some(Upload {
+        Some(Box::new(Upload {
             path,
             filename,
             content_type,
-        })
+        }))
     }
 
     pub(super) fn author_of(&self, template: &Template) -> Author {

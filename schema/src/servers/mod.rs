@@ -67,7 +67,7 @@ impl Servers {
     }
 
     /// Declares a server of a list, under a numbered name if its own is taken, and gives the name.
-    pub(crate) fn declare_apart(&mut self, name: &str, node: Node<'_>) -> String {
+    pub(crate) fn declare_with_unique_name(&mut self, name: &str, node: Node<'_>) -> String {
         let name = if self.has(name) {
             format!("{name}-{}", self.declared.len())
         } else {

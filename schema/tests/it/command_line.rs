@@ -126,7 +126,10 @@ fn each_level_has_help() {
 #[test]
 fn the_words_of_a_lone_command_may_be_left_out() {
     assert_eq!(
-        sent(&lone(json!({"flags": {"timeout": {}}})), "--timeout 1"),
+        sent(
+            &with_command(json!({"flags": {"timeout": {}}})),
+            "--timeout 1"
+        ),
         json!({"timeout": "1"})
     );
     assert_has(
@@ -149,7 +152,7 @@ fn a_direct_call_sends_its_arguments_as_they_are() {
 
 #[test]
 fn tool_uses_know_the_types_that_are_fixed() {
-    let command = only(&piped(json!([
+    let command = only_command(&with_steps(json!([
         {"tool": "a", "args": {"k": 1, "l": "$flag.count", "m": "$flag.spec"}},
         {"forEach": [1], "steps": [{"tool": "b", "args": "$item"}]},
     ])));

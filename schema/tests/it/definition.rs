@@ -64,7 +64,7 @@ fn secrets_are_bound_again_without_the_other_flags() {
     let names = ["key", "pin"].map(String::from);
     let options = clap::Command::new("resume");
     let bind =
-        |argv: &[&str], world| export("").bind_secrets(&names, argv, &World(world), &options);
+        |argv: &[&str], world| export("").bind_secrets(&names, argv, &FakeHost(world), &options);
     assert_eq!(
         Value::from(bind(&[], &[("PIN", "1")]).unwrap().0),
         json!({"key": "hush", "pin": 1})
@@ -81,7 +81,7 @@ fn secrets_are_bound_again_without_the_other_flags() {
 
 #[test]
 fn a_frozen_command_binds_the_same_inputs_with_no_host() {
-    let plain = lone(
+    let plain = with_command(
         json!({"bodyWrapper": "B", "flags": {"a.b": {"runtimeDefault": "$today"}, "yes": {"default": "y"}}}),
     );
     for (envelope, line) in [
@@ -89,9 +89,9 @@ fn a_frozen_command_binds_the_same_inputs_with_no_host() {
         (plain, "go"),
     ] {
         let live = envelope
-            .invoke(line.split(' '), &World(&[("PIN", "1")]))
+            .invoke(line.split(' '), &FakeHost(&[("PIN", "1")]))
             .unwrap();
-        let (file, argv) = live.command.frozen(&live.inputs);
+        let (file, argv) = live.command.to_standalone(&live.inputs);
         assert_eq!(
             parse(file).unwrap().invoke(argv, &()).unwrap().inputs,
             live.inputs

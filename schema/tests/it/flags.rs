@@ -4,13 +4,13 @@ use crate::support::*;
 
 /// What the flag `--x`, declared as `flag`, sends for `argv`.
 fn value(flag: &Value, argv: &[&str]) -> Result<Value, String> {
-    let world = World(&[
+    let world = FakeHost(&[
         ("VAR", "7"),
         ("EMPTY", ""),
         ("a.txt", "\u{feff}text\r\n"),
         ("-", "piped"),
     ]);
-    let invocation = lone(json!({"flags": {"x": flag}})).invoke(argv, &world);
+    let invocation = with_command(json!({"flags": {"x": flag}})).invoke(argv, &world);
     let arguments = invocation
         .map_err(|error| error.to_string())?
         .inputs
@@ -178,7 +178,7 @@ fn defaults_apply_in_order() {
 
 #[test]
 fn dots_nest_under_the_body_wrapper() {
-    let envelope = lone(json!({"bodyWrapper": "Body", "flags": {
+    let envelope = with_command(json!({"bodyWrapper": "Body", "flags": {
         "a.b.userID": {}, "a.c": {"default": "d"}, "_trace": {}, "file": {"mapsTo": "text"}}}));
     assert_eq!(
         sent(&envelope, "go --a.b.user-i-d 1 --trace t --file f"),
@@ -193,7 +193,7 @@ fn dots_nest_under_the_body_wrapper() {
     );
     assert_has(
         refusal(
-            &lone(json!({"flags": {"a": {}, "a.b": {}}})),
+            &with_command(json!({"flags": {"a": {}, "a.b": {}}})),
             "go --json {\"a\":1} --a.b 2",
         ),
         "not an object",
@@ -202,7 +202,7 @@ fn dots_nest_under_the_body_wrapper() {
 
 #[test]
 fn positionals_follow_their_index_and_lose_to_the_flag() {
-    let envelope = lone(json!({"flags": {
+    let envelope = with_command(json!({"flags": {
         "a": {"positional": true, "positionalIndex": 1, "alias": "to"},
         "b": {"positional": true, "type": "int"},
         "c": {"positional": true, "positionalIndex": 2, "alias": "rest", "type": "stringSlice"}}}));
@@ -220,7 +220,7 @@ fn positionals_follow_their_index_and_lose_to_the_flag() {
 
 #[test]
 fn constraints_count_only_what_is_given() {
-    let envelope = lone(json!({
+    let envelope = with_command(json!({
         "flags": {"a": {"default": "1"}, "b": {"aliases": ["bee"]}, "c": {}, "d": {}},
         "mutuallyExclusive": [["a", "b"], ["b", "c", "ghost"]], "requireOneOf": [["a", "b"]],
         "requireTogether": [["c", "d", "ghost"]]}));
@@ -241,7 +241,7 @@ fn constraints_count_only_what_is_given() {
 
 #[test]
 fn a_pipeline_gets_the_same_values_by_flag_name() {
-    let envelope = lone(json!({"pipeline": [{"tool": "t"}], "flags": {
+    let envelope = with_command(json!({"pipeline": [{"tool": "t"}], "flags": {
         "ids": {"transform": "csv_to_array"}, "pageSize": {"type": "int"}, "unset": {}, "text": {},
         "key": {"secret": true, "envDefault": "KEY"}, "file": {"transform": "file_read", "mapsTo": "text"}}}));
     let argv = [
@@ -254,7 +254,7 @@ fn a_pipeline_gets_the_same_values_by_flag_name() {
         "f",
     ];
     let inputs = envelope
-        .invoke(argv, &World(&[("KEY", "k"), ("f", "F")]))
+        .invoke(argv, &FakeHost(&[("KEY", "k"), ("f", "F")]))
         .unwrap()
         .inputs;
     assert_eq!(
@@ -271,7 +271,7 @@ fn a_pipeline_gets_the_same_values_by_flag_name() {
 
 #[test]
 fn values_bind_from_json_with_the_same_checks() {
-    let command = only(&lone(json!({"flags": {
+    let command = only_command(&with_command(json!({"flags": {
         "rowIds": {"alias": "rows", "type": "stringSlice", "required": true}, "n": {"type": "int", "default": 3}, "s": {}}})));
     let bind = |values: Value| command.bind_values(values.as_object().unwrap(), &());
     let sent = bind(json!({"rows": ["a,b", 1], "s": "--help", "n": null}))
@@ -294,7 +294,7 @@ fn values_bind_from_json_with_the_same_checks() {
 
 #[test]
 fn a_secret_is_in_no_help_or_error() {
-    let envelope = lone(json!({"flags": {
+    let envelope = with_command(json!({"flags": {
         "pin": {"secret": true, "type": "int", "default": 424242},
         "key": {"secret": true, "transform": "json_parse"}}}));
     for line in [
@@ -314,7 +314,8 @@ fn a_secret_is_in_no_help_or_error() {
 
 #[test]
 fn a_secret_given_in_json_is_still_known_as_one() {
-    let envelope = lone(json!({"flags": {"key": {"secret": true, "mapsTo": "auth.token"}}}));
+    let envelope =
+        with_command(json!({"flags": {"key": {"secret": true, "mapsTo": "auth.token"}}}));
     for object in [r#"{"key": "k"}"#, r#"{"auth": {"token": "k"}}"#] {
         let inputs = envelope.invoke(["--json", object], &()).unwrap().inputs;
         assert_eq!(

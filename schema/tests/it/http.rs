@@ -29,10 +29,10 @@ fn each_kind_of_call_has_its_own_default_also_in_a_journal() {
             with_apis(json!({"a": api, "b": api}), several),
             vec![Some("b"), None],
         ),
-        (piped(json!([{"url": "/x"}])), vec![Some("default")]),
-        (piped(json!([{"url": "https://c.test/"}])), vec![None]),
+        (with_steps(json!([{"url": "/x"}])), vec![Some("default")]),
+        (with_steps(json!([{"url": "https://c.test/"}])), vec![None]),
     ] {
-        let command = only(&envelope);
+        let command = only_command(&envelope);
         assert_eq!(servers(&command), expected);
         assert_eq!(
             servers(&Command::from_definition(&command.definition()).unwrap()),
@@ -64,7 +64,7 @@ fn an_api_expands_its_variables_and_hides_its_credentials() {
     });
     let envelope = with_apis(json!({"a": api}), json!([{"url": "/x"}]));
     let server = envelope
-        .server("a", &World(&[("BASE", "https://a.test"), ("KEY", "k")]))
+        .server("a", &FakeHost(&[("BASE", "https://a.test"), ("KEY", "k")]))
         .unwrap();
     let Endpoint::Api(api) = &server.endpoint else {
         panic!("{server:?}");
@@ -195,7 +195,7 @@ fn a_flag_that_reaches_a_file_by_any_route_is_known_to_read_it() {
     });
     let form = json!({"a": {"$file": "$flag.direct", "filename": "$flag.text"}, "b": {"$file": "$item.path"}});
     let step = json!({"forEach": "$flag.list", "url": "/a", "method": "POST", "multipart": form});
-    let command = only(&lone(json!({"flags": flags, "pipeline": [step]})));
+    let command = only_command(&with_command(json!({"flags": flags, "pipeline": [step]})));
     let harmless = command.flags().iter().filter(|flag| !flag.reads_file());
     assert_eq!(
         harmless.map(|flag| &flag.name).collect::<Vec<_>>(),
@@ -205,7 +205,7 @@ fn a_flag_that_reaches_a_file_by_any_route_is_known_to_read_it() {
 
 #[test]
 fn file_base64_encodes_the_file() {
-    let envelope = lone(json!({"flags": {"image": {"transform": "file_base64"}}}));
-    let invocation = envelope.invoke(["--image", "a.png"], &World(&[("a.png", "pixels")]));
+    let envelope = with_command(json!({"flags": {"image": {"transform": "file_base64"}}}));
+    let invocation = envelope.invoke(["--image", "a.png"], &FakeHost(&[("a.png", "pixels")]));
     assert_eq!(invocation.unwrap().inputs.arguments["image"], "cGl4ZWxz");
 }

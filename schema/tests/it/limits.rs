@@ -23,7 +23,12 @@ fn json_is_at_most_128_deep() {
             r#"{{"toolOverrides": {{"go": {{"result": {open}"$step.0"{close}}}}}}}"#
         ))
     };
-    assert!(only(&nested(128).unwrap()).pipeline().result.is_some());
+    assert!(
+        only_command(&nested(128).unwrap())
+            .pipeline()
+            .result
+            .is_some()
+    );
     assert_has(nested(129).unwrap_err(), "limit of 128");
     assert_has(nested(1_000_000).unwrap_err(), "limit of 128");
 }

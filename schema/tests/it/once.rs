@@ -52,7 +52,7 @@ fn a_lookup_that_ignores_its_key_gets_a_warning() {
         ("$reply.jobs[?@.tag == '$key']", 0),
     ] {
         let lookup = json!({"keyArg": "tag", "tool": "list", "found": found});
-        let report = piped(with_lookup(lookup)).check();
+        let report = with_steps(with_lookup(lookup)).check();
         assert_eq!(
             (report.errors(), report.warnings()),
             (0, warnings),
@@ -73,7 +73,7 @@ fn outside_a_lookup_the_key_is_plain_text() {
 #[test]
 fn a_lookups_headers_stay_out_of_a_journal_and_come_back() {
     let lookup = json!({"keyArg": "tag", "url": "/jobs", "headers": {"X-Key": "hunter2 ${key}"}, "found": "$reply.job"});
-    let command = only(&piped(
+    let command = only_command(&with_steps(
         json!([{"method": "POST", "url": "/jobs", "lookup": lookup}]),
     ));
     let definition = command.definition();

@@ -5,7 +5,7 @@ use stepgraph_schema::{Endpoint, McpConfig, Server, ServerError};
 
 use crate::support::*;
 
-const WORLD: World<'_> = World(&[
+const HOST: FakeHost<'_> = FakeHost(&[
     ("TOKEN", "t${X}\n"),
     ("EMPTY", ""),
     ("BROKEN", "a\nb"),
@@ -22,12 +22,12 @@ const WORLD: World<'_> = World(&[
 fn declared(server: Value) -> Result<Server, ServerError> {
     let envelope =
         parse(json!({"mcpServers": {"s": server, "broken": 1}, "toolOverrides": {"go": {}}}));
-    envelope.unwrap().server("s", &WORLD)
+    envelope.unwrap().server("s", &HOST)
 }
 
 fn configured(file: &str, config: Value, name: &str) -> Result<Server, ServerError> {
     let config = McpConfig::parse(file, config.to_string().as_bytes(), Path::new("/p/sub"));
-    config.unwrap().server(name, &WORLD)
+    config.unwrap().server(name, &HOST)
 }
 
 fn pairs(pairs: &[(&str, &str)]) -> Vec<(String, String)> {

@@ -117,7 +117,7 @@ fn a_manifest_may_keep_its_overlay_in_a_file() {
     let manifest =
         json!({"mcpServers": {"tool": {"type": "stdio", "command": "bin/run", "cli": "cli.json"}}})
             .to_string();
-    let world = World(&[("plug/cli.json", r#"{"toolOverrides": {"ping": {}}}"#)]);
+    let world = FakeHost(&[("plug/cli.json", r#"{"toolOverrides": {"ping": {}}}"#)]);
     let envelope = Envelope::parse_with("plug/plugin.json", manifest.as_bytes(), &world).unwrap();
     assert_eq!(all_words(&envelope), ["tool ping"]);
     assert_eq!(
@@ -155,9 +155,9 @@ fn a_file_as_editors_save_it_reads_like_a_clean_one() {
                  \"polluntilfield\": \"s\", \"pollUntilValue\": 1, \"pollIntervalSec\": \"3\",},],},},}\r\n";
     let utf8 = format!("\u{feff}{saved}");
     let utf16: Vec<u8> = utf8.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let expected = format!("{:?}", only(&parse(clean).unwrap()).pipeline());
+    let expected = format!("{:?}", only_command(&parse(clean).unwrap()).pipeline());
     for bytes in [saved.as_bytes(), utf8.as_bytes(), &utf16] {
-        let command = only(&Envelope::parse("e.json", bytes).unwrap());
+        let command = only_command(&Envelope::parse("e.json", bytes).unwrap());
         assert_eq!(format!("{:?}", command.pipeline()), expected);
     }
 }

@@ -158,7 +158,8 @@ fn wrong_conditions_are_refused_with_their_cause() {
 #[test]
 fn until_without_fail_when_is_only_a_warning() {
     let report =
-        piped(json!([{"tool": "t", "until": {"value": "$reply.url", "exists": true}}])).check();
+        with_steps(json!([{"tool": "t", "until": {"value": "$reply.url", "exists": true}}]))
+            .check();
     assert_eq!((report.errors(), report.warnings()), (0, 1));
     assert_has(report, "without `failWhen`");
 }
@@ -167,7 +168,7 @@ fn until_without_fail_when_is_only_a_warning() {
 fn a_result_reads_top_level_steps_only() {
     let with_result = |result: &str| {
         let each = json!({"id": "all", "forEach": [1], "steps": [{"id": "inner", "tool": "t"}]});
-        lone(json!({"pipeline": [each], "result": result})).command(&[])
+        with_command(json!({"pipeline": [each], "result": result})).command(&[])
     };
     assert!(
         with_result("$step.all")
@@ -184,7 +185,7 @@ fn a_result_reads_top_level_steps_only() {
 
 #[test]
 fn steps_under_a_misspelt_pipeline_do_not_become_a_plain_call() {
-    let report = lone(json!({"pipline": [{"tool": "t"}]}))
+    let report = with_command(json!({"pipline": [{"tool": "t"}]}))
         .command(&[])
         .unwrap_err();
     assert_has(report, "call this field `pipeline`");

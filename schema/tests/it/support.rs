@@ -6,9 +6,9 @@ use stepgraph_schema::model::{Action, Call, Step};
 use stepgraph_schema::{Command, Diagnostics, Envelope, Host};
 
 /// Variables and files by name. The time is 2026-03-01 23:30 UTC, in a zone 8 hours ahead.
-pub(crate) struct World<'a>(pub(crate) &'a [(&'a str, &'a str)]);
+pub(crate) struct FakeHost<'a>(pub(crate) &'a [(&'a str, &'a str)]);
 
-impl Host for World<'_> {
+impl Host for FakeHost<'_> {
     fn var(&self, name: &str) -> Option<String> {
         let found = self.0.iter().find(|(key, _)| *key == name);
         found.map(|(_, value)| (*value).to_owned())
@@ -31,21 +31,21 @@ pub(crate) fn parse(text: impl ToString) -> Result<Envelope, Diagnostics> {
 }
 
 /// An envelope whose one command is `go`.
-pub(crate) fn lone(command: Value) -> Envelope {
+pub(crate) fn with_command(command: Value) -> Envelope {
     parse(json!({"toolOverrides": {"go": command}})).unwrap()
 }
 
 /// A command with these steps, and the flags `node`, `out`, `spec` (JSON) and `count` (a number).
-pub(crate) fn piped(steps: Value) -> Envelope {
+pub(crate) fn with_steps(steps: Value) -> Envelope {
     let flags = json!({"nodeId": {"alias": "node"}, "out": {}, "spec": {"type": "json"}, "count": {"type": "int"}});
-    lone(json!({"flags": flags, "pipeline": steps}))
+    with_command(json!({"flags": flags, "pipeline": steps}))
 }
 
 pub(crate) fn steps(steps: Value) -> Vec<Step> {
-    only(&piped(steps)).pipeline().steps.clone()
+    only_command(&with_steps(steps)).pipeline().steps.clone()
 }
 
-pub(crate) fn only(envelope: &Envelope) -> Command {
+pub(crate) fn only_command(envelope: &Envelope) -> Command {
     envelope.command(&[]).unwrap()
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn assert_has(text: impl ToString, wanted: &str) {
 /// These steps have exactly one error, which says `wanted`.
 #[track_caller]
 pub(crate) fn assert_refused(steps: Value, wanted: &str) {
-    let report = piped(steps).command(&[]).unwrap_err();
+    let report = with_steps(steps).command(&[]).unwrap_err();
     assert_eq!(report.errors(), 1, "{report}");
     let error = report.iter().find(|found| found.is_error()).unwrap();
     assert_has(
@@ -77,7 +77,7 @@ pub(crate) fn assert_refused(steps: Value, wanted: &str) {
 /// What the plain command that `line` names would send.
 #[track_caller]
 pub(crate) fn sent(envelope: &Envelope, line: &str) -> Value {
-    let invocation = envelope.invoke(line.split_whitespace(), &World(&[]));
+    let invocation = envelope.invoke(line.split_whitespace(), &FakeHost(&[]));
     invocation.unwrap().inputs.arguments.into()
 }
 

@@ -45,7 +45,7 @@ fn numbers_keep_every_digit_that_serde_json_can_hold() {
     let digits = "[9007199254740993,18446744073709551617]";
     let text = format!(r#"{{"toolOverrides": {{"go": {{"result": {digits}}}}}}}"#);
     let expected: Value = serde_json::from_str(digits).unwrap();
-    let command = only(&parse(text).unwrap());
+    let command = only_command(&parse(text).unwrap());
     assert!(
         matches!(&command.pipeline().result, Some(Template::Literal(value)) if *value == expected)
     );
@@ -78,7 +78,7 @@ fn interpolation_finds_each_reference() {
 
 #[test]
 fn a_flag_with_dots_in_its_name_is_found_whole() {
-    let command = only(&lone(
+    let command = only_command(&with_command(
         json!({"flags": {"Body.fooBar": {"type": "json"}}, "result": "$flag.body.foo-bar.x"}),
     ));
     let Some(Template::Reference(reference)) = &command.pipeline().result else {
@@ -177,15 +177,16 @@ fn text_that_looks_like_a_reference_gets_a_warning() {
         json!({"$frist": []}),
         json!("$step.0.id done"),
     ] {
-        let report = piped(in_second_step(template)).check();
+        let report = with_steps(in_second_step(template)).check();
         assert_eq!((report.errors(), report.warnings()), (0, 1), "{report}");
     }
 }
 
 #[test]
 fn a_secret_flag_cannot_be_looked_into() {
-    let check =
-        |step| lone(json!({"flags": {"key": {"secret": true}}, "pipeline": [step]})).command(&[]);
+    let check = |step| {
+        with_command(json!({"flags": {"key": {"secret": true}}, "pipeline": [step]})).command(&[])
+    };
     for step in [
         json!({"tool": "t", "args": {"x": {"$match": "a", "in": "k=${flag.key}"}}}),
         json!({"tool": "t", "args": {"x": {"$parse": "$flag.key"}}}),

@@ -101,7 +101,7 @@ impl RealRun {
 impl Recorded {
     /// Replays `recording` and writes down its replies, with the URLs' queries masked.
     pub fn new<R: BufRead>(recording: Recording<R>) -> Result<Self, RecordedError> {
-        let (envelope, mut argv) = recording.command().frozen(recording.inputs());
+        let (envelope, mut argv) = recording.command().to_standalone(recording.inputs());
         let timing = recording.inputs().timing;
         for (option, time) in [
             ("poll-timeout", timing.poll_timeout),
