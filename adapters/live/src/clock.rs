@@ -1,6 +1,6 @@
 //! Real time.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt;
 use smol::Timer;
@@ -31,6 +31,10 @@ impl Default for SmolClock {
 impl Clock for SmolClock {
     fn now(&self) -> Duration {
         self.origin.elapsed()
+    }
+
+    fn system_time(&self) -> Option<SystemTime> {
+        Some(SystemTime::now())
     }
 
     async fn sleep_until(&self, deadline: Duration) {

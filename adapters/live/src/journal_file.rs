@@ -2,8 +2,10 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, BufRead, BufReader, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use stepgraph_engine::JournalSink;
 
@@ -54,17 +56,30 @@ impl JournalFile {
     /// If the file holds anything, is in use, or cannot be written.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, JournalFileError> {
         let path = path.as_ref();
+        let journal = Self::open_or_create(path)?;
+        if !journal.is_empty() {
+            return Err(JournalFileError::Exists { path: path.into() });
+        }
+        Ok(journal)
+    }
+
+    pub(crate) fn open_or_create(path: &Path) -> Result<Self, JournalFileError> {
         let failed = |source| io_error(path, source);
         state::create_private_directory(state::parent(path)).map_err(failed)?;
         let mut options = OpenOptions::new();
         options.read(true).append(true).create(true);
-        let file = open_locked(path, options.mode(state::PRIVATE), File::try_lock)?;
+        let file = open_locked(path, options.mode(state::PRIVATE), lock_for_run)?;
         let metadata = file.metadata().map_err(failed)?;
-        if metadata.len() > 0 {
-            return Err(JournalFileError::Exists { path: path.into() });
+        if metadata.len() == 0 {
+            state::make_private(&file, &metadata).map_err(failed)?;
         }
-        state::make_private(&file, &metadata).map_err(failed)?;
         Ok(Self::new(file, path))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.file
+            .metadata()
+            .is_ok_and(|metadata| metadata.len() == 0)
     }
 
     /// Opens a journal in order to resume it. Nothing changes until it is truncated or appended to.
@@ -74,7 +89,7 @@ impl JournalFile {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, JournalFileError> {
         let path = path.as_ref();
         let mut options = OpenOptions::new();
-        let file = open_locked(path, options.read(true).append(true), File::try_lock)?;
+        let file = open_locked(path, options.read(true).append(true), lock_for_run)?;
         Ok(Self::new(file, path))
     }
 
@@ -142,6 +157,32 @@ impl JournalSink for JournalFile {
     }
 }
 
+/// Whether a run is using the journal now.
+pub(crate) fn is_in_use(path: &Path) -> bool {
+    matches!(
+        JournalFile::read(path),
+        Err(JournalFileError::Locked { .. })
+    )
+}
+
+/// Reads a journal that a run may be appending to.
+pub(crate) fn read_unlocked(path: &Path) -> Result<BufReader<File>, JournalFileError> {
+    open_locked(path, OpenOptions::new().read(true), |_| Ok(())).map(BufReader::new)
+}
+
+/// Outlasts [`is_in_use`], which holds a shared lock for a moment.
+fn lock_for_run(file: &File) -> Result<(), TryLockError> {
+    for _ in 0..20 {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => file.try_lock_shared()?,
+            outcome => return outcome,
+        }
+        file.unlock().map_err(TryLockError::Error)?;
+        thread::sleep(Duration::from_millis(5));
+    }
+    file.try_lock()
+}
+
 fn open_locked(
     path: &Path,
     options: &OpenOptions,
@@ -153,6 +194,10 @@ fn open_locked(
     }
     let file = options.open(path).map_err(|error| io_error(path, error))?;
     match lock(&file) {
+        // Whoever had the lock before has removed the file.
+        Ok(()) if file.metadata().is_ok_and(|metadata| metadata.nlink() == 0) => {
+            open_locked(path, options, lock)
+        }
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(JournalFileError::Locked { path: path.into() }),
         Err(TryLockError::Error(error)) => Err(io_error(path, error)),

@@ -24,7 +24,10 @@ pub use clock::SmolClock;
 pub use journal_file::{JournalFile, JournalFileError};
 pub use mcp::{Answer, Elicitation, ToolList};
 pub use oauth::Logins;
-pub use runner::{EndedRun, Journal, JournalStore, Run, RunOptions, Runner, StoreEntry, StoredRun};
+pub use runner::{
+    EndedRun, Journal, JournalStore, NamedRun, Run, RunOptions, RunSnapshot, Runner, StoreEntry,
+    StoredRun,
+};
 pub use transport::LiveTransport;
 
 /// Logging in and out, for the command line alone.

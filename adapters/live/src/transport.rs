@@ -215,6 +215,15 @@ impl Transport for LiveTransport {
                 .client(server)?
                 .poll_task(id, session.as_deref(), progress)
                 .boxed(),
+            Request::CancelTask {
+                server,
+                id,
+                session,
+                ..
+            } => self
+                .client(server)?
+                .cancel_task(id, session.as_deref(), progress)
+                .boxed(),
             Request::Resource { server, uri, .. } => {
                 self.client(server)?.read(uri, progress).boxed()
             }

@@ -82,21 +82,46 @@ impl Client {
         session: Option<&str>,
         progress: &Progress,
     ) -> Result<Reply, Fault> {
+        self.send_in_session(session, progress, |connection| {
+            async move { connection.poll_task(task).await }.boxed()
+        })
+        .await
+    }
+
+    pub(crate) async fn cancel_task(
+        &self,
+        task: &str,
+        session: Option<&str>,
+        progress: &Progress,
+    ) -> Result<Reply, Fault> {
+        self.send_in_session(session, progress, |connection| {
+            async move { connection.cancel_task(task).await }.boxed()
+        })
+        .await
+    }
+
+    /// Sends a request about a task in the task's own session, if that still exists.
+    async fn send_in_session<'a>(
+        &self,
+        session: Option<&str>,
+        progress: &Progress,
+        send: impl Fn(Arc<Connection>) -> BoxFuture<'a, Result<Reply, Fault>>,
+    ) -> Result<Reply, Fault> {
         self.relay_warnings(progress, async {
             if let Some(connection) = session.and_then(|key| self.connection_in_session(key)) {
-                let outcome = Box::pin(connection.poll_task(task)).await;
+                let outcome = send(connection.clone()).await;
                 match &outcome {
                     Ok(_) => self.use_unless_connected(connection),
                     Err(fault) if has_lost_session(&connection, fault) => {
                         connection.transport.dispatcher.mark_stale();
                         // Some servers keep a task beyond its session.
-                        return Box::pin(self.ready(progress).await?.poll_task(task)).await;
+                        return send(self.ready(progress).await?).await;
                     }
                     Err(_) => {}
                 }
                 return outcome;
             }
-            self.ready(progress).await?.poll_task(task).await
+            send(self.ready(progress).await?).await
         })
         .await
     }

@@ -36,6 +36,14 @@ impl Connection {
         outcome
     }
 
+    /// Both forms have the same request. One answers with the task, and the other with nothing.
+    pub(super) async fn cancel_task(&self, id: &str) -> Result<Reply, Fault> {
+        self.track_task(id);
+        self.request("tasks/cancel", json!({"taskId": id})).await?;
+        lock(&self.unfinished_tasks).remove(id);
+        Ok(Reply::result(json!({})))
+    }
+
     fn track_task(&self, id: &str) {
         lock(&self.unfinished_tasks)
             .entry(id.to_owned())

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 
 use stepgraph_engine::{Failure, JournalSink, Recording};
 
-use super::invalid;
+use super::{JournalStore, invalid};
 use crate::{JournalFile, JournalFileError};
 
 /// Where a new run's journal goes.
@@ -41,25 +41,21 @@ pub(super) struct OpenJournal {
     file: JournalFile,
     /// Absolute.
     path: PathBuf,
+    /// Only a journal in the store has one.
+    id: Option<String>,
     is_temporary: bool,
     write_error: Option<ErrorKind>,
 }
 
 impl OpenJournal {
-    /// A journal that is removed once it is no longer needed.
-    pub(super) fn temporary(file: JournalFile) -> Self {
-        Self::new(file, true)
-    }
-
-    pub(super) fn permanent(file: JournalFile) -> Self {
-        Self::new(file, false)
-    }
-
-    fn new(file: JournalFile, is_temporary: bool) -> Self {
+    /// One that `store` has named is removed once it is no longer needed.
+    pub(super) fn new(file: JournalFile, store: Option<&JournalStore>) -> Self {
+        let entry = store.and_then(|store| store.entry_at(file.path()));
         Self {
             path: path::absolute(file.path()).unwrap_or_else(|_| file.path().into()),
             file,
-            is_temporary,
+            id: entry.as_ref().map(|entry| entry.id().to_owned()),
+            is_temporary: entry.is_some_and(|entry| !entry.is_named()),
             write_error: None,
         }
     }
@@ -69,7 +65,11 @@ impl OpenJournal {
             JournalFileError::Exists { .. } => clear_if_finished(path).ok_or(error),
             _ => Err(error),
         });
-        created.map(Self::permanent).map_err(open_failure)
+        Ok(Self::new(created.map_err(open_failure)?, None))
+    }
+
+    pub(super) fn id(&self) -> Option<&str> {
+        self.id.as_deref()
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -92,7 +92,7 @@ impl OpenJournal {
 /// A run that was never executed has written nothing, and there is nothing to resume.
 impl Drop for OpenJournal {
     fn drop(&mut self) {
-        if fs::metadata(&self.path).is_ok_and(|metadata| metadata.len() == 0) {
+        if self.file.is_empty() {
             self.remove_if_temporary();
         }
     }

@@ -1,24 +1,29 @@
 //! A live run from start to end: its checks, its journal, its driver and its clean-up.
 
+mod cancel_request;
 mod journal;
 mod preflight;
 mod run;
+mod run_id;
 mod run_transport;
+mod snapshot;
 mod store;
 mod stored_run;
 
 use std::fmt;
+use std::time::SystemTime;
 
 use serde_json::Value;
-use stepgraph_engine::{Failure, FailureKind, Machine, Plan, Resume, Target};
+use stepgraph_engine::{Failure, FailureKind, Machine, Plan, Resume, StopPolicy, Target};
 use stepgraph_schema::Inputs;
 
 pub use self::journal::Journal;
 use self::journal::OpenJournal;
 pub use self::run::{EndedRun, Run};
+pub use self::snapshot::RunSnapshot;
 pub use self::store::{JournalStore, StoreEntry};
-pub use self::stored_run::StoredRun;
-use crate::LiveTransport;
+pub use self::stored_run::{NamedRun, StoredRun};
+use crate::{JournalFile, LiveTransport};
 
 type OutputRule = Box<dyn Fn(&Target) -> Result<(), String> + Send + Sync>;
 
@@ -44,7 +49,7 @@ pub struct Runner {
     output_rule: Option<OutputRule>,
 }
 
-/// How a new run is recorded.
+/// How a new run is recorded, and when it stops.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct RunOptions {
@@ -54,6 +59,8 @@ pub struct RunOptions {
     ///
     /// If it has a `directory`, pruning takes relative outputs to be in that folder.
     pub host: Value,
+    /// Whether it detaches, and when it cancels its jobs.
+    pub policy: StopPolicy,
 }
 
 impl Runner {
@@ -107,18 +114,23 @@ impl Runner {
         inputs: Inputs,
         options: &RunOptions,
     ) -> Result<Run<'_>, Failure> {
-        let machine = Machine::new(plan, inputs, fastrand::u64(..))?;
+        let machine = Machine::new(plan, inputs, fastrand::u64(..))?.stop_policy(options.policy);
         preflight::check(self, &machine, options.journal.named_path())?;
         let create_in_store = || {
             let store = self.store.as_ref();
             let store = store.ok_or_else(|| invalid("there is no home folder for journals"))?;
             store.prune(self.transport.output_base());
-            store.create(plan.command()).map(OpenJournal::temporary)
+            let file = store.create(plan.command())?;
+            Ok(OpenJournal::new(file, Some(store)))
         };
         let journal = match &options.journal {
+            Journal::None if options.policy.detach => {
+                return Err(invalid("a run cannot be detached without a journal"));
+            }
             Journal::None => return Ok(Run::new(self, machine, None)),
             Journal::File(path) => OpenJournal::create_named(path)?,
             Journal::Store => create_in_store()?,
+            Journal::StoreIfPossible if options.policy.detach => create_in_store()?,
             Journal::StoreIfPossible => match create_in_store() {
                 Ok(journal) => journal,
                 Err(failure) => return Ok(Run::new(self, machine, None).lacking_journal(failure)),
@@ -128,34 +140,69 @@ impl Runner {
         Ok(Run::new(self, machine, Some(journal)))
     }
 
+    /// Like [`start`](Self::start), with the empty journal of a [`NamedRun::New`] in place of
+    /// [`RunOptions::journal`].
+    ///
+    /// # Errors
+    /// Those of [`check`](Self::check). The empty journal is then removed.
+    pub fn start_in(
+        &self,
+        file: JournalFile,
+        plan: &Plan,
+        inputs: Inputs,
+        options: &RunOptions,
+    ) -> Result<Run<'_>, Failure> {
+        if !file.is_empty() {
+            let path = file.path().display();
+            return Err(invalid(format!("the journal {path} is not empty")));
+        }
+        let checked = Machine::new(plan, inputs, fastrand::u64(..)).and_then(|machine| {
+            preflight::check(self, &machine, Some(file.path())).map(|()| machine)
+        });
+        let machine = match checked {
+            Ok(machine) => machine.stop_policy(options.policy),
+            Err(failure) => {
+                let _ = file.remove();
+                return Err(failure);
+            }
+        };
+        let journal = OpenJournal::new(file, self.store.as_ref());
+        if let Some(store) = self.store.as_ref().filter(|_| journal.id().is_some()) {
+            store.prune(self.transport.output_base());
+        }
+        let machine = machine.journaled(options.host.clone());
+        Ok(Run::new(self, machine, Some(journal)))
+    }
+
     /// Checks a stopped run as [`start`](Self::start) does a new one, and prepares to continue it.
     ///
     /// A run that [is complete](StoredRun::is_complete) needs no servers and nothing from
-    /// `resume`: executing it only gives its report again.
+    /// `resume`: executing it only gives its report again. [`Resume::now`] is filled in if it is
+    /// not set. With [`Resume::cancel`], outputs and uploads are not checked.
     ///
     /// # Errors
     /// If a check fails, or `resume` lacks something. The journal is then left as it was.
-    pub fn resume(&self, stored: StoredRun, resume: Resume) -> Result<Run<'_>, Failure> {
+    pub fn resume(&self, stored: StoredRun, mut resume: Resume) -> Result<Run<'_>, Failure> {
         let completed = stored.completed_report().cloned();
         let StoredRun {
             mut file, replayed, ..
         } = stored;
-        let is_in_store = (self.store.as_ref()).is_some_and(|store| store.contains(file.path()));
-        let open = |file| match is_in_store {
-            true => OpenJournal::temporary(file),
-            false => OpenJournal::permanent(file),
-        };
+        let open = |file| OpenJournal::new(file, self.store.as_ref());
         if let Some(report) = completed {
             return Ok(Run::completed(self, report, open(file)));
         }
         let intact_len = replayed.intact_len();
+        let cancels = resume.cancel;
+        resume.now.get_or_insert_with(SystemTime::now);
         let machine = replayed.resume(resume)?;
-        preflight::check(self, &machine, Some(file.path()))?;
+        if !cancels {
+            preflight::check(self, &machine, Some(file.path()))?;
+        }
         file.truncate(intact_len).map_err(|cause| {
             let path = file.path().display();
             invalid(format!("cannot write the journal {path}: {cause}"))
         })?;
-        Ok(Run::new(self, machine, Some(open(file))))
+        Ok(Run::new(self, machine, Some(open(file))).cancelling(cancels))
     }
 
     /// Ends sessions and lets child processes exit. Dropping the runner kills them instead.

@@ -3,14 +3,16 @@
 use std::fmt;
 use std::future::pending;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use stepgraph_engine::{Driver, Failure, Machine, Notice, Report, Signal};
+use smol::future::or;
+use stepgraph_engine::{Driver, Failure, FailureKind, Machine, Notice, Report, Signal};
 
-use super::Runner;
 use super::journal::OpenJournal;
 use super::run_transport::RunTransport;
+use super::{Runner, cancel_request};
 use crate::SmolClock;
 
 type Observer<'a> = Box<dyn FnMut(Duration, &Notice) + Send + 'a>;
@@ -22,6 +24,8 @@ pub struct Run<'a> {
     work: Work,
     journal: Option<OpenJournal>,
     journal_error: Option<Failure>,
+    /// It is cancelling its jobs, so a request to cancel it changes nothing.
+    is_cancelling: bool,
     observer: Observer<'a>,
     drain: BoxFuture<'a, Signal>,
     stop: BoxFuture<'a, Signal>,
@@ -47,6 +51,7 @@ impl<'a> Run<'a> {
             work,
             journal,
             journal_error: None,
+            is_cancelling: false,
             observer: Box::new(|_, _| ()),
             drain: Box::pin(pending()),
             stop: Box::pin(pending()),
@@ -56,6 +61,16 @@ impl<'a> Run<'a> {
     pub(super) fn lacking_journal(mut self, cause: Failure) -> Self {
         self.journal_error = Some(cause);
         self
+    }
+
+    pub(super) fn cancelling(mut self, is_cancelling: bool) -> Self {
+        self.is_cancelling = is_cancelling;
+        self
+    }
+
+    /// The id by which [the store finds it](super::JournalStore::get), if its journal is there.
+    pub fn id(&self) -> Option<&str> {
+        self.journal.as_ref()?.id()
     }
 
     /// The absolute path of the run's journal, if it has one.
@@ -88,6 +103,9 @@ impl<'a> Run<'a> {
 
     /// Runs to the end, on any executor.
     ///
+    /// If [`StoredRun::stop`](super::StoredRun::stop) asks for it, the run drains and ends as
+    /// [`FailureKind::Cancelled`].
+    ///
     /// Dropping the future is like a crash: the journal and its partial files stay for a resume.
     pub async fn execute(self) -> EndedRun {
         let mut journal = self.journal;
@@ -97,14 +115,32 @@ impl<'a> Run<'a> {
                 let transport =
                     RunTransport::new(self.runner, machine.outputs(), journal.is_some());
                 let clock = SmolClock::new();
+                let watched = journal.as_ref().filter(|_| !self.is_cancelling);
+                let watched = watched.map(|journal| journal.path().to_owned());
+                let is_requested = AtomicBool::new(false);
+                let requested = async {
+                    match &watched {
+                        Some(path) => cancel_request::wait(path).await,
+                        None => pending().await,
+                    }
+                    is_requested.store(true, Ordering::Relaxed);
+                    Signal::Interrupt
+                };
                 let mut driver = Driver::new(&clock, &transport)
                     .observe(self.observer)
-                    .drain_on(self.drain)
+                    .drain_on(or(self.drain, requested))
                     .stop_on(self.stop);
                 if let Some(journal) = &mut journal {
                     driver = driver.journal(journal);
                 }
-                let report = driver.run(*machine).await;
+                let mut report = driver.run(*machine).await;
+                if let Some(failure) = &mut report.failure
+                    && is_requested.into_inner()
+                    && matches!(failure.kind, FailureKind::Interrupted(_))
+                {
+                    failure.kind = FailureKind::Cancelled;
+                    failure.message = "the run was stopped in order to be cancelled".into();
+                }
                 transport.clean_up(journal.as_mut(), report.is_resumable());
                 report
             }
@@ -147,7 +183,13 @@ impl EndedRun {
         self.journal.as_ref().map(OpenJournal::path)
     }
 
+    /// The id by which [the store finds it](super::JournalStore::get), if its journal is there.
+    pub fn id(&self) -> Option<&str> {
+        self.journal.as_ref()?.id()
+    }
+
     /// Gives the report, and removes a journal from the store if nothing is left to resume.
+    /// That of a [named run](super::NamedRun) stays.
     pub fn finish(self) -> Report {
         if let Some(journal) = self.journal.filter(|_| !self.report.is_resumable()) {
             journal.remove_if_temporary();

@@ -12,16 +12,16 @@ use stepgraph_engine::{Failure, Notice, Recording, Replayed};
 use stepgraph_schema::{Command, Inputs};
 
 use super::journal::open_failure;
+use super::run_id::{self, EXTENSION};
 use super::run_transport::target_of;
 use crate::files::Files;
-use crate::{JournalFile, JournalFileError, state};
+use crate::{JournalFile, journal_file, state};
 
 /// How long a journal stays after it was last written.
 const RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-const EXTENSION: &str = ".jsonl";
 const MAX_LABEL_LEN: usize = 40;
 
-/// A folder with the journals of unfinished runs.
+/// A folder with the journals of unfinished runs and of named ones.
 ///
 /// Starting a run in it removes those that were last written over 30 days ago, with their
 /// partial files.
@@ -33,8 +33,11 @@ pub struct JournalStore {
 /// One journal in a [`JournalStore`].
 #[derive(Clone, Debug)]
 pub struct StoreEntry {
+    id: String,
+    /// For a named run, when its journal was last written.
     started: Timestamp,
-    label: String,
+    /// The command's words, unless the run was named.
+    label: Option<String>,
     path: PathBuf,
 }
 
@@ -67,10 +70,26 @@ impl JournalStore {
         entries
     }
 
+    /// The run that has this [id](StoreEntry::id).
+    pub fn get(&self, id: &str) -> Option<StoreEntry> {
+        let generated = (!id.contains('/')).then(|| self.folder.join(format!("{id}{EXTENSION}")));
+        let paths = [self.named_path(id)].into_iter().chain(generated);
+        paths
+            .filter(|path| path.exists())
+            .find_map(StoreEntry::parse)
+    }
+
+    /// Where the journal of the run called `name` belongs, for [`NamedRun`](super::NamedRun).
+    /// Any text gives one file in the store.
+    pub fn named_path(&self, name: &str) -> PathBuf {
+        self.folder.join(run_id::file_name(name))
+    }
+
     /// The unfinished runs with the same command words and flags, newest first. Starting another
     /// would submit their jobs again.
     ///
     /// A run whose only job failed is left out, since a new run is the way to try it again.
+    /// So are named runs.
     /// The values of secret flags are not compared, since journals do not hold them.
     pub fn find<'a>(
         &self,
@@ -79,7 +98,7 @@ impl JournalStore {
     ) -> impl Iterator<Item = StoreEntry> + use<'a> {
         let label = label(command);
         self.list().into_iter().filter(move |entry| {
-            entry.label == label
+            entry.label.as_ref() == Some(&label)
                 && !entry.is_expired()
                 && entry.read_header().is_some_and(|recorded| {
                     recorded.command().words() == command.words()
@@ -97,10 +116,11 @@ impl JournalStore {
         JournalFile::create(self.folder.join(name)).map_err(open_failure)
     }
 
-    pub(super) fn contains(&self, journal: &Path) -> bool {
-        let folders = [&self.folder, state::parent(journal)].map(fs::canonicalize);
-        matches!(folders, [Ok(ours), Ok(its)] if ours == its)
-            && StoreEntry::parse(journal.into()).is_some()
+    pub(super) fn entry_at(&self, journal: &Path) -> Option<StoreEntry> {
+        let folders = [&self.folder, state::parent(journal)];
+        let is_inside = folders[0] == folders[1]
+            || matches!(folders.map(fs::canonicalize), [Ok(ours), Ok(its)] if ours == its);
+        StoreEntry::parse(journal.into()).filter(|_| is_inside)
     }
 
     /// `output_base` is where relative outputs are, for a journal that does not say.
@@ -116,6 +136,16 @@ impl JournalStore {
 }
 
 impl StoreEntry {
+    /// The name that the run was given, else the one that the store made up for it.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Whether it is a [`NamedRun`](super::NamedRun), whose journal stays after it has succeeded.
+    pub fn is_named(&self) -> bool {
+        self.label.is_none()
+    }
+
     /// The journal's file.
     pub fn path(&self) -> &Path {
         &self.path
@@ -123,8 +153,7 @@ impl StoreEntry {
 
     /// Whether a run is using the journal now.
     pub fn is_running(&self) -> bool {
-        let reader = JournalFile::read(&self.path);
-        matches!(reader, Err(JournalFileError::Locked { .. }))
+        journal_file::is_in_use(&self.path)
     }
 
     /// The run's [`RunOptions::host`](super::RunOptions::host), if the journal can be read.
@@ -134,11 +163,21 @@ impl StoreEntry {
 
     /// `None` for a file that the store did not name.
     fn parse(path: PathBuf) -> Option<Self> {
+        if let Some(id) = run_id::name_of(&path) {
+            let written = fs::metadata(&path).ok()?.modified().ok()?;
+            return Some(Self {
+                id,
+                started: written.try_into().ok()?,
+                label: None,
+                path,
+            });
+        }
         let name = path.file_name()?.to_str()?.strip_suffix(EXTENSION)?;
         let (started, rest) = name.split_once('-')?;
         Some(Self {
+            id: name.to_owned(),
             started: started.parse().ok()?,
-            label: rest.rsplit_once('-').unwrap_or_default().0.to_owned(),
+            label: Some(rest.rsplit_once('-').unwrap_or_default().0.to_owned()),
             path,
         })
     }
@@ -158,9 +197,7 @@ impl StoreEntry {
 
     /// Takes no lock, so it works on a running run and never keeps one from starting.
     fn read_header(&self) -> Option<Recording<BufReader<File>>> {
-        // Opening a pipe would block.
-        let file = self.path.is_file().then(|| File::open(&self.path))?;
-        Recording::read(BufReader::new(file.ok()?)).ok()
+        Recording::read(journal_file::read_unlocked(&self.path).ok()?).ok()
     }
 }
 
@@ -207,7 +244,7 @@ fn only_job_failed(recording: Recording<impl BufRead>) -> bool {
     })
 }
 
-fn has_same_flags(recorded: &Inputs, given: &Inputs) -> bool {
+pub(super) fn has_same_flags(recorded: &Inputs, given: &Inputs) -> bool {
     let is_same = |(name, value): (&String, &Value)| {
         let recorded = recorded.flags.get(name);
         recorded.is_some_and(|recorded| recorded == value || given.secrets.contains(name))

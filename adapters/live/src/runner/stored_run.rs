@@ -1,13 +1,48 @@
 //! A stopped run, read from its journal.
 
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
-use stepgraph_engine::{Failure, JournalError, Plan, Recording, Replayed, Report};
+use smol::Timer;
+use stepgraph_engine::{Failure, JournalError, Plan, Recording, Replayed, Report, RunStatus};
+use stepgraph_schema::{Command, Inputs};
 
+use super::cancel_request::CancelRequest;
 use super::invalid;
 use super::journal::open_failure;
-use crate::JournalFile;
+use super::store::has_same_flags;
+use crate::{JournalFile, JournalFileError, journal_file};
+
+/// How often a process that waits for a journal tries its lock.
+const LOCK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A run that is known by its journal's path, so that asking for it twice starts it once.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum NamedRun {
+    /// It has not begun. Give this to [`Runner::start_in`](super::Runner::start_in).
+    New(JournalFile),
+    /// It has begun, and may have ended.
+    Stored(Box<StoredRun>),
+}
+
+impl NamedRun {
+    /// Locks the journal at `path`, and creates it if it is missing. While another run is using
+    /// it, this waits, and calls `on_wait` once.
+    ///
+    /// # Errors
+    /// If the file cannot be written, or holds anything but a sound journal.
+    pub async fn claim(path: impl AsRef<Path>, on_wait: impl FnOnce()) -> Result<Self, Failure> {
+        let path = path.as_ref();
+        let absolute = absolute(path);
+        let file = wait_for_lock(|| JournalFile::open_or_create(&absolute), on_wait).await?;
+        Ok(match file.is_empty() {
+            true => Self::New(file),
+            false => Self::Stored(Box::new(StoredRun::read(file, path)?)),
+        })
+    }
+}
 
 /// A stopped run, for [`Runner::resume`](super::Runner::resume). It holds the journal's lock.
 #[derive(Debug)]
@@ -15,6 +50,7 @@ pub struct StoredRun {
     pub(super) file: JournalFile,
     pub(super) replayed: Replayed,
     host: Value,
+    inputs: Inputs,
     secret_flags: Vec<String>,
 }
 
@@ -25,13 +61,35 @@ impl StoredRun {
     /// If it is missing, in use, damaged, or from a newer release.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Failure> {
         let path = path.as_ref();
-        // The host may change its working directory before it resumes.
-        let absolute = path::absolute(path).unwrap_or_else(|_| path.into());
-        let file = JournalFile::open(absolute).map_err(open_failure)?;
+        let file = JournalFile::open(absolute(path)).map_err(open_failure)?;
+        Self::read(file, path)
+    }
+
+    /// Like [`open`](Self::open), but a run that is going, in this process or another, is asked to
+    /// stop and is waited for. Its jobs are left alone; a resume with
+    /// [`Resume::cancel`](stepgraph_engine::Resume::cancel) cancels them.
+    ///
+    /// This has no time limit. Dropping the future withdraws the request.
+    ///
+    /// # Errors
+    /// Those of `open`, or if the journal's folder cannot be written.
+    pub async fn stop(path: impl AsRef<Path>) -> Result<Self, Failure> {
+        let path = path.as_ref();
+        let request = journal_file::is_in_use(path).then(|| CancelRequest::create(path));
+        let _request = request.transpose().map_err(|cause| {
+            let path = path.display();
+            invalid(format!("cannot ask the run of {path} to stop: {cause}"))
+        })?;
+        let file = wait_for_lock(|| JournalFile::open(absolute(path)), || ()).await?;
+        Self::read(file, path)
+    }
+
+    fn read(file: JournalFile, path: &Path) -> Result<Self, Failure> {
         let refuse = |cause| read_failure(path, &cause);
         let reader = file.reader().map_err(|cause| refuse(cause.into()))?;
         let recording = Recording::read(reader).map_err(refuse)?;
         let host = recording.host().clone();
+        let inputs = recording.inputs().clone();
         let secret_flags = recording.secret_flags().into_iter().map(str::to_owned);
         let secret_flags = secret_flags.collect();
         let replayed = recording.replay(|_, _| ()).map_err(refuse)?;
@@ -39,6 +97,7 @@ impl StoredRun {
             file,
             replayed,
             host,
+            inputs,
             secret_flags,
         })
     }
@@ -58,6 +117,22 @@ impl StoredRun {
         &self.secret_flags
     }
 
+    /// Whether it was started with these command words and flags. The values of secret flags are
+    /// not compared, since a journal does not hold them.
+    pub fn was_started_with(&self, command: &Command, inputs: &Inputs) -> bool {
+        self.plan().command().words() == command.words() && has_same_flags(&self.inputs, inputs)
+    }
+
+    /// How the run ended, unless it crashed.
+    pub fn report(&self) -> Option<&Report> {
+        self.replayed.report()
+    }
+
+    /// Where each step stands.
+    pub fn status(&self) -> RunStatus {
+        self.replayed.status()
+    }
+
     /// Whether the run succeeded and left nothing for a resume to do.
     pub fn is_complete(&self) -> bool {
         self.completed_report().is_some()
@@ -66,6 +141,25 @@ impl StoredRun {
     pub(super) fn completed_report(&self) -> Option<&Report> {
         let report = self.replayed.report();
         report.filter(|report| report.failure.is_none() && !report.is_resumable())
+    }
+}
+
+/// The host may change its working directory before it resumes.
+fn absolute(path: &Path) -> PathBuf {
+    path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
+async fn wait_for_lock(
+    open: impl Fn() -> Result<JournalFile, JournalFileError>,
+    on_wait: impl FnOnce(),
+) -> Result<JournalFile, Failure> {
+    let mut on_wait = Some(on_wait);
+    loop {
+        match open() {
+            Err(JournalFileError::Locked { .. }) => on_wait.take().map_or((), |notify| notify()),
+            opened => return opened.map_err(open_failure),
+        }
+        Timer::after(LOCK_INTERVAL).await;
     }
 }
 

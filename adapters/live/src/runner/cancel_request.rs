@@ -1,0 +1,111 @@
+//! Asking a run in any process to stop, so that it can be cancelled.
+//!
+//! The request is a locked file beside the journal. It reaches one run and signals no process,
+//! and it ends with the process that made it, even if the file stays.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use smol::Timer;
+
+use crate::state;
+
+/// How often a run looks for a request where the system cannot notify it.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A request that stands for as long as this value lives.
+pub(super) struct CancelRequest {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl CancelRequest {
+    pub(super) fn create(journal: &Path) -> io::Result<Self> {
+        let path = request_path(journal);
+        let mut options = OpenOptions::new();
+        options.append(true).create(true).mode(state::PRIVATE);
+        let file = options.open(&path)?;
+        file.lock_shared()?;
+        Ok(Self { path, _lock: file })
+    }
+}
+
+impl Drop for CancelRequest {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Ready once someone asks the run of `journal` to stop.
+pub(super) async fn wait(journal: &Path) {
+    // A short run ends before it has paid for a watch.
+    Timer::after(POLL_INTERVAL).await;
+    let path = request_path(journal);
+    #[cfg(target_os = "linux")]
+    let watch = watch::Watch::new(journal);
+    while !is_requested(&path) {
+        #[cfg(target_os = "linux")]
+        if let Some(watch) = &watch
+            && watch.changed().await.is_ok()
+        {
+            continue;
+        }
+        Timer::after(POLL_INTERVAL).await;
+    }
+}
+
+fn is_requested(path: &Path) -> bool {
+    let is_locked = |file: File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    path.is_file() && File::open(path).is_ok_and(is_locked)
+}
+
+fn request_path(journal: &Path) -> PathBuf {
+    let mut path = fs::canonicalize(journal).unwrap_or_else(|_| journal.into());
+    path.as_mut_os_string().push(".cancel");
+    path
+}
+
+#[cfg(target_os = "linux")]
+mod watch {
+    use std::io;
+    use std::os::fd::OwnedFd;
+    use std::path::Path;
+    use std::sync::LazyLock;
+
+    use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+    use smol::Async;
+
+    /// All runs share one, since a user may have only a few.
+    static INOTIFY: LazyLock<Option<Async<OwnedFd>>> =
+        LazyLock::new(|| Async::new(inotify::init(CreateFlags::CLOEXEC).ok()?).ok());
+
+    /// Notices another process's attempts to lock a journal, which it repeats while it waits.
+    pub(super) struct Watch {
+        inotify: &'static Async<OwnedFd>,
+        id: i32,
+    }
+
+    impl Watch {
+        pub(super) fn new(journal: &Path) -> Option<Self> {
+            let inotify = INOTIFY.as_ref()?;
+            let id = inotify::add_watch(inotify, journal, WatchFlags::CLOSE_WRITE).ok()?;
+            Some(Self { inotify, id })
+        }
+
+        /// Ready after an event of any watched journal.
+        pub(super) async fn changed(&self) -> io::Result<()> {
+            self.inotify.readable().await?;
+            while rustix::io::read(self.inotify, &mut [0; 1024]).is_ok() {}
+            Ok(())
+        }
+    }
+
+    impl Drop for Watch {
+        fn drop(&mut self) {
+            let _ = inotify::remove_watch(self.inotify, self.id);
+        }
+    }
+}
