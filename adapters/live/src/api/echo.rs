@@ -86,15 +86,20 @@ impl Echoes {
     pub(super) fn add(&mut self, place: Place, name: &str, value: &str) {
         let (value, lower_name) = (value.trim(), name.to_ascii_lowercase());
         let has_any = |words: &[&str]| words.iter().any(|word| lower_name.contains(word));
-        let is_setting = has_any(&SETTING_WORDS) || value.len() < DISTINCTIVE_LENGTH;
+        let is_setting = has_any(&SETTING_WORDS) || !is_distinctive(value);
         if value.is_empty()
             || is_setting && !has_any(&SECRET_WORDS)
             || !self.added.insert((place, name.into(), value.into()))
         {
             return;
         }
-        // What follows the scheme in `Bearer abc`.
-        let secret = value.split_once(' ').map_or(value, |(_, token)| token);
+        let is_scheme = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let (lead, secret) = match value.split_once(' ') {
+            Some((scheme, token)) if place == Place::Header && is_scheme(scheme) => {
+                (format!("{scheme} "), token)
+            }
+            _ => (format!("{name}="), value),
+        };
         self.masker.add(value);
         self.masker.add(secret);
 
@@ -102,12 +107,7 @@ impl Echoes {
         let parts = secret.split(|c: char| c.is_whitespace() || ";,=&:@\"".contains(c));
         let parts = parts.filter(|part| {
             let has_digit = part.contains(|c: char| c.is_ascii_digit());
-            part.len()
-                >= if has_digit {
-                    DISTINCTIVE_LENGTH
-                } else {
-                    LONG_PART
-                }
+            is_distinctive(part) && (has_digit || part.len() >= LONG_PART)
         });
         for (part, plain) in [secret].into_iter().chain(parts).enumerate() {
             for (form, (text, in_url)) in forms(plain).into_iter().enumerate() {
@@ -117,17 +117,17 @@ impl Echoes {
                 };
                 let placeholder = format!("{MASK}{}.{label}{suffix}{MASK}", place.name());
                 self.secrets.insert(placeholder.clone(), in_url);
-                // A short secret could be any word of the data, except beside its name.
-                let prefix = match place {
-                    _ if plain.len() >= DISTINCTIVE_LENGTH => String::new(),
-                    Place::Header if secret != value => value.replacen(secret, "", 1),
-                    _ => format!("{name}="),
+                let surroundings: &[(&str, &str)] = match is_distinctive(plain) {
+                    true => &[("", "")],
+                    false if plain.len() >= DISTINCTIVE_LENGTH => &[(&lead, ""), ("\"", "\"")],
+                    false => &[(&lead, "")],
                 };
-                let text = format!("{prefix}{text}");
-                if self.hosts.iter().all(|host| !host.contains(&text)) {
-                    self.placeholders
-                        .entry(text)
-                        .or_insert(prefix + &placeholder);
+                for (before, after) in surroundings {
+                    let text = format!("{before}{text}{after}");
+                    if self.hosts.iter().all(|host| !host.contains(&text)) {
+                        let replacement = format!("{before}{placeholder}{after}");
+                        self.placeholders.entry(text).or_insert(replacement);
+                    }
                 }
             }
         }
@@ -166,6 +166,12 @@ impl Echoes {
             url.replace(placeholder, secret)
         })
     }
+}
+
+/// Whether `text` can be replaced wherever it stands. A short one could be any word of the data,
+/// and a placeholder in a number would make JSON invalid.
+fn is_distinctive(text: &str) -> bool {
+    text.len() >= DISTINCTIVE_LENGTH && !text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// The ways in which servers write `plain`, each with what it is once JSON has been read.
@@ -242,6 +248,30 @@ mod tests {
         ] {
             let text = format!("{name}={value}");
             assert_eq!(concealed(Place::Query, name, value, &text).0, text);
+        }
+    }
+
+    #[test]
+    fn a_number_stays_valid_json() {
+        let body = r#"[1234567890, "12345678", "?key=12345678"]"#;
+        let (shown, _) = concealed(Place::Query, "key", "12345678", body);
+        assert_eq!(
+            shown,
+            r#"[1234567890, "***query.key***", "?key=***query.key***"]"#
+        );
+        assert_eq!(
+            concealed(Place::Query, "customer", "12345678", body).0,
+            body
+        );
+    }
+
+    #[test]
+    fn only_a_scheme_is_left_before_a_space() {
+        for (place, name, value, echo) in [
+            (Place::Header, "Cookie", "sid=hunter2222; a=1", "hunter2222"),
+            (Place::Query, "key", "hunter two", "?key=hunter%20two"),
+        ] {
+            assert!(!concealed(place, name, value, echo).0.contains("hunter"));
         }
     }
 

@@ -63,7 +63,9 @@ pub(crate) async fn send(
         }
         Err(fault) => {
             let message = route.mask(&fault.message);
-            Err(match redirects.has_run() && !call.repeatable {
+            // A call with an idempotency key is repeatable, and has still started a job.
+            let only_reads = call.repeatable && matches!(&*call.method, "GET" | "HEAD");
+            Err(match redirects.has_run() && !only_reads {
                 true => Fault::new(Cause::Lost, format!("the call was redirected: {message}")),
                 false => Fault::new(fault.cause, message),
             })

@@ -86,8 +86,9 @@ impl<'a> Redirects<'a> {
             }
             request = request.without_credentials();
         }
-        if self.has_run() && !request.is_repeatable() {
-            request = request.without_progress();
+        // The machine must not take the wait for the next connection for "not sent".
+        if self.has_run() {
+            request = request.warnings_only();
         }
         Ok(request.at(next))
     }

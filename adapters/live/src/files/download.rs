@@ -153,7 +153,8 @@ async fn fetch(
 ) -> Result<(Response, BodyRange), Fault> {
     let mut request = Request::get(address)
         .without_decompression()
-        .progress(&warnings_only(progress));
+        .progress(progress)
+        .warnings_only();
     for (name, value) in &download.headers {
         request = request.credential(name, value);
     }
@@ -181,16 +182,6 @@ async fn fetch(
         Fault::new(Cause::Protocol, message)
     })?;
     Ok((response, range))
-}
-
-/// A download is safe to repeat, so the machine need not hear when it is connecting.
-fn warnings_only(progress: &Progress) -> Progress {
-    let progress = progress.clone();
-    Progress::new(move |update| {
-        if matches!(update, Update::Warning(_)) {
-            progress.report(update);
-        }
-    })
 }
 
 /// The step's own headers ask for a part, which is then all that is wanted.

@@ -140,9 +140,15 @@ impl Request {
         outcome
     }
 
-    /// For the request that follows a call which has already run.
-    pub(crate) fn without_progress(mut self) -> Self {
-        self.progress = None;
+    /// Reports warnings from now on, but not when it is connecting.
+    pub(crate) fn warnings_only(mut self) -> Self {
+        self.progress = self.progress.map(|progress| {
+            Progress::new(move |update| {
+                if matches!(update, Update::Warning(_)) {
+                    progress.report(update);
+                }
+            })
+        });
         self
     }
 

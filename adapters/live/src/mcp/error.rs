@@ -8,8 +8,7 @@ use crate::jsonrpc::{
     INTERNAL_ERROR, MISSING_CAPABILITY, ResponseError, RpcError, URL_ELICITATION_REQUIRED,
 };
 
-/// The most bytes that one message from a server may have.
-pub(super) const REPLY_LIMIT: usize = crate::http::REPLY_LIMIT;
+pub(super) use crate::http::REPLY_LIMIT;
 
 pub(super) type Outcome = Result<Value, Error>;
 

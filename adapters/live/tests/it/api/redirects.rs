@@ -77,6 +77,8 @@ fn any_failure_after_a_submits_303_leaves_a_doubt() {
         let api = Api::at(&redirecting(303, location));
         assert_fault(api.send(submit()), Cause::Lost, "was redirected");
         assert_eq!(api.client.updates(), [Update::Connecting, Update::Sending]);
+        let repeatable = merged(submit(), &json!({"idempotent": true}));
+        assert_fault(api.send(repeatable), Cause::Lost, "was redirected");
         let fetch = api.send(json!({"url": "/jobs"})).unwrap_err();
         assert!(
             matches!(fetch.cause, Cause::NotSent | Cause::Unusable),
