@@ -95,27 +95,20 @@ impl Files {
         }
         // A slow disk is not a stalled download, but a pipe that nobody reads is.
         let length = sink.length();
-        if let Some(checksum) = download.checksum {
-            let checked = sink.find_mismatch(checksum);
-            if let Some(mismatch) = checked
-                .or(keep_reporting(length, range.total, progress))
-                .await
-                .map_err(failed)?
-            {
-                sink.discard();
-                let message = format!("the file from {address} was discarded: {mismatch}");
-                return Err(Fault::new(Cause::Failed, message));
-            }
+        let reporting = keep_reporting(length, range.total, progress);
+        if let Some(checksum) = download.checksum
+            && let checked = sink.find_mismatch(checksum).or(reporting).await
+            && let Some(mismatch) = checked.map_err(failed)?
+        {
+            sink.discard();
+            let message = format!("the file from {address} was discarded: {mismatch}");
+            return Err(Fault::new(Cause::Failed, message));
         }
-        let finished = match is_stream {
-            true => sink.finish(&name).await,
-            false => {
-                sink.finish(&name)
-                    .or(keep_reporting(length, range.total, progress))
-                    .await
-            }
-        };
-        finished.map_err(failed)
+        let reporting = keep_reporting(length, range.total, progress);
+        match is_stream {
+            true => sink.finish(&name).await.map_err(failed),
+            false => sink.finish(&name).or(reporting).await.map_err(failed),
+        }
     }
 
     fn note_validator(&self, directory: &Path, target: &Target, validator: &str) -> io::Result<()> {
