@@ -118,15 +118,19 @@ impl RestApi {
         Ran::of(command.env("DEMO_API_URL", &self.url))
     }
 
-    /// Sends one HTTP call, and gives its value whatever the status.
-    fn send(&self, mut call: Value) -> Value {
-        call["acceptStatus"] = json!([400, 404, 413, 422]);
+    /// Runs a pipeline of one HTTP call, which prints the call's value.
+    fn run(&self, call: Value) -> Ran {
         let command = json!({"pipeline": [call], "result": "$step.0"});
         let envelope =
             json!({"apis": {"demo": {"url": self.url}}, "toolOverrides": {"send": command}});
         self.sandbox.write("call.json", envelope.to_string());
-        let ran = self.sandbox.run(["run", "--format", "json", "call.json"]);
-        ran.exits(0).json()
+        self.sandbox.run(["run", "--format", "json", "call.json"])
+    }
+
+    /// The call's value, also for a refusal.
+    fn send(&self, mut call: Value) -> Value {
+        call["acceptStatus"] = json!([400, 404, 413, 422]);
+        self.run(call).exits(0).json()
     }
 
     fn submit(&self, headers: Value, body: Value) -> Value {
@@ -171,6 +175,18 @@ fn a_repeated_key_starts_no_second_job() {
     assert_eq!(submit("k1", "a")["content"], first["content"]);
     assert_eq!(submit("k1", "b")["raw"]["status"], 422);
     assert_ne!(submit("k2", "a")["content"]["id"], first["content"]["id"]);
+    assert_eq!(api.jobs(json!({})).len(), 2);
+}
+
+#[test]
+fn the_rest_example_survives_a_lost_reply_with_one_job() {
+    let api = RestApi::start();
+    api.export(&["--sheet", "q3", "--drop-reply"]).exits(0);
+    assert_eq!(api.jobs(json!({})).len(), 1);
+
+    let submit =
+        json!({"method": "POST", "url": "/jobs", "json": {"sheet": "s", "dropReply": true}});
+    api.run(submit).exits(6);
     assert_eq!(api.jobs(json!({})).len(), 2);
 }
 
