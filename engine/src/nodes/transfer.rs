@@ -177,6 +177,9 @@ impl Transfer {
             let failure = self.retries.give_up(file_failure(&fault));
             // A local server that was started again has its files on another port.
             return match fault.cause {
+                Cause::Http(408 | 429) if cx.scope.rules.retries_links => {
+                    TransferOutcome::Unreachable(failure)
+                }
                 Cause::NotSent => TransferOutcome::Unreachable(failure),
                 _ => TransferOutcome::Failed(failure),
             };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stepgraph_schema::model::{Action, Reference, Root, Step, StepRef, Template};
+use stepgraph_schema::model::{Action, OnError, Reference, Root, Step, StepRef, Template};
 
 use super::Scheduler;
 use super::state::{FailureScope, Status};
@@ -36,6 +36,11 @@ impl Scheduler {
         {
             open.extend(missing.required_step().map(|step| resolve(first, step)));
         }
+        for (id, slot) in self.top.slots() {
+            if slot.status == Status::Idle || slot.status.is_active() {
+                open.extend(self.sure_inputs(id));
+            }
+        }
         let mut required = BTreeSet::new();
         while let Some(id) = open.pop() {
             if required.insert(id) {
@@ -43,6 +48,29 @@ impl Scheduler {
             }
         }
         required
+    }
+
+    /// The steps that `id` is sure to read, if it has no `when` and its failure would end the run.
+    fn sure_inputs(&self, id: StepId) -> Vec<StepId> {
+        let mut around =
+            (std::iter::once(id).chain(id.parent())).filter_map(|id| self.plan.step(id));
+        let is_sure = around.all(|step| step.when.is_none() && step.on_error == OnError::Fail);
+        let templates = match self.plan.step(id).filter(|_| is_sure) {
+            Some(Step {
+                action: Action::Download(download),
+                ..
+            }) => vec![&download.url],
+            step => step.map(inputs_of).unwrap_or_default(),
+        };
+        let mut sources = Vec::new();
+        for template in templates {
+            visit_required(template, &mut |reference| {
+                if let Root::Step(source) = reference.root {
+                    sources.push(resolve(id, source));
+                }
+            });
+        }
+        sources
     }
 
     /// The calls that are safe to repeat and whose reply lacks what an unfinished step needs.

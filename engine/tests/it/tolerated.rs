@@ -142,3 +142,19 @@ fn a_rejected_submit_is_sent_again_if_one_reader_had_a_fallback_and_another_has_
     assert_eq!(rig.resume(|_| ()).exit_code(), 0);
     assert_eq!((rig.count("submit"), rig.count("log")), (2, 1));
 }
+
+#[test]
+fn a_rejected_submit_is_sent_again_for_a_reader_that_has_not_started() {
+    let mut rig = Rig::steps(json!([
+        {"tool": "submit", "onError": "continue"},
+        {"tool": "log", "args": {"id": {"$first": ["$step.0.jobId", "none"]}}},
+        poll("$step.0.jobId"),
+    ]))
+    .on(
+        "submit",
+        [fault(Cause::Http(400)), content(json!({"jobId": "J1"}))],
+    )
+    .on("log", [fault(Cause::Http(400)), content(json!({}))]);
+    assert_eq!(rig.run().exit_code(), 3);
+    assert_eq!(rig.resume(|_| ()).exit_code(), 0);
+}

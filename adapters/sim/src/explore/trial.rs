@@ -252,11 +252,12 @@ impl<'a, 't> TrialRunner<'a, 't> {
             // Without a journal to resume, a user runs the command again.
             return self.start(Some(Plan::compile(&self.command)));
         };
-        let named = resend_after.into_iter().flat_map(failures);
-        let named = named.filter(|failure| failure.needs_resend);
-        state
-            .judge
-            .allow_resend(named.filter_map(|failure| failure.step));
+        if let Some(report) = resend_after {
+            let named = failures(report).filter(|failure| failure.needs_resend);
+            state
+                .judge
+                .allow_resend(named.filter_map(|failure| failure.step));
+        }
         let mut resume = Resume::default();
         resume.resend = resend_after.is_some();
         resume.command = Some(self.command.clone());

@@ -262,8 +262,10 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
-    /// `--resend` permits a repeat of the last call of each of `steps` that is not done.
+    /// `--resend` permits a repeat of the last call of each of `steps` that is not done, and of
+    /// each call that the server answered with an error.
     pub(super) fn allow_resend(&mut self, steps: impl Iterator<Item = StepId>) {
+        let steps = steps.chain(self.answered_with_error.iter().copied());
         for step in steps.filter(|step| !self.announced.done.contains(step)) {
             let jobs = self.jobs.entry(step).or_default();
             let newest = jobs.values().map(|job| job.attempt).max();
