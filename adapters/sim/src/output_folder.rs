@@ -36,7 +36,10 @@ impl OutputFolder {
             number += 1;
             path = target.path_of(&Target::numbered(&name, number));
         }
-        self.taken.insert(path.clone(), 0);
+        if self.taken.insert(path.clone(), 0).is_some() {
+            // The file that was there is replaced, so its step can no longer go back to it.
+            self.assigned.retain(|_, earlier| *earlier != path);
+        }
         self.taken.insert(wanted, number);
         self.assigned.insert(target.key.clone(), path.clone());
         path
