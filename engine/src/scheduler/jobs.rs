@@ -144,12 +144,12 @@ impl Scheduler {
                 };
             }
         }
+        awaited.extend(stranded);
         // The command's own `jobId` takes the place of the one that a file inherits.
         if (awaited.iter()).any(|position| is_job_id_read(steps, *position)) {
             let is_named = |at: &usize| self.named_job_of(steps.first.sibling(*at)).is_some();
             awaited.extend((0..=last).filter(is_named));
         }
-        awaited.extend(stranded);
         (0..=last).map(|step| awaited.contains(&step)).collect()
     }
 
