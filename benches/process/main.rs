@@ -13,12 +13,13 @@ mod download;
 mod latency;
 mod limits;
 mod measure;
+mod runs;
 mod scale;
 mod server;
 mod tools;
 mod upload;
 
-const GROUPS: [(&str, fn()); 10] = [
+const GROUPS: [(&str, fn()); 11] = [
     ("three-steps", latency::three_steps),
     ("three-requests", latency::three_requests),
     ("catalogue", latency::catalogue),
@@ -28,6 +29,7 @@ const GROUPS: [(&str, fn()); 10] = [
     ("poll", scale::poll_cost),
     ("jobs", scale::ten_thousand_jobs),
     ("idle", scale::idle),
+    ("runs", runs::thousand_stored_runs),
     ("limits", limits::all),
 ];
 

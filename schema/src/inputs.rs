@@ -21,6 +21,43 @@ pub struct Inputs {
     pub secrets: BTreeSet<String>,
     /// Overrides of the steps' own times.
     pub timing: Timing,
+    /// The names in `flags` whose values are a `runtimeDefault`.
+    pub(crate) from_clock: BTreeSet<String>,
+}
+
+impl Inputs {
+    /// Whether these are the `earlier` inputs given again. Timing and secret flags may differ,
+    /// and so may a flag that has its value from the clock this time.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        let may_differ: BTreeSet<_> = (self.secrets.iter())
+            .chain(&earlier.secrets)
+            .chain(&self.from_clock)
+            .collect();
+        // Their values also stand among a plain command's arguments.
+        let allowed = may_differ
+            .iter()
+            .map(|name| (self.flags.get(*name), earlier.flags.get(*name)));
+        let allowed: Vec<_> = allowed.collect();
+        objects_match(&self.flags, &earlier.flags, &allowed)
+            && objects_match(&self.arguments, &earlier.arguments, &allowed)
+    }
+}
+
+/// Whether the objects differ, at any depth, only by the `allowed` pairs of values.
+fn objects_match(
+    one: &Map<String, Value>,
+    other: &Map<String, Value>,
+    allowed: &[(Option<&Value>, Option<&Value>)],
+) -> bool {
+    let added = other.keys().filter(|key| !one.contains_key(*key));
+    let mut pairs = (one.keys().chain(added)).map(|key| (one.get(key), other.get(key)));
+    pairs.all(|pair| match pair {
+        _ if pair.0 == pair.1 || allowed.contains(&pair) => true,
+        (Some(Value::Object(one)), Some(Value::Object(other))) => {
+            objects_match(one, other, allowed)
+        }
+        _ => false,
+    })
 }
 
 /// Shows names only, since values may be secret.

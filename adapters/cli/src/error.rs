@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use stepgraph_engine::{Cause, Failure, FailureKind, Job, StepId};
+use stepgraph_engine::{Cause, Doubt, Failure, FailureKind, Job, StepId};
 use stepgraph_schema::ServerError;
 
 /// What every subcommand returns. `Ok` with a failing code means that it has said why itself.
@@ -25,8 +25,13 @@ pub(crate) struct RecoveryInfo {
     pub(crate) other_failures: Vec<Failure>,
     /// Each call that may have run, with a description that identifies it.
     pub(crate) in_doubt: BTreeMap<StepId, String>,
+    /// What is known of those calls.
+    pub(crate) doubts: Vec<Doubt>,
     /// Each job that was not collected, with a description of the call that started it.
     pub(crate) jobs: Vec<(Job, String)>,
+    pub(crate) cancelled: Vec<(Job, String)>,
+    /// What `status`, `cancel` and `resume` take for this run.
+    pub(crate) run_id: Option<String>,
     pub(crate) needs_resend: bool,
     pub(crate) files: Vec<String>,
     pub(crate) resume: Option<String>,

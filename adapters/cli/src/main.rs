@@ -15,10 +15,11 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    call, check, completions, demo_server, graph, login, replay, resume, run, schema, serve, test,
-    tools,
+    call, cancel, check, completions, demo_server, graph, login, replay, resume, run, runs, schema,
+    serve, status, test, tools,
 };
 use crate::error::Outcome;
+use crate::options::Logged;
 use crate::output::errors;
 
 /// Run submit, poll and download pipelines of MCP tool calls
@@ -38,24 +39,30 @@ enum Action {
     Run(run::Args),
     /// Continue a run that stopped, from its journal
     Resume(resume::Args),
+    /// List the stored runs
+    Runs(runs::Args),
+    /// Show where a run stands and what to do next, without the network
+    Status(status::Args),
+    /// Stop a run and cancel its unfinished jobs
+    Cancel(cancel::Args),
     /// Report every error and warning in envelopes
-    Check(check::Args),
+    Check(Logged<check::Args>),
     /// Draw a command's steps as DOT or Mermaid
     Graph(graph::Args),
     /// List a server's tools and their arguments
-    Tools(tools::Args),
+    Tools(Logged<tools::Args>),
     /// Call one tool, and print what a template would see
-    Call(call::Args),
+    Call(Logged<call::Args>),
     /// Log in to an HTTP server with OAuth
-    Login(login::Args),
+    Login(Logged<login::Args>),
     /// Revoke and forget a server's login
-    Logout(server_config::OneServer),
+    Logout(Logged<server_config::OneServer>),
     /// Run scenarios against scripted servers, in virtual time
     Test(test::Args),
     /// Check a journal offline, or turn it into a scenario
     Replay(replay::Args),
     /// Offer envelopes' commands as MCP tools on stdio
-    Serve(serve::Args),
+    Serve(Logged<serve::Args>),
     /// Print the JSON Schema of envelopes or scenarios, for editors
     Schema(schema::Args),
     /// Print a shell's completion script
@@ -69,17 +76,20 @@ impl Action {
         match self {
             Self::Run(args) => run::run(&args),
             Self::Resume(args) => resume::run(&args),
-            Self::Check(args) => check::run(&args),
+            Self::Runs(args) => runs::run(&args),
+            Self::Status(args) => status::run(&args),
+            Self::Cancel(args) => cancel::run(&args),
+            Self::Check(args) => args.run(check::run),
             Self::Graph(args) => graph::run(&args),
-            Self::Tools(args) => tools::run(&args),
-            Self::Call(args) => call::run(&args),
-            Self::Login(args) => login::run(&args),
-            Self::Logout(server) => login::logout(&server),
+            Self::Tools(args) => args.run(tools::run),
+            Self::Call(args) => args.run(call::run),
+            Self::Login(args) => args.run(login::run),
+            Self::Logout(server) => server.run(login::logout),
             Self::Schema(args) => schema::run(&args),
             Self::Completions(args) => completions::run(&args, Cli::command()),
             Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(&args),
-            Self::Serve(args) => serve::run(&args),
+            Self::Serve(args) => args.run(serve::run),
             Self::DemoServer(args) => demo_server::run(&args),
         }
     }

@@ -5,16 +5,17 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, FromArgMatches};
+use stepgraph_engine::StopPolicy;
 use stepgraph_schema::{Timing, UsageError};
 
 use crate::error::{Error, Outcome};
 use crate::output::{OutputOptions, errors};
 use crate::server_config::ServerOptions;
-use crate::terminal::{console, text};
+use crate::terminal::{console, text, trace};
 
 // What `run` and `resume` share.
 #[derive(Clone, Args)]
@@ -25,6 +26,21 @@ pub(crate) struct LiveOptions {
     pub(crate) output: OutputOptions,
     #[command(flatten)]
     pub(crate) timing: TimingOptions,
+    /// Do what can be done now, and exit 75 once only waiting is left
+    #[arg(long)]
+    detach: bool,
+    /// Cancel the jobs that are still open if the run ends this way
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cancel_on: Vec<Ending>,
+    #[command(flatten)]
+    pub(crate) log: LogOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Ending {
+    Timeout,
+    Interrupt,
+    Failure,
 }
 
 impl LiveOptions {
@@ -33,7 +49,95 @@ impl LiveOptions {
             servers: self.servers.merge(later.servers),
             output: self.output.merge(later.output),
             timing: TimingOptions(later.timing.0.or(self.timing.0)),
+            detach: self.detach || later.detach,
+            cancel_on: [self.cancel_on, later.cancel_on].concat(),
+            log: self.log.merge(later.log),
         }
+    }
+
+    pub(crate) fn policy(&self) -> StopPolicy {
+        let mut policy = StopPolicy::default();
+        policy.detach = self.detach;
+        policy.cancel_on_timeout = self.cancel_on.contains(&Ending::Timeout);
+        policy.cancel_on_interrupt = self.cancel_on.contains(&Ending::Interrupt);
+        policy.cancel_on_failure = self.cancel_on.contains(&Ending::Failure);
+        policy
+    }
+}
+
+// What goes to stderr, for every subcommand that reaches a server.
+#[derive(Clone, Copy, Args)]
+pub(crate) struct LogOptions {
+    /// Log requests, replies, decisions and servers' stderr, with secrets masked
+    #[arg(long, short)]
+    verbose: bool,
+    /// Write events as JSON Lines on stderr, and nothing else
+    #[arg(long, value_name = "FORMAT")]
+    progress: Option<ProgressFormat>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ProgressFormat {
+    Json,
+}
+
+impl LogOptions {
+    fn merge(self, later: Self) -> Self {
+        Self {
+            verbose: self.verbose || later.verbose,
+            progress: later.progress.or(self.progress),
+        }
+    }
+
+    /// Turns them on for the rest of the process.
+    pub(crate) fn apply(self) {
+        if self.verbose {
+            trace::enable();
+        }
+        if self.progress.is_some() {
+            console::enable_events();
+        }
+    }
+}
+
+// A subcommand's own options, and the log options.
+#[derive(Args)]
+pub(crate) struct Logged<T: Args> {
+    #[command(flatten)]
+    args: T,
+    #[command(flatten)]
+    log: LogOptions,
+}
+
+impl<T: Args> Logged<T> {
+    pub(crate) fn run(&self, subcommand: impl FnOnce(&T) -> Outcome) -> Outcome {
+        self.log.apply();
+        subcommand(&self.args)
+    }
+}
+
+#[derive(Clone, Args)]
+pub(crate) struct EnvelopeOption {
+    /// Where the run's envelope is now, if it has moved
+    #[arg(long, value_name = "FILE")]
+    envelope: Option<PathBuf>,
+}
+
+impl EnvelopeOption {
+    /// The envelope is needed for the second pass, so `tail` is searched for it first. A secret
+    /// flag of the same name wins there.
+    pub(crate) fn find<'a>(
+        &'a self,
+        tail: &TrailingArgs<'a>,
+        secret_flags: &[String],
+    ) -> Option<&'a Path> {
+        let value_at = |(place, word): (usize, &&'a str)| match *word {
+            "--envelope" => tail.words.get(place + 1).copied(),
+            _ => word.strip_prefix("--envelope="),
+        };
+        let later = tail.words.iter().enumerate().rev().find_map(value_at);
+        let later = later.filter(|_| !secret_flags.iter().any(|name| name == "envelope"));
+        later.map(Path::new).or(self.envelope.as_deref())
     }
 }
 

@@ -130,6 +130,11 @@ impl LiveTransport {
         join_all(clients.map(mcp::Client::close)).await;
     }
 
+    pub(crate) fn mask(&self, text: &str) -> String {
+        let clients = self.servers.values().filter_map(|entry| entry.client.get());
+        clients.fold(text.to_owned(), |text, client| client.mask(&text))
+    }
+
     /// A client keeps the settings that it was made with, so a new setting needs new clients.
     fn reset_clients(mut self) -> Self {
         for entry in self.servers.values_mut() {

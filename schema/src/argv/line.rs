@@ -160,7 +160,10 @@ impl<'a> Line<'a> {
                     return next.eq_ignore_ascii_case("true") || next.eq_ignore_ascii_case("false");
                 }
                 let name = next.split('=').next().unwrap_or_default();
-                arg.get_action().takes_values() && next != "--" && self.find(name).is_none()
+                let is_later = |found: &Arg| LATER_OPTIONS.contains(&found.get_id().as_str());
+                arg.get_action().takes_values()
+                    && next != "--"
+                    && self.find(name).is_none_or(is_later)
             };
             let value = self
                 .find(word)
@@ -189,6 +192,17 @@ pub(super) fn with_long_name(flag: &Flag) -> Flag {
     flag.long.get_or_insert_with(|| flag.name.clone());
     flag
 }
+
+/// Options that the first release lacked, so that `--pattern -v` has to go on giving a value.
+const LATER_OPTIONS: [&str; 7] = [
+    "adopt",
+    "cancel_on",
+    "detach",
+    "envelope",
+    "progress",
+    "run_id",
+    "verbose",
+];
 
 fn positionals(flags: &Flags) -> Vec<(usize, &Flag)> {
     let all = flags.all.iter().enumerate();

@@ -110,6 +110,9 @@ impl Flags {
                 if flag.secret {
                     inputs.secrets.insert(flag.name.clone());
                 }
+                if !given.values.contains_key(&index) && flag.falls_back_to_clock(host) {
+                    inputs.from_clock.insert(flag.name.clone());
+                }
             }
         }
         if !given.mistakes.is_empty() {
@@ -146,6 +149,13 @@ impl Flags {
 }
 
 impl Flag {
+    fn falls_back_to_clock(&self, host: &dyn Host) -> bool {
+        let is_set = |name: &String| host.var(name).is_some_and(|text| !text.is_empty());
+        self.runtime_default.is_some()
+            && self.default.is_none()
+            && !self.env_default.as_ref().is_some_and(is_set)
+    }
+
     /// The value of a flag that was not given.
     pub(super) fn fallback(&self, host: &dyn Host) -> Result<Option<Value>, String> {
         if self.default.is_some() {

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub(crate) mod call;
+pub(crate) mod cancel;
 pub(crate) mod check;
 pub(crate) mod completions;
 pub(crate) mod demo_server;
@@ -9,7 +10,9 @@ pub(crate) mod login;
 pub(crate) mod replay;
 pub(crate) mod resume;
 pub(crate) mod run;
+pub(crate) mod runs;
 pub(crate) mod schema;
 pub(crate) mod serve;
+pub(crate) mod status;
 pub(crate) mod test;
 pub(crate) mod tools;

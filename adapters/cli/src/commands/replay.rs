@@ -11,6 +11,7 @@ use stepgraph_sim::internal::{Recorded, RecordedError, timeline_line};
 
 use crate::commands::test::timeline;
 use crate::error::{Error, Outcome};
+use crate::live_run::stored;
 use crate::terminal::{console, text};
 
 #[derive(clap::Args)]
@@ -21,13 +22,14 @@ pub(crate) struct Args {
     /// Print the run's timeline
     #[arg(long, conflicts_with = "scenario")]
     trace: bool,
-    /// The journal of a run
+    /// A journal, or the id of a stored run
+    #[arg(value_name = "RUN")]
     journal: PathBuf,
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let file =
-        JournalFile::read(&args.journal).map_err(|cause| Error::invalid(cause.to_string()))?;
+    let file = JournalFile::read(stored::locate(&args.journal).journal)
+        .map_err(|cause| Error::invalid(cause.to_string()))?;
     let recording = Recording::read(file).map_err(|cause| args.journal_error(&cause))?;
     match &args.scenario {
         Some(out) => args.write_scenario(recording, out)?,

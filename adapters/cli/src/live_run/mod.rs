@@ -1,24 +1,26 @@
-//! A run in the foreground, with progress, prompts and signals: what `run`, `resume` and `call`
-//! share.
+//! A run in the foreground, with progress, prompts and signals: what `run`, `resume`, `cancel`
+//! and `call` share.
 
 pub(crate) mod duplicates;
 pub(crate) mod origin;
+pub(crate) mod setup;
+pub(crate) mod stored;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use stepgraph_engine::{Failure, Plan};
 use stepgraph_live::{EndedRun, Journal, LiveTransport, Run, Runner};
-use stepgraph_schema::Command;
+use stepgraph_schema::{Command, Endpoint};
 
-use crate::error::{Error, Outcome};
+use crate::error::{Error, Outcome, RecoveryInfo};
 use crate::output::{Printer, errors};
 use crate::server_config::{self, Servers};
 use crate::terminal::progress::{Reporter, Screen};
 use crate::terminal::signals::Signals;
-use crate::terminal::{console, elicit, prompt};
+use crate::terminal::{console, elicit, prompt, text, trace};
 
 const DRAINING: &str =
     "Stopping: waiting up to 5 s for the calls in flight. A second signal stops at once.";
@@ -28,6 +30,10 @@ pub(crate) struct Foreground {
     pub(crate) runner: Runner,
     /// The options that a resume will have to be given again.
     pub(crate) options_to_repeat: Vec<String>,
+    /// The envelope, if it is no longer where the journal says.
+    pub(crate) new_envelope: Option<PathBuf>,
+    stdio_servers: Vec<String>,
+    detaches: bool,
     printer: Printer,
     screen: Arc<Screen>,
     signals: Signals,
@@ -36,7 +42,12 @@ pub(crate) struct Foreground {
 impl Foreground {
     pub(crate) fn new(servers: Servers, printer: Printer) -> Result<Self, Error> {
         let screen = Arc::new(Screen::new());
+        let stdio =
+            (servers.iter()).filter(|(_, server)| matches!(server.endpoint, Endpoint::Stdio(_)));
         Ok(Self {
+            stdio_servers: stdio.map(|(name, _)| name.clone()).collect(),
+            new_envelope: None,
+            detaches: false,
             runner: Runner::new(with_prompts(server_config::transport(servers), &screen)),
             options_to_repeat: Vec::new(),
             printer,
@@ -45,9 +56,19 @@ impl Foreground {
         })
     }
 
+    /// A run that may detach keeps stdout for its JSON.
+    pub(crate) fn detaching(self, detaches: bool) -> Self {
+        Self { detaches, ..self }
+    }
+
+    /// Does `work`, unless a signal comes first.
+    pub(crate) fn wait_for<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        smol::block_on(self.signals.interruptible(work))
+    }
+
     /// Asks a yes-or-no question on the terminal. A signal is an error.
     pub(crate) fn confirm(&self, question: &str) -> Result<bool, Error> {
-        let answer = smol::block_on(self.signals.interruptible(prompt::confirm(question)));
+        let answer = self.wait_for(prompt::confirm(question));
         // A signal leaves the cursor behind the question.
         Ok(answer.inspect_err(|_| console::message(""))?)
     }
@@ -58,19 +79,44 @@ impl Foreground {
         plan: &Plan,
         start: impl FnOnce(&Runner) -> Result<Run<'_>, Failure>,
     ) -> Outcome {
+        let (ended, recovery, printer) = self.run_to_end(plan, start)?;
+        deliver(ended, recovery, &printer)
+    }
+
+    /// Executes the run that `start` gives, and leaves it to the caller to print something.
+    pub(crate) fn run_to_end(
+        self,
+        plan: &Plan,
+        start: impl FnOnce(&Runner) -> Result<Run<'_>, Failure>,
+    ) -> Result<(EndedRun, RecoveryInfo, Printer), Error> {
         let ended = smol::block_on(self.drive(plan, start(&self.runner)?));
         // No child is left, so from here on a signal may simply end the process.
         drop((self.runner, self.signals));
-        deliver(ended, plan, &self.printer, self.options_to_repeat)
+        let mut recovery = errors::recovery_info(&ended, plan);
+        recovery.options_to_repeat = self.options_to_repeat;
+        if let (Some(resume), Some(path)) = (&mut recovery.resume, self.new_envelope) {
+            resume.extend([" --envelope ", &text::shell_quote(&path.to_string_lossy())]);
+        }
+        Ok((ended, recovery, self.printer))
     }
 
     async fn drive(&self, plan: &Plan, run: Run<'_>) -> EndedRun {
         warn_if_journal_is_missing(&run);
+        for name in self.stdio_servers.iter().filter(|_| self.detaches) {
+            console::warn(format_args!(
+                "the server `{name}` is a process that ends when the run detaches; a job that \
+                 runs inside it ends too"
+            ));
+        }
+        if console::prints_events() {
+            let id = errors::run_id(run.id(), run.journal_path());
+            console::event("started", [("runId", id.into())]);
+        }
         let mut reporter = Reporter::new(
             plan.clone(),
             &self.screen,
             &self.signals,
-            !self.printer.owns_stdout(),
+            !self.printer.owns_stdout() && !self.detaches,
             run.journal_path().map(Path::to_owned),
         );
         let second_signal = async {
@@ -82,7 +128,12 @@ impl Foreground {
             self.signals.second().await
         };
         let run = run
-            .observe(|_, notice| reporter.notice(notice))
+            .observe(|_, notice| {
+                if trace::is_enabled() && self.signals.wait_until_writable(io::stderr()) {
+                    trace::notice(&self.runner, plan, notice);
+                }
+                reporter.notice(notice);
+            })
             .drain_on(self.signals.first())
             .stop_on(second_signal);
         let ended = self.screen.draw_during(run.execute()).await;
@@ -108,15 +159,8 @@ pub(crate) fn warn_if_journal_is_missing(run: &Run<'_>) {
 }
 
 /// Prints the result or makes the error. A result that cannot be printed keeps its journal.
-fn deliver(
-    ended: EndedRun,
-    plan: &Plan,
-    printer: &Printer,
-    options_to_repeat: Vec<String>,
-) -> Outcome {
+fn deliver(ended: EndedRun, recovery: RecoveryInfo, printer: &Printer) -> Outcome {
     let report = ended.report();
-    let mut recovery = errors::recovery_info(&ended, plan);
-    recovery.options_to_repeat = options_to_repeat;
     let printed = match &report.failure {
         Some(failure) => Err(failure.clone().into()),
         None => printer.print(&report.result),

@@ -25,6 +25,8 @@ pub(crate) struct Origin {
     /// Whether `--token` was given.
     token: bool,
     pub(crate) output: OutputOptions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) run_id: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +57,7 @@ impl Origin {
             headers: headers.iter().map(|header| header.name.clone()).collect(),
             token: token.is_some(),
             output: output.clone(),
+            run_id: None,
         }
     }
 
@@ -74,9 +77,18 @@ impl Origin {
     /// Whether `new` uses the same envelope and servers. An envelope that is gone may have been
     /// moved, or been a temporary file.
     pub(crate) fn is_repeated_by(&self, new: &Self) -> bool {
+        self.may_share_envelope_with(new) && self.servers == new.servers
+    }
+
+    pub(crate) fn may_share_envelope_with(&self, new: &Self) -> bool {
         let real_path = |origin: &Self| origin.envelope.as_ref()?.canonicalize().ok();
         let envelope = real_path(self);
-        (envelope.is_none() || envelope == real_path(new)) && self.servers == new.servers
+        envelope.is_none() || envelope == real_path(new)
+    }
+
+    /// Takes the directory and the MCP configuration of `new`, which continues this run.
+    pub(crate) fn move_to(&mut self, new: Self) {
+        (self.directory, self.mcp_config) = (new.directory, new.mcp_config);
     }
 
     /// The options of the first run that the journal does not store and `given` does not have.

@@ -6,3 +6,4 @@ pub(crate) mod progress;
 pub(crate) mod prompt;
 pub(crate) mod signals;
 pub(crate) mod text;
+pub(crate) mod trace;

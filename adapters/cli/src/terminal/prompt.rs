@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use crate::terminal::text;
+use crate::terminal::{console, text};
 
 /// Someone can see a question and type an answer.
 pub(crate) fn is_possible() -> bool {
-    io::stdin().is_terminal() && io::stderr().is_terminal()
+    io::stdin().is_terminal() && io::stderr().is_terminal() && !console::prints_events()
 }
 
 /// The trimmed answer, or `None` at the end of input.

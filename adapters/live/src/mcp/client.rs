@@ -136,11 +136,18 @@ impl Client {
     pub(crate) async fn list_tools(&self) -> Result<ToolList, Fault> {
         let tools = async {
             let connection = self.connection(&mut SendStatus::default()).await?;
-            connection.list_tools().await
+            self.context.log(format_args!("> tools/list"));
+            let tools = connection.list_tools().await?;
+            self.context.log(format_args!("< {} tools", tools.len()));
+            Ok(tools)
         };
         let tools = tools.await.map_err(|fault| self.label_fault(fault))?;
         let warnings = std::iter::from_fn(|| self.context.warnings.try_recv().ok()).collect();
         Ok(ToolList { tools, warnings })
+    }
+
+    pub(crate) fn mask(&self, text: &str) -> String {
+        self.context.mask(text)
     }
 
     pub(crate) async fn close(&self) {
@@ -236,6 +243,7 @@ impl Client {
             state.has_worked,
         );
         let connecting = async move {
+            context.log(format_args!("connecting"));
             let pinned = context.server.protocol.as_deref().map(Protocol::pinned);
             let protocol = pinned.transpose()?.or(last);
             let connection = match &context.server.endpoint {
@@ -251,6 +259,10 @@ impl Client {
                     detect::connect(&context, &http_server?, legacy_sse, protocol).await?
                 }
             };
+            context.log(format_args!(
+                "connected, with protocol {}",
+                connection.negotiated.protocol.name()
+            ));
             Ok(Arc::new(connection))
         };
         state.current.insert(connecting.boxed().shared()).clone()

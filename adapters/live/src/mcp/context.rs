@@ -1,5 +1,6 @@
 //! What all connections to one server share: its configuration, secrets and warnings.
 
+use std::fmt;
 use std::sync::Mutex;
 
 use serde_json::{Value, json};
@@ -84,6 +85,11 @@ impl ServerContext {
         };
         let masked = mask_around_login_command(&lock(&self.masker), message.trim());
         truncate(&masked, MAX_MESSAGE_CHARS)
+    }
+
+    /// Gives a line to the host's logger, if it has one.
+    pub(super) fn log(&self, text: fmt::Arguments<'_>) {
+        log::debug!("server `{}`: {}", self.name, self.mask(&text.to_string()));
     }
 
     /// Hands a warning to whichever request is waiting on this server, now or next.

@@ -38,6 +38,14 @@ impl Protocol {
         }
     }
 
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Stateless => STATELESS,
+            Self::Handshake(revision) => revision,
+            Self::CallsOnly => CALLS_ONLY,
+        }
+    }
+
     /// The newest that both sides speak, given the server's list of revisions.
     pub(super) fn newest_common(revisions: &Value) -> Option<Self> {
         let revisions = revisions.as_array()?;

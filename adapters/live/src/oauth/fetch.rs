@@ -29,6 +29,7 @@ pub(super) async fn document<T: DeserializeOwned>(
     address: &Address,
 ) -> Result<Option<T>, Fault> {
     let request = Request::get(address).header("accept", "application/json");
+    log::debug!("> GET {address}");
     with_timeout(address, async {
         let mut response = check_outage(client.send(request).await?)?;
         let is_downgraded = address.is_https() && !response.address().is_https();
@@ -48,6 +49,7 @@ pub(super) async fn document<T: DeserializeOwned>(
 /// Follows no redirect, since the body holds secrets that are for this address alone.
 pub(super) async fn post(client: &Client, request: Request) -> Result<(u16, Vec<u8>), Fault> {
     let request = request.header("accept", "application/json");
+    log::debug!("> POST {}", request.address());
     with_timeout(request.address(), async {
         let mut response = check_outage(client.send_once(&request).await?)?;
         if (300..400).contains(&response.status()) {
@@ -68,6 +70,7 @@ pub(super) async fn post(client: &Client, request: Request) -> Result<(u16, Vec<
 
 /// An outage says nothing about the credentials, and must not be taken for a refusal.
 fn check_outage(response: Response) -> Result<Response, Fault> {
+    log::debug!("< {} from {}", response.status_line(), response.address());
     if !matches!(response.status(), 408 | 429 | 500..) {
         return Ok(response);
     }

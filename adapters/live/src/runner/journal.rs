@@ -120,7 +120,7 @@ pub(super) fn open_failure(error: JournalFileError) -> Failure {
     };
     failure.advise(match source.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space on its disk",
-        ErrorKind::NotFound => "check the path; a run that succeeds removes its default journal",
+        ErrorKind::NotFound => "check the path; a run that succeeds removes its default journal, and `stepgraph runs` lists the others",
         _ => "check the path and its permissions",
     })
 }

@@ -205,6 +205,12 @@ impl Runner {
         Ok(Run::new(self, machine, Some(open(file))).cancelling(cancels))
     }
 
+    /// `text` without the credentials of the MCP servers in use. A tool's result may repeat one,
+    /// so pass a notice through this before it is logged. Replies from APIs come masked.
+    pub fn mask(&self, text: &str) -> String {
+        self.transport.mask(text)
+    }
+
     /// Ends sessions and lets child processes exit. Dropping the runner kills them instead.
     pub async fn close(&self) {
         self.transport.close().await;

@@ -17,6 +17,7 @@ use crate::journal_file;
 pub struct RunSnapshot {
     replayed: Replayed,
     host: Value,
+    secret_flags: Vec<String>,
     is_running: bool,
 }
 
@@ -33,12 +34,18 @@ impl RunSnapshot {
         let reader = journal_file::read_unlocked(path).map_err(open_failure)?;
         let recording = Recording::read(reader).map_err(refuse)?;
         let host = recording.host().clone();
+        let secret_flags = recording
+            .secret_flags()
+            .into_iter()
+            .map(str::to_owned)
+            .collect();
         let replayed = recording.replay(|_, _| ()).map_err(refuse)?;
         let is_running =
             replayed.report().is_none() && (was_running || journal_file::is_in_use(path));
         Ok(Self {
             replayed,
             host,
+            secret_flags,
             is_running,
         })
     }
@@ -51,6 +58,11 @@ impl RunSnapshot {
     /// The run's [`RunOptions::host`](super::RunOptions::host).
     pub fn host(&self) -> &Value {
         &self.host
+    }
+
+    /// The secret flags that were set, whose values a resume needs again.
+    pub fn secret_flags(&self) -> &[String] {
+        &self.secret_flags
     }
 
     /// Whether a process was working on the run.

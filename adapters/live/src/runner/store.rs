@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use stepgraph_engine::{Failure, Notice, Recording, Replayed};
+use stepgraph_engine::{Failure, FailureKind, Notice, Recording, Replayed};
 use stepgraph_schema::{Command, Inputs};
 
 use super::journal::open_failure;
@@ -88,8 +88,8 @@ impl JournalStore {
     /// The unfinished runs with the same command words and flags, newest first. Starting another
     /// would submit their jobs again.
     ///
-    /// A run whose only job failed is left out, since a new run is the way to try it again.
-    /// So are named runs.
+    /// A run whose only job failed, or whose jobs were all cancelled, is left out, since a new run
+    /// is the way to try it again. So are named runs.
     /// The values of secret flags are not compared, since journals do not hold them.
     pub fn find<'a>(
         &self,
@@ -103,7 +103,7 @@ impl JournalStore {
                 && entry.read_header().is_some_and(|recorded| {
                     recorded.command().words() == command.words()
                         && has_same_flags(recorded.inputs(), inputs)
-                        && !only_job_failed(recorded)
+                        && !has_nothing_to_finish(recorded)
                 })
         })
     }
@@ -229,22 +229,23 @@ fn label(command: &Command) -> String {
     label.trim_matches('-').to_owned()
 }
 
-/// Whether the run did one step, and ended when that step's job failed.
-fn only_job_failed(recording: Recording<impl BufRead>) -> bool {
+/// Whether the run was cancelled whole, or did one step and ended when that step's job failed.
+fn has_nothing_to_finish(recording: Recording<impl BufRead>) -> bool {
     let mut done = 0;
     let replayed = recording.replay(|_, notice| {
         done += usize::from(matches!(notice, Notice::Done { .. }));
     });
     let report = replayed.as_ref().ok().and_then(Replayed::report);
     let failure = report
-        .filter(|report| done == 1 && report.jobs.is_empty())
+        .filter(|report| report.jobs.is_empty())
         .and_then(|report| report.failure.as_ref());
     failure.is_some_and(|failure| {
-        failure.step.is_some() && failure.job_id.is_some() && !failure.needs_resend
+        let job_failed = done == 1 && failure.step.is_some() && failure.job_id.is_some();
+        (job_failed || failure.kind == FailureKind::Cancelled) && !failure.needs_resend
     })
 }
 
-pub(super) fn has_same_flags(recorded: &Inputs, given: &Inputs) -> bool {
+fn has_same_flags(recorded: &Inputs, given: &Inputs) -> bool {
     let is_same = |(name, value): (&String, &Value)| {
         let recorded = recorded.flags.get(name);
         recorded.is_some_and(|recorded| recorded == value || given.secrets.contains(name))

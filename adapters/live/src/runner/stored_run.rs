@@ -11,7 +11,6 @@ use stepgraph_schema::{Command, Inputs};
 use super::cancel_request::CancelRequest;
 use super::invalid;
 use super::journal::open_failure;
-use super::store::has_same_flags;
 use crate::{JournalFile, JournalFileError, journal_file};
 
 /// How often a process that waits for a journal tries its lock.
@@ -19,7 +18,6 @@ const LOCK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A run that is known by its journal's path, so that asking for it twice starts it once.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum NamedRun {
     /// It has not begun. Give this to [`Runner::start_in`](super::Runner::start_in).
     New(JournalFile),
@@ -117,10 +115,10 @@ impl StoredRun {
         &self.secret_flags
     }
 
-    /// Whether it was started with these command words and flags. The values of secret flags are
-    /// not compared, since a journal does not hold them.
+    /// Whether it was started with these command words and flags. Secret flags are not compared,
+    /// and neither are values that `inputs` has from the clock.
     pub fn was_started_with(&self, command: &Command, inputs: &Inputs) -> bool {
-        self.plan().command().words() == command.words() && has_same_flags(&self.inputs, inputs)
+        self.plan().command().words() == command.words() && inputs.repeats(&self.inputs)
     }
 
     /// How the run ended, unless it crashed.

@@ -1,6 +1,7 @@
 //! What the user sees while a run is under way.
 
 mod active_steps;
+mod events;
 mod screen;
 
 use std::collections::{HashMap, HashSet};
@@ -63,6 +64,11 @@ impl<'a> Reporter<'a> {
             Notice::Link {
                 step, job_id, url, ..
             } if self.should_print_link(*step) => self.print_link(job_id.as_deref(), url),
+            _ if console::prints_events() => {
+                if self.signals.wait_until_writable(io::stderr()) {
+                    events::print(notice);
+                }
+            }
             Notice::Waiting { step, status, .. } => {
                 self.show_journal_path();
                 self.log_status(*step, if status.is_empty() { "waiting" } else { status });

@@ -7,7 +7,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use stepgraph_engine::{Notice, Plan};
 
 use super::active_steps::{ActiveSteps, Gauge, Row};
-use crate::terminal::text;
+use crate::terminal::{console, text, trace};
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_ROWS: usize = 8;
@@ -30,7 +30,8 @@ struct Canvas {
 impl Screen {
     pub(crate) fn new() -> Self {
         let target = ProgressDrawTarget::stderr();
-        let canvas = (!target.is_hidden()).then(|| Canvas {
+        let is_log = trace::is_enabled() || console::prints_events();
+        let canvas = (!target.is_hidden() && !is_log).then(|| Canvas {
             steps: ActiveSteps::default(),
             area: MultiProgress::with_draw_target(target),
             bars: Vec::new(),

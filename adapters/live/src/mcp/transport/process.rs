@@ -73,17 +73,37 @@ fn cannot_start(endpoint: &StdioEndpoint, error: &io::Error) -> Fault {
     Fault::new(cause, format!("cannot start `{program}`: {reason}"))
 }
 
+/// Logs whole lines only, so that a secret is never split. `line` keeps the start of the next.
+fn log_lines(line: &mut Vec<u8>, bytes: &[u8], context: &ServerContext) {
+    for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+        line.extend(piece);
+        line.truncate(KEPT_BYTES);
+        if piece.ends_with(b"\n") {
+            let text = String::from_utf8_lossy(line.trim_ascii_end());
+            if !text.is_empty() {
+                context.log(format_args!("stderr: {text}"));
+            }
+            line.clear();
+        }
+    }
+}
+
 /// The last bytes of a server's stderr.
 #[derive(Default)]
 pub(super) struct StderrTail(Mutex<VecDeque<u8>>);
 
 impl StderrTail {
-    pub(super) async fn fill(&self, mut stderr: ChildStderr) {
+    pub(super) async fn fill(&self, mut stderr: ChildStderr, context: &ServerContext) {
+        let mut line = Vec::new();
         let mut buffer = vec![0; KEPT_BYTES];
         while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
             self.push(&buffer[..count]);
+            if log::log_enabled!(log::Level::Debug) {
+                log_lines(&mut line, &buffer[..count], context);
+            }
             smol::future::yield_now().await;
         }
+        log_lines(&mut line, b"\n", context);
     }
 
     fn push(&self, bytes: &[u8]) {

@@ -125,7 +125,8 @@ async fn supervise(shared: Arc<Shared>, process: Process, outgoing: Receiver<Out
         dispatcher, group, ..
     } = &*shared;
     let logger = shared.clone();
-    let logging = smol::spawn(async move { logger.stderr.fill(stderr).await });
+    let logging =
+        smol::spawn(async move { logger.stderr.fill(stderr, &logger.dispatcher.context).await });
     let mut reading = pin!(maybe_done(read(dispatcher, stdout)));
 
     let exit = async { drop(child.status().await) };

@@ -1,0 +1,199 @@
+//! `cancel` and `--cancel-on`.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{BOTH, Calls, Scene};
+use crate::rig::{Answer, EXPORT, HttpServer, Sandbox, export_envelope, with};
+
+#[test]
+fn a_cancelled_run_is_continued_only_by_resume() {
+    for calls in BOTH {
+        let scene = Scene::new(calls);
+        scene.export(&["--run-id", "a", "--detach"]).exits(75);
+        let ran = scene.sandbox.run(["cancel", "a", "-f", "json"]).exits(0);
+        let job = json!({"step": "0", "jobId": "J0", "cancelled": true, "error": null});
+        assert_eq!(
+            ran.json(),
+            json!({"runId": "a", "jobs": [job], "inDoubt": []})
+        );
+        assert_eq!(scene.status("a")["state"], "cancelled");
+        let requests = scene.count("");
+        scene
+            .sandbox
+            .run(["cancel", "a"])
+            .exits(0)
+            .prints("no job to cancel");
+        scene
+            .export(&["--run-id", "a"])
+            .exits(1)
+            .says("was cancelled");
+        assert_eq!((scene.count("stop J0"), scene.count("")), (1, requests));
+        scene.jobs.are_done.open();
+        scene.sandbox.run(["resume", "a"]).exits(0);
+        scene
+            .sandbox
+            .run(["cancel", "a"])
+            .exits(0)
+            .prints("no job to cancel");
+        assert_eq!(scene.count("submit"), 1);
+    }
+}
+
+#[test]
+fn cancel_stops_the_run_that_is_going_and_no_other() {
+    for calls in BOTH {
+        let scene = Scene::new(calls);
+        let first = scene.spawn_until(
+            "status J0",
+            &[
+                "--journal",
+                "a.jsonl",
+                "--poll-interval",
+                "600",
+                "--poll-timeout",
+                "6000",
+            ],
+        );
+        let second = scene.spawn_until("status J1", &["--journal", "b.jsonl"]);
+        scene.sandbox.run(["cancel", "a.jsonl", "--typo"]).exits(2);
+        assert_eq!(scene.status("a.jsonl")["state"], "running");
+        scene
+            .sandbox
+            .run(["cancel", "a.jsonl"])
+            .exits(0)
+            .prints("cancelled: job J0");
+        first.finish().exits(1).says("in order to be cancelled");
+        scene.jobs.are_done.open();
+        second.finish().exits(0);
+        assert_eq!((scene.count("stop"), scene.count("stop J0")), (1, 1));
+        assert_eq!(
+            scene.sandbox.list(""),
+            ["a.jsonl", "b.jsonl", "e.json", "out"]
+        );
+    }
+}
+
+#[test]
+fn a_request_left_by_a_killed_cancel_stops_nothing() {
+    let scene = Scene::new(Calls::Http);
+    scene.sandbox.write("a.jsonl.cancel", "");
+    scene
+        .export(&["--journal", "a.jsonl", "--poll-timeout", "1.5"])
+        .exits(124);
+}
+
+#[test]
+fn jobs_that_cannot_be_cancelled_are_named() {
+    for calls in BOTH {
+        let mut scene = Scene::new(calls);
+        scene.jobs.refuses_to_stop.open();
+        scene.export(&["--run-id", "a", "--detach"]).exits(75);
+        scene
+            .sandbox
+            .run(["cancel", "a"])
+            .exits(1)
+            .prints("not cancelled: job J0")
+            .prints("403");
+
+        scene.edit(|command| {
+            _ = command["pipeline"][1]
+                .as_object_mut()
+                .unwrap()
+                .remove("cancel")
+        });
+        scene.export(&["--run-id", "b", "--detach"]).exits(75);
+        scene
+            .sandbox
+            .run(["cancel", "b"])
+            .exits(1)
+            .prints("not cancelled: job J1")
+            .prints("no poll has a `cancel`");
+
+        scene.jobs.drops_submits.open();
+        scene.export(&["--run-id", "c"]).exits(6);
+        scene
+            .sandbox
+            .run(["cancel", "c"])
+            .exits(1)
+            .prints("is in doubt");
+        assert_eq!(scene.count("submit"), 3);
+    }
+}
+
+#[test]
+fn cancel_takes_a_cancel_call_that_was_added_later() {
+    let mut scene = Scene::new(Calls::Tools);
+    let whole = scene.envelope.to_string();
+    scene.edit(|command| {
+        _ = command["pipeline"][1]
+            .as_object_mut()
+            .unwrap()
+            .remove("cancel")
+    });
+    scene.export(&["--run-id", "a", "--detach"]).exits(75);
+    scene.sandbox.write("e.json", whole);
+    scene.sandbox.run(["cancel", "a", "--reload"]).exits(0);
+    assert_eq!(scene.count("stop J0"), 1);
+}
+
+#[test]
+fn jobs_are_cancelled_on_the_endings_that_are_listed() {
+    for calls in BOTH {
+        let scene = Scene::new(calls);
+        let time_out = |list| scene.export(&["--poll-timeout", "0.05", "--cancel-on", list]);
+        time_out("never").exits(2);
+        time_out("interrupt,failure").exits(124);
+        assert_eq!(scene.count("stop"), 0);
+        time_out("timeout").exits(124).says("cancelled: job J1");
+        let running = scene.spawn_until("status J2", &["--cancel-on", "interrupt"]);
+        running
+            .stop(Signal::TERM)
+            .exits(143)
+            .says("cancelled: job J2");
+        assert_eq!(scene.count("stop"), 2);
+    }
+}
+
+#[test]
+fn a_task_is_cancelled_in_both_forms_and_in_its_own_session() {
+    for protocol in ["2026-07-28", "2025-11-25"] {
+        let task = json!({"resultType": "task", "taskId": "T1", "status": "working"});
+        let tools = json!([{"name": "submit", "execution": {"taskSupport": "required"}}]);
+        let server = HttpServer::listing(tools, move |request| match request.name.as_str() {
+            "initialize" => {
+                let capabilities = json!({"tasks": {"requests": {"tools": {"call": {}}}}});
+                let result = json!({"protocolVersion": protocol, "capabilities": capabilities});
+                let body = json!({"jsonrpc": "2.0", "id": request.body["id"], "result": result});
+                let session = format!("Mcp-Session-Id: s{}", request.earlier);
+                Answer::http(
+                    200,
+                    &["Content-Type: application/json", &session],
+                    &body.to_string(),
+                )
+            }
+            "submit" if protocol == "2025-11-25" => Answer::Result(json!({"task": task})),
+            "submit" | "tasks/get" => Answer::Result(task.clone()),
+            "tasks/cancel" => Answer::Result(json!({})),
+            "GET" => Answer::http(405, &[], ""),
+            _ => Answer::http(202, &[], ""),
+        });
+        let mut envelope = export_envelope(&server.url);
+        envelope["mcpServers"]["jobs"]["protocol"] = protocol.into();
+        let sandbox = Sandbox::with(&envelope);
+        sandbox
+            .run(with(EXPORT, ["--run-id", "a", "--detach"]))
+            .exits(75);
+        sandbox
+            .run(["cancel", "a"])
+            .exits(0)
+            .prints("cancelled: job T1");
+        let cancels = server.seen("tasks/cancel");
+        assert_eq!(
+            (cancels.len(), &cancels[0].body["params"]["taskId"]),
+            (1, &json!("T1"))
+        );
+        let session = (protocol == "2025-11-25").then_some("s0");
+        assert_eq!(cancels[0].header("mcp-session-id"), session);
+    }
+}
