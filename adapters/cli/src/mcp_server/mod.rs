@@ -4,3 +4,4 @@ mod incoming;
 pub(crate) mod service;
 mod session;
 pub(crate) mod stdio;
+mod tasks;

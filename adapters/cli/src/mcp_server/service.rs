@@ -1,5 +1,9 @@
 //! What a server offers, independent of the protocol's revision and transport.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
 use serde_json::{Map, Value, json};
 use smol::channel::{Receiver, Sender};
 use stepgraph_live::jsonrpc;
@@ -19,6 +23,30 @@ pub(crate) trait Service {
 
     /// Runs a tool, or gives `None` if there is none of that name.
     async fn call(&self, call: Call) -> Option<ToolResult>;
+
+    /// Whether to declare tasks at all.
+    fn has_tasks(&self) -> bool {
+        false
+    }
+
+    /// Whether a call of `tool` can run as a task.
+    fn supports_task(&self, _tool: &str) -> bool {
+        false
+    }
+
+    /// Starts a tool that [supports it](Self::supports_task) as a task, or refuses the call.
+    fn start_task(&self, call: Call) -> Result<Task, Box<ToolResult>> {
+        let refusal = format!("`{}` cannot run as a task", call.tool);
+        Err(ToolResult::failure(refusal).into())
+    }
+
+    /// Does what `request` asks, and gives the task as it is then.
+    async fn task(&self, _request: TaskRequest<'_>) -> Result<Task, TaskError> {
+        Err(TaskError::Unknown)
+    }
+
+    /// The input has ended or a signal has come, so every request must end soon.
+    fn stop(&self) {}
 
     /// The entries of `resources/list`.
     fn resources(&self) -> Vec<Value> {
@@ -54,22 +82,28 @@ pub(crate) struct Call {
 }
 
 /// Tells the client how a call is doing, if it asked to be told.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Progress {
     pub(crate) token: Option<Value>,
     pub(crate) outbox: Sender<Value>,
     pub(crate) cancelled: Receiver<()>,
-    pub(crate) count: u64,
+    /// Shared by its clones, since the number must rise.
+    pub(crate) count: Arc<AtomicU64>,
 }
 
 impl Progress {
-    pub(crate) fn report(&mut self, message: &str) {
+    /// Whether the call has been answered or cancelled.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.cancelled.is_closed()
+    }
+
+    pub(crate) fn report(&self, message: &str) {
         let Some(token) = &self.token else { return };
-        if self.cancelled.is_closed() || self.outbox.len() > PROGRESS_BACKLOG {
+        if self.is_closed() || self.outbox.len() > PROGRESS_BACKLOG {
             return;
         }
-        self.count += 1;
-        let params = json!({"progressToken": token, "progress": self.count, "message": message});
+        let count = self.count.fetch_add(1, Ordering::Relaxed) + 1;
+        let params = json!({"progressToken": token, "progress": count, "message": message});
         let _ = self.outbox.try_send(jsonrpc::notification(
             "notifications/progress",
             Some(params),
@@ -134,4 +168,51 @@ impl ToolResult {
         }
         result
     }
+}
+
+/// A call that runs apart from the request that made it.
+#[derive(Debug)]
+pub(crate) struct Task {
+    pub(crate) id: String,
+    pub(crate) state: TaskState,
+    pub(crate) created: SystemTime,
+    pub(crate) updated: SystemTime,
+    /// How long it is kept at least, from its creation.
+    pub(crate) ttl: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) enum TaskState {
+    /// With its latest progress.
+    Working(Option<String>),
+    Ended(ToolResult),
+    Cancelled(ToolResult),
+}
+
+/// One `tasks/*` request.
+#[derive(Debug)]
+pub(crate) struct TaskRequest<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) action: TaskAction,
+    /// As in a [`Call`].
+    pub(crate) cancelled: Receiver<()>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TaskAction {
+    /// The client learns the state, and not the result.
+    GetStatus,
+    /// The client also gets the result, if there is one yet.
+    GetResult,
+    AwaitResult,
+    Cancel,
+}
+
+#[derive(Debug)]
+pub(crate) enum TaskError {
+    Unknown,
+    /// It is too late to cancel it.
+    Ended,
+    /// The request failed for this reason. The task itself has not.
+    Unavailable(String),
 }

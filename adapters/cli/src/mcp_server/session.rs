@@ -1,6 +1,7 @@
 //! The MCP methods, for clients of the stateless revision and of the handshake revisions.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use smol::channel::{Receiver, Sender};
@@ -9,7 +10,8 @@ use stepgraph_live::jsonrpc::{
 };
 
 use super::incoming::Rejected;
-use super::service::{Call, Progress, Service};
+use super::service::{Call, Progress, Service, TaskRequest};
+use super::tasks::Dialect;
 
 const STATELESS: &str = "2026-07-28";
 const HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -17,6 +19,7 @@ const HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11
 const FIRST_WITH_LINKS: &str = "2025-06-18";
 const FIRST_WITHOUT_NULL_IDS: &str = "2025-11-25";
 const ONLY_WITH_BATCHES: &str = "2025-03-26";
+const ONLY_WITH_EXPERIMENTAL_TASKS: &str = "2025-11-25";
 
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
@@ -68,17 +71,27 @@ impl<'a, S: Service> Session<'a, S> {
         let mut result = match method {
             "server/discover" if revision == STATELESS => json!({
                 "supportedVersions": supported_versions(),
-                "capabilities": capabilities::<S>(),
+                "capabilities": self.capabilities(revision),
             }),
-            "tools/list" => json!({"tools": self.service.tools()}),
+            "tools/list" => json!({"tools": self.tools(revision)}),
             "tools/call" => self.call(params, revision, cancelled).await?,
+            "tasks/get" | "tasks/result" | "tasks/cancel" => {
+                let dialect = self
+                    .task_dialect(revision)
+                    .ok_or_else(|| no_method(method))?;
+                dialect.check_client(&params["_meta"][CAPABILITIES_KEY])?;
+                let action = dialect.action(method).ok_or_else(|| no_method(method))?;
+                let request = TaskRequest {
+                    id: text_param(&params, "taskId")?,
+                    action,
+                    cancelled,
+                };
+                dialect.answer(action, self.service.task(request).await)?
+            }
             "resources/list" if S::HAS_RESOURCES => json!({"resources": self.service.resources()}),
             "resources/templates/list" if S::HAS_RESOURCES => json!({"resourceTemplates": []}),
             "resources/read" if S::HAS_RESOURCES => self.read(&params, revision).await?,
-            _ => {
-                let message = format!("this server has no method `{method}`");
-                return Err(RpcError::new(METHOD_NOT_FOUND, message));
-            }
+            _ => return Err(no_method(method)),
         };
         if method.ends_with("/list") && has_cursor {
             return Err(invalid_params(
@@ -86,9 +99,11 @@ impl<'a, S: Service> Session<'a, S> {
             ));
         }
         if revision == STATELESS {
-            result["resultType"] = "complete".into();
+            if result.get("resultType").is_none() {
+                result["resultType"] = "complete".into();
+            }
             result["_meta"] = json!({SERVER_INFO_KEY: server_info::<S>()});
-            if method != "tools/call" {
+            if method != "tools/call" && !method.starts_with("tasks/") {
                 result["ttlMs"] = 0.into();
                 result["cacheScope"] = "private".into();
             }
@@ -104,9 +119,41 @@ impl<'a, S: Service> Session<'a, S> {
         self.agreed.set(Some(revision));
         json!({
             "protocolVersion": revision,
-            "capabilities": capabilities::<S>(),
+            "capabilities": self.capabilities(revision),
             "serverInfo": server_info::<S>(),
         })
+    }
+
+    fn capabilities(&self, revision: &str) -> Value {
+        let mut capabilities = json!({"tools": {}});
+        if S::HAS_RESOURCES {
+            capabilities["resources"] = json!({});
+        }
+        if let Some(dialect) = self.task_dialect(revision) {
+            dialect.declare(&mut capabilities);
+        }
+        capabilities
+    }
+
+    fn task_dialect(&self, revision: &str) -> Option<Dialect> {
+        let dialect = match revision {
+            STATELESS => Dialect::Extension,
+            ONLY_WITH_EXPERIMENTAL_TASKS => Dialect::Experimental,
+            _ => return None,
+        };
+        self.service.has_tasks().then_some(dialect)
+    }
+
+    fn tools(&self, revision: &str) -> Vec<Value> {
+        let mut tools = self.service.tools();
+        if self.task_dialect(revision) == Some(Dialect::Experimental) {
+            for tool in &mut tools {
+                if (tool["name"].as_str()).is_some_and(|name| self.service.supports_task(name)) {
+                    tool["execution"] = json!({"taskSupport": "optional"});
+                }
+            }
+        }
+        tools
     }
 
     fn revision(&self, meta: &Value) -> Result<&'static str, RpcError> {
@@ -147,10 +194,23 @@ impl<'a, S: Service> Session<'a, S> {
                 token: token.cloned(),
                 outbox: self.outbox.clone(),
                 cancelled: cancelled.clone(),
-                count: 0,
+                count: Arc::default(),
             },
             cancelled,
         };
+        let client = &params["_meta"][CAPABILITIES_KEY];
+        let dialect = self.task_dialect(revision);
+        match dialect.filter(|dialect| dialect.is_requested(&params, client)) {
+            Some(dialect) if self.service.supports_task(tool) => {
+                return dialect.created(self.service.start_task(call));
+            }
+            // This client expects nothing but a task. With the extension, the server chooses.
+            Some(Dialect::Experimental) => {
+                let message = format!("there is no tool `{tool}` that runs as a task");
+                return Err(RpcError::new(METHOD_NOT_FOUND, message));
+            }
+            _ => {}
+        }
         let result = self.service.call(call).await.ok_or_else(|| {
             invalid_params(format!("there is no tool `{tool}`; see `tools/list`"))
         })?;
@@ -180,12 +240,11 @@ fn supported_versions() -> Vec<&'static str> {
     [STATELESS].into_iter().chain(HANDSHAKE).collect()
 }
 
-fn capabilities<S: Service>() -> Value {
-    if S::HAS_RESOURCES {
-        json!({"tools": {}, "resources": {}})
-    } else {
-        json!({"tools": {}})
-    }
+fn no_method(method: &str) -> RpcError {
+    RpcError::new(
+        METHOD_NOT_FOUND,
+        format!("this server has no method `{method}`"),
+    )
 }
 
 fn server_info<S: Service>() -> Value {

@@ -76,6 +76,7 @@ async fn handle_input(
             running.extend(responses.map(|response| send_when_ready(response, outbox)));
         }
     }
+    service.stop();
     for cancel in open.borrow().values() {
         cancel.close();
     }

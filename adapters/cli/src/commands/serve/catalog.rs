@@ -1,7 +1,7 @@
 //! The tools on offer, each with its servers.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::tool::{Allowed, Tool};
 use crate::error::Error;
@@ -16,7 +16,9 @@ pub(super) struct Entry {
     pub(super) servers: Servers,
     /// What `resume` needs to find the envelope again.
     pub(super) origin: Origin,
-    envelope: PathBuf,
+    pub(super) envelope: PathBuf,
+    /// The real paths of the envelope and of `--mcp-config`.
+    pub(super) sources: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -55,6 +57,9 @@ impl Catalog {
                         servers,
                         origin: Origin::new(&loaded.path, options, &OutputOptions::default()),
                         envelope: path.clone(),
+                        sources: (options.mcp_config.iter().chain([path]))
+                            .map(|file| real_path(file))
+                            .collect(),
                     })
                 });
                 match offer {
@@ -90,4 +95,9 @@ impl Catalog {
             format!("a command of {first} and one of {second} would both be the tool `{name}`");
         Err(Error::invalid(message).advise("give one of them another `cliName` or `group`"))
     }
+}
+
+/// A pipe has no real path.
+fn real_path(path: &Path) -> PathBuf {
+    (path.canonicalize()).unwrap_or_else(|_| input::absolute(path))
 }

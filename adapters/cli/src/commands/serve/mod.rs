@@ -1,31 +1,39 @@
 //! `stepgraph serve`: each command of some envelopes as one MCP tool.
 
-mod call;
+mod active_run;
 mod catalog;
+mod context;
+mod ending;
+mod identity;
 mod output_dir;
+mod pipelines;
+mod records;
+mod run_tools;
 mod runners;
+mod runs;
 mod tool;
+mod waiting;
 
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use serde_json::Value;
-use smol::lock::Semaphore;
 use stepgraph_engine::FailureKind;
 
 use self::catalog::Catalog;
+use self::context::Context;
 use self::output_dir::OutputDir;
+use self::pipelines::Pipelines;
+use self::records::Records;
 use self::runners::Runners;
+use self::runs::Runs;
 use self::tool::Allowed;
-use crate::error::{Error, Outcome};
-use crate::mcp_server::service::{Call, Service, ToolResult};
+use crate::error::Outcome;
 use crate::mcp_server::stdio;
 use crate::server_config::ServerOptions;
+use crate::terminal::console;
 use crate::terminal::signals::Signals;
-
-/// Each holds a journal open, and must leave file descriptors for its requests.
-const MAX_CALLS: usize = 128;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -35,6 +43,9 @@ pub(crate) struct Args {
     /// Offer sensitive commands too
     #[arg(long, short)]
     yes: bool,
+    /// Answer a call that takes longer with a run id, and offer tools that wait for it or cancel it
+    #[arg(long, value_name = "SEC", value_parser = parse_seconds)]
+    wait: Option<Duration>,
     /// Take servers from an editor's or agent's MCP configuration
     #[arg(long, value_name = "FILE")]
     mcp_config: Option<PathBuf>,
@@ -53,67 +64,49 @@ pub(crate) fn run(args: &Args) -> Outcome {
         ..ServerOptions::default()
     };
     let catalog = Catalog::load(&args.envelopes, &servers, allowed)?;
+    if args.wait.is_some() {
+        run_tools::check_names(&catalog)?;
+    }
+    let records = match Records::open() {
+        Ok(records) => Some(records),
+        Err(cause) if args.wait.is_some() => return Err(runs::record_error(cause)),
+        Err(cause) => {
+            console::warn(format_args!(
+                "cannot keep a record of served runs: {cause}. No call takes over an earlier \
+                 one's job, and there are no tasks; set XDG_STATE_HOME to a folder that can be written"
+            ));
+            None
+        }
+    };
     let folder = args
         .output_dir
         .as_deref()
         .map(OutputDir::create)
         .transpose()?;
-    let pipelines = Pipelines {
+    let context = Context {
         runners: Runners::new(&catalog, folder.as_ref().map(OutputDir::root)),
         catalog,
         folder,
-        slots: Semaphore::new(MAX_CALLS),
+        records,
         signals: Signals::listen()?,
     };
-    let signals = &pipelines.signals;
+    let pipelines = Pipelines {
+        runs: Runs::new(&context),
+        wait: args.wait,
+    };
+    let signals = &context.signals;
     let code = Cell::new(0);
-    smol::block_on(async {
+    smol::block_on(pipelines.runs.executor.run(async {
         let stop = async { code.set(FailureKind::Interrupted(signals.first().await).exit_code()) };
         stdio::serve(&pipelines, stop).await;
-        signals.unless_repeated(pipelines.runners.close()).await;
-    });
+        pipelines.runs.join().await;
+        signals.unless_repeated(context.runners.close()).await;
+    }));
     Ok(ExitCode::from(code.get()))
 }
 
-struct Pipelines {
-    catalog: Catalog,
-    runners: Runners,
-    folder: Option<OutputDir>,
-    slots: Semaphore,
-    signals: Signals,
-}
-
-impl Service for Pipelines {
-    const NAME: &'static str = "stepgraph";
-    const HAS_RESOURCES: bool = true;
-
-    fn tools(&self) -> Vec<Value> {
-        self.catalog
-            .entries()
-            .map(|entry| entry.tool.describe())
-            .collect()
-    }
-
-    async fn call(&self, call: Call) -> Option<ToolResult> {
-        let entry = self.catalog.get(&call.tool)?;
-        let runner = self.runners.get(entry)?;
-        let Some(_slot) = self.slots.try_acquire() else {
-            let full =
-                format!("{MAX_CALLS} calls are under way, which is the limit; nothing was sent");
-            return Some(call::error_result(
-                &Error::invalid(full).advise("call again when one has ended"),
-            ));
-        };
-        let result = call::run(entry, runner, self.folder.as_ref(), &self.signals, call).await;
-        Some(result.unwrap_or_else(|error| call::error_result(&error)))
-    }
-
-    fn resources(&self) -> Vec<Value> {
-        self.folder.iter().flat_map(OutputDir::resources).collect()
-    }
-
-    async fn read(&self, uri: &str) -> Result<Value, String> {
-        let folder = self.folder.as_ref().ok_or("this server saves no files")?;
-        folder.read(uri).await
-    }
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok();
+    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("give a number of seconds, such as 45")
 }

@@ -25,7 +25,7 @@ impl Allowed {
 
 pub(super) struct Tool {
     pub(super) name: String,
-    command: Command,
+    pub(super) command: Command,
     pub(super) plan: Plan,
     allowed: Allowed,
 }
@@ -173,7 +173,7 @@ impl Tool {
             .filter(|flag| self.allowed.offers(flag))
     }
 
-    fn passes_arguments_through(&self) -> bool {
+    pub(super) fn passes_arguments_through(&self) -> bool {
         self.command.pipeline().plain && self.command.flags().is_empty()
     }
 }

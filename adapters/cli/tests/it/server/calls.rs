@@ -203,18 +203,22 @@ fn a_download_header_that_cannot_be_sent_is_refused_before_the_submit() {
 }
 
 #[test]
-fn a_call_that_repeats_an_unfinished_run_names_it_in_the_log() {
+fn a_call_that_repeats_an_unfinished_run_of_the_command_line_names_it_in_the_log() {
     let server = HttpServer::start(stuck_once("status"));
     let sandbox = Sandbox::with(&export_envelope(&server.url));
-    let mut client = Client::serving(&sandbox);
-    client.begin_call("export", json!({}));
+    let output = format!(
+        "{}/files/",
+        sandbox.path("").canonicalize().unwrap().display()
+    );
+    let run = sandbox.spawn(["run", "e.json", "export", "--output", &output]);
     server.await_count("status", 1);
-    client.stop(Signal::KILL);
+    run.stop(Signal::KILL);
 
     let mut client = Client::serving(&sandbox);
     client.call("export", json!({}));
     let (ran, _) = client.close();
     ran.says("same command and flags").says(&sandbox.journal());
+    assert_eq!(server.count("submit"), 2);
 }
 
 #[test]
