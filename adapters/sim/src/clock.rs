@@ -5,13 +5,18 @@ use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use stepgraph_engine::Clock;
 
 use crate::{SimError, lock};
 
+/// 2030-01-01T00:00:00Z, as the time since 1970.
+pub(crate) const DEFAULT_START: Duration = Duration::from_secs(1_893_456_000);
+
 /// A [`Clock`] that starts at zero and jumps to the next deadline. Clones share one time.
+///
+/// Its system time starts at the beginning of 2030 in UTC.
 #[derive(Clone, Debug, Default)]
 pub struct VirtualClock {
     timers: Arc<Mutex<Timers>>,
@@ -20,6 +25,8 @@ pub struct VirtualClock {
 #[derive(Debug, Default)]
 struct Timers {
     now: Duration,
+    /// The system time at zero, if it has been set.
+    start: Option<SystemTime>,
     /// By deadline, then by the order in which the sleeps began.
     sleepers: BTreeMap<(Duration, u64), Waker>,
     started: u64,
@@ -29,6 +36,12 @@ impl VirtualClock {
     /// A clock at zero.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Sets the date and time, which may go back. The clock's own time is not affected.
+    pub(crate) fn set_system_time(&self, time: SystemTime) {
+        let mut timers = lock(&self.timers);
+        timers.start = time.checked_sub(timers.now);
     }
 
     /// Runs `future` on this thread, moving time on whenever it waits.
@@ -73,6 +86,14 @@ impl VirtualClock {
 impl Clock for VirtualClock {
     fn now(&self) -> Duration {
         lock(&self.timers).now
+    }
+
+    fn system_time(&self) -> Option<SystemTime> {
+        let timers = lock(&self.timers);
+        let start = timers
+            .start
+            .unwrap_or(SystemTime::UNIX_EPOCH + DEFAULT_START);
+        start.checked_add(timers.now)
     }
 
     fn sleep_until(&self, deadline: Duration) -> impl Future<Output = ()> + Send {

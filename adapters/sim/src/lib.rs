@@ -30,6 +30,7 @@ mod error;
 mod explore;
 mod output_folder;
 mod playback;
+mod request_source;
 mod scenario;
 mod script;
 mod servers;

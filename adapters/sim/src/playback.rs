@@ -6,6 +6,7 @@ use std::time::Duration;
 use stepgraph_engine::{Cause, Clock, Fault, Progress, Reply, Update};
 
 use crate::VirtualClock;
+use crate::script::DEFAULT_SIZE;
 
 /// How often a slow download reports, unless that would be more than [`MAX_REPORTS`] times.
 const REPORT_EVERY: Duration = Duration::from_millis(500);
@@ -18,6 +19,8 @@ pub(crate) struct Playback {
     pub(crate) outcome: Option<Result<Reply, Fault>>,
     pub(crate) delay: Duration,
     pub(crate) transfer: Option<Transfer>,
+    /// The request has a file, which is being sent during the delay.
+    pub(crate) uploads: bool,
 }
 
 /// The body of a download, which arrives evenly over the delay.
@@ -36,6 +39,7 @@ impl Playback {
             outcome: None,
             delay: Duration::ZERO,
             transfer: None,
+            uploads: false,
         }
     }
 
@@ -67,6 +71,10 @@ impl Playback {
         progress: &Progress,
     ) -> Result<Reply, Fault> {
         if let Some(transfer) = self.transfer {
+            progress.report(Update::Validator(Some(transfer.validator.clone())));
+            transfer.play(self.delay, clock, progress).await;
+        } else if self.uploads && !self.delay.is_zero() {
+            let transfer = Transfer::new(DEFAULT_SIZE, Some(DEFAULT_SIZE), None);
             transfer.play(self.delay, clock, progress).await;
         } else if !self.delay.is_zero() {
             let due = clock.now().saturating_add(self.delay);
@@ -93,7 +101,6 @@ impl Transfer {
         let start = clock.now();
         let wanted = delay.as_millis().div_ceil(REPORT_EVERY.as_millis());
         let reports = wanted.clamp(1, MAX_REPORTS.into()) as u32;
-        progress.report(Update::Validator(Some(self.validator)));
         for report in 1..=reports {
             // Counted back from the end, so that rounding cannot change the delay.
             let passed = delay - delay / reports * (reports - report);

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stepgraph_engine::{Cause, Fault, Reply, Request, ToolCall};
+use stepgraph_engine::{BodyPart, Cause, Fault, Reply, Request, StepId, ToolCall};
 use stepgraph_schema::closest;
+use stepgraph_schema::model::Pipeline;
 
 use crate::SimError;
 use crate::output_folder::OutputFolder;
 use crate::playback::{Playback, Transfer};
-use crate::script::{Answer, Cursors, DEFAULT_SIZE, Response, Script};
+use crate::request_source::RequestSource;
+use crate::script::{API_URL, Answer, Cursors, DEFAULT_SIZE, KEY, Response, Script, Variables};
 
 /// Far more than any job needs, and under a minute's work.
 pub(crate) const MAX_REQUESTS: u64 = 20_000_000;
@@ -19,7 +21,7 @@ pub(crate) const MAX_REQUESTS: u64 = 20_000_000;
 /// What the simulated servers were asked.
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
-    tools: BTreeMap<Arc<str>, Calls>,
+    calls: BTreeMap<String, Calls>,
     downloads: u64,
     pub(crate) requests: u64,
 }
@@ -27,18 +29,19 @@ pub struct Traffic {
 #[derive(Clone, Debug)]
 struct Calls {
     count: u64,
-    first: Arc<Value>,
+    first: Value,
 }
 
 impl Traffic {
-    /// How often `tool` was called, failed attempts included.
+    /// How often `tool` was called, failed attempts included. An HTTP call goes by its name in
+    /// [`Script::request`].
     pub fn calls(&self, tool: &str) -> u64 {
-        self.tools.get(tool).map_or(0, |calls| calls.count)
+        self.calls.get(tool).map_or(0, |calls| calls.count)
     }
 
     /// The arguments of the first call of `tool`.
     pub(crate) fn first_arguments(&self, tool: &str) -> Option<&Value> {
-        self.tools.get(tool).map(|calls| &*calls.first)
+        self.calls.get(tool).map(|calls| &calls.first)
     }
 
     /// The number of GETs.
@@ -46,14 +49,16 @@ impl Traffic {
         self.downloads
     }
 
-    fn count(&mut self, call: &ToolCall) {
-        if let Some(calls) = self.tools.get_mut(&call.tool) {
+    /// The arguments of the first call are kept with `${key}` in place of `key`.
+    fn count(&mut self, name: &str, arguments: &Value, key: Option<&str>) {
+        if let Some(calls) = self.calls.get_mut(name) {
             calls.count += 1;
-        } else {
-            let first = Arc::clone(&call.arguments);
-            let calls = Calls { count: 1, first };
-            self.tools.insert(Arc::clone(&call.tool), calls);
+            return;
         }
+        let mut first = arguments.clone();
+        key.into_iter()
+            .for_each(|key| replace_text(&mut first, key, KEY));
+        self.calls.insert(name.into(), Calls { count: 1, first });
     }
 }
 
@@ -61,6 +66,7 @@ impl Traffic {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ScriptCursors {
     tools: BTreeMap<Arc<str>, Cursors>,
+    requests: BTreeMap<String, Cursors>,
     tasks: Cursors,
     resources: Cursors,
     downloads: Cursors,
@@ -70,7 +76,11 @@ pub(crate) struct ScriptCursors {
 #[derive(Clone, Debug)]
 pub(crate) struct ScriptedServers<'a> {
     script: &'a Script,
+    /// Without it, an HTTP call is known only by the index of the step that sends it.
+    pub(crate) pipeline: Option<&'a Pipeline>,
     pub(crate) cursors: ScriptCursors,
+    /// The key that each step last sent.
+    keys: BTreeMap<StepId, String>,
     folder: OutputFolder,
     pub(crate) traffic: Traffic,
     /// The first request that could not be answered. It makes the run's outcome meaningless.
@@ -78,31 +88,38 @@ pub(crate) struct ScriptedServers<'a> {
 }
 
 impl<'a> ScriptedServers<'a> {
-    pub(crate) fn new(script: &'a Script) -> Self {
+    pub(crate) fn new(script: &'a Script, pipeline: Option<&'a Pipeline>) -> Self {
         Self {
             script,
+            pipeline,
             cursors: ScriptCursors::default(),
+            keys: BTreeMap::new(),
             folder: OutputFolder::default(),
             traffic: Traffic::default(),
             script_error: None,
         }
     }
 
-    pub(crate) fn respond(&mut self, request: &Request) -> Playback {
+    /// `step` is the one that sends the request.
+    pub(crate) fn respond(&mut self, step: StepId, request: &Request) -> Playback {
         self.traffic.requests += 1;
         let script_error = if self.traffic.requests > MAX_REQUESTS {
             SimError::Endless
-        } else if let Some(playback) = self.find_response(request) {
+        } else if let Some(playback) = self.find_response(step, request) {
             return playback;
         } else {
-            self.unscripted_error(request)
+            self.unscripted_error(step, request)
         };
         self.script_error.get_or_insert(script_error);
         Playback::fault(Fault::new(Cause::Unusable, "the script has no reply"))
     }
 
+    fn source(&self, step: StepId, request: &Request) -> Option<RequestSource<'a>> {
+        RequestSource::of(self.pipeline?, step, request)
+    }
+
     /// The error omits the arguments, since one may be secret.
-    fn unscripted_error(&self, request: &Request) -> SimError {
+    fn unscripted_error(&self, step: StepId, request: &Request) -> SimError {
         let (request, list) = match request {
             Request::Call(ToolCall { tool, .. }) => {
                 let scripted = self.script.tools.keys().map(String::as_str);
@@ -113,6 +130,7 @@ impl<'a> ScriptedServers<'a> {
                 };
                 (request, "tools")
             }
+            Request::Http(_) => (self.describe_http_call(step, request), "requests"),
             Request::Task { id, .. } => (format!("the task `{id}`"), "tasks"),
             Request::Resource { uri, .. } => (
                 format!("the resource `{}`", without_query(uri)),
@@ -125,20 +143,64 @@ impl<'a> ScriptedServers<'a> {
         SimError::Unscripted { request, list }
     }
 
-    fn find_response(&mut self, request: &Request) -> Option<Playback> {
-        let script = self.script;
-        let built;
+    fn describe_http_call(&self, step: StepId, request: &Request) -> String {
+        let Some(source) = self.source(step, request) else {
+            let index = step.index();
+            return format!("the HTTP call `{index}` (ids need `ScriptedTransport::command`)");
+        };
+        let (label, names) = (source.call.label(), source.names());
+        let scripted = names
+            .iter()
+            .find(|name| self.script.requests.contains_key(*name));
+        match (scripted, source.id_name()) {
+            (Some(name), _) => format!("the arguments of the HTTP call `{name}` ({label})"),
+            (None, Some(name)) => format!("the HTTP call `{name}` ({label})"),
+            (None, None) => format!(
+                "the HTTP call `{}` ({label}), which goes by its index since its step has no `id`",
+                source.index_name()
+            ),
+        }
+    }
+
+    fn find_response(&mut self, step: StepId, request: &Request) -> Option<Playback> {
+        let (script, source) = (self.script, self.source(step, request));
+        if let Some(key) = source.and_then(|source| source.key_in(request)) {
+            self.keys.insert(step, key);
+        }
+        let key = self.keys.get(&step).cloned();
+        let key = key.as_deref();
+        let mut built;
         let (arguments, replies, cursors) = match request {
             Request::Call(call) => {
-                self.traffic.count(call);
+                self.traffic.count(&call.tool, &call.arguments, key);
                 let replies = script.tools.get(&*call.tool)?;
                 let cursors = self.cursors.tools.entry(call.tool.clone()).or_default();
                 (&*call.arguments, replies, cursors)
+            }
+            Request::Http(call) => {
+                built = call.to_json();
+                let names = source.map(|source| source.names());
+                let names = names.unwrap_or_else(|| vec![step.index().to_string()]);
+                for name in &names {
+                    self.traffic.count(name, &built, key);
+                }
+                if let Some(item) = step.item() {
+                    built["item"] = item.into();
+                }
+                let mut names = names.into_iter();
+                let (replies, name) =
+                    names.find_map(|name| Some((script.requests.get(&name)?, name)))?;
+                (
+                    &built,
+                    replies,
+                    self.cursors.requests.entry(name).or_default(),
+                )
             }
             Request::Task { id, .. } => {
                 built = json!({"id": id});
                 (&built, &script.tasks, &mut self.cursors.tasks)
             }
+            Request::CancelTask { .. } => return Some(Playback::reply(Reply::result(json!({})))),
             Request::Resource { uri, .. } => {
                 built = json!({"uri": uri});
                 (&built, &script.resources, &mut self.cursors.resources)
@@ -152,7 +214,7 @@ impl<'a> ScriptedServers<'a> {
             _ => return None,
         };
         match replies.next_response(arguments, cursors) {
-            Some(response) => self.build_playback(response, request, arguments),
+            Some(response) => self.build_playback(response, request, Variables { arguments, key }),
             None => self.file_playback(request, DEFAULT_SIZE, None, Duration::ZERO),
         }
     }
@@ -162,20 +224,30 @@ impl<'a> ScriptedServers<'a> {
         &mut self,
         response: &Response,
         request: &Request,
-        arguments: &Value,
+        variables: Variables<'_>,
     ) -> Option<Playback> {
         let local = matches!(request, Request::Download(_) | Request::Save(_));
+        let http = match request {
+            Request::Http(call) => Some(call),
+            _ => None,
+        };
         let mut playback = match &response.answer {
-            Answer::Reply(reply) if !local => Playback::reply(reply.clone()),
-            Answer::Template(body) if !local => Playback::reply(body.reply(arguments)),
+            _ if let Some(reply) = http.and_then(|call| response.http_reply(call, variables)) => {
+                Playback::reply(reply)
+            }
+            Answer::Body { body, fixed } if !local && http.is_none() => {
+                Playback::reply(fixed.clone().unwrap_or_else(|| body.reply(variables)))
+            }
             Answer::File { size, name } => {
                 return self.file_playback(request, *size, name.as_deref(), response.delay);
             }
             Answer::Cut { at } if local => Playback::cut(*at),
             Answer::Fault(fault) => Playback::fault(fault.clone()),
             Answer::Hang => Playback::hang(),
-            Answer::Reply(_) | Answer::Template(_) | Answer::Cut { .. } => return None,
+            Answer::Body { .. } | Answer::Cut { .. } => return None,
         };
+        let is_file = |part: &BodyPart| matches!(part, BodyPart::File(_));
+        playback.uploads = http.is_some_and(|call| call.body().iter().any(is_file));
         playback.delay = response.delay;
         Some(playback)
     }
@@ -189,9 +261,11 @@ impl<'a> ScriptedServers<'a> {
     ) -> Option<Playback> {
         let mut playback = match request {
             Request::Download(download) => {
-                let path = self
-                    .folder
-                    .assign_path(&download.target, name, Some(&download.url));
+                let path = self.folder.assign_path(
+                    &download.target,
+                    name,
+                    Some(&download.full_url(API_URL)),
+                );
                 Playback {
                     transfer: Some(Transfer::new(size, Some(size), name)),
                     ..Playback::reply(Reply::file(path, size))
@@ -205,6 +279,20 @@ impl<'a> ScriptedServers<'a> {
         };
         playback.delay = delay;
         Some(playback)
+    }
+}
+
+/// Replaces `from` in every string of `value`.
+pub(crate) fn replace_text(value: &mut Value, from: &str, to: &str) {
+    match value {
+        Value::String(text) if text.contains(from) => *text = text.replace(from, to),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| replace_text(item, from, to)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| replace_text(field, from, to)),
+        _ => {}
     }
 }
 

@@ -1,10 +1,10 @@
 //! One run of a command against a script.
 
 use std::future::pending;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
-use stepgraph_engine::{Clock, Driver, Machine, Notice, Plan, Report, Signal};
+use stepgraph_engine::{Clock, Driver, Machine, Notice, Plan, Report, Signal, StopPolicy};
 use stepgraph_schema::mask::{MASK, Matcher, encodings};
 use stepgraph_schema::{Command, Inputs};
 
@@ -19,6 +19,8 @@ pub struct Simulation {
     pub(crate) inputs: Inputs,
     seed: u64,
     pub(crate) interrupt_at: Option<Duration>,
+    pub(crate) start: Option<SystemTime>,
+    policy: StopPolicy,
 }
 
 /// How a simulated run went.
@@ -40,6 +42,8 @@ impl Simulation {
             inputs,
             seed: 0,
             interrupt_at: None,
+            start: None,
+            policy: StopPolicy::default(),
         }
     }
 
@@ -54,6 +58,17 @@ impl Simulation {
     #[must_use]
     pub fn interrupt_at(mut self, time: Duration) -> Self {
         self.interrupt_at = Some(time);
+        self
+    }
+
+    /// Detaches the run, or cancels its jobs, as `--detach` and `--cancel-on` do.
+    /// [`explore`](Self::explore) leaves this out.
+    ///
+    /// If jobs are cancelled on an interrupt, [`interrupt_at`](Self::interrupt_at) acts as a first
+    /// Ctrl-C.
+    #[must_use]
+    pub fn stop_policy(mut self, policy: StopPolicy) -> Self {
+        self.policy = policy;
         self
     }
 
@@ -116,11 +131,19 @@ impl Simulation {
         mut trace: Trace<'_>,
     ) -> Result<Run, SimError> {
         let clock = VirtualClock::new();
-        let transport = ScriptedTransport::new(&clock, script);
+        let transport = ScriptedTransport::new(&clock, script).command(&self.command);
+        self.start
+            .into_iter()
+            .for_each(|time| clock.set_system_time(time));
         let driver = Driver::new(&clock, &transport)
-            .observe(|at, notice| trace_notice(&mut trace, at, notice))
-            .stop_on(interrupt_at(&clock, self.interrupt_at));
-        let report = clock.block_on(driver.run(self.machine(&self.plan)?))?;
+            .observe(|at, notice| trace_notice(&mut trace, &self.command, at, notice));
+        let signal = interrupt_at(&clock, self.interrupt_at);
+        let driver = match self.policy.cancel_on_interrupt {
+            true => driver.drain_on(signal),
+            false => driver.stop_on(signal),
+        };
+        let machine = self.machine(&self.plan)?.stop_policy(self.policy);
+        let report = clock.block_on(driver.run(machine))?;
         let traffic = transport.traffic()?;
         Ok(Run { report, traffic })
     }
@@ -129,9 +152,14 @@ impl Simulation {
 /// Where the lines of a timeline go, if anywhere.
 pub(crate) type Trace<'a> = Option<&'a mut (dyn FnMut(&str) + Send)>;
 
-pub(crate) fn trace_notice(trace: &mut Trace<'_>, at: Duration, notice: &Notice) {
+pub(crate) fn trace_notice(
+    trace: &mut Trace<'_>,
+    command: &Command,
+    at: Duration,
+    notice: &Notice,
+) {
     if let Some(trace) = trace
-        && let Some(line) = timeline::notice_line(at, notice)
+        && let Some(line) = timeline::notice_line(command, at, notice)
     {
         trace(&line);
     }

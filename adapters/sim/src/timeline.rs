@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use stepgraph_engine::{Notice, Reply, Request, Update, call_value};
-use stepgraph_schema::printable;
+use stepgraph_schema::{Command, printable};
+
+use crate::request_source::RequestSource;
 
 /// The most characters that a line gives to one value.
 const MAX_EXCERPT: usize = 160;
@@ -17,11 +19,19 @@ pub(crate) fn line(at: Duration, step: impl fmt::Display, what: &str) -> String 
 }
 
 /// The line for `notice`, or `None` if a timeline leaves it out.
-pub fn notice_line(at: Duration, notice: &Notice) -> Option<String> {
+pub fn notice_line(command: &Command, at: Duration, notice: &Notice) -> Option<String> {
     let (step, what) = match notice {
         Notice::Sent {
             attempt, request, ..
-        } => (attempt.step(), format!("> {}", describe_request(request))),
+        } => {
+            let source = RequestSource::of(command.pipeline(), attempt.step(), request);
+            let role = source.and_then(|source| source.role.field());
+            let role = role.map(|role| format!("{role}: ")).unwrap_or_default();
+            (
+                attempt.step(),
+                format!("> {role}{}", describe_request(request)),
+            )
+        }
         Notice::Settled {
             attempt, outcome, ..
         } => {
@@ -42,6 +52,7 @@ pub fn notice_line(at: Duration, notice: &Notice) -> Option<String> {
         }
         Notice::Link { step, url, .. } => (*step, format!("has the link {}", excerpt(url))),
         Notice::Done { step, .. } => (*step, "done".into()),
+        Notice::JobCancelled { step, .. } => (*step, "its job is cancelled".into()),
         Notice::Skipped { step, .. } => (*step, "skipped".into()),
         Notice::Failed {
             failure, tolerated, ..
@@ -63,6 +74,20 @@ pub fn notice_line(at: Duration, notice: &Notice) -> Option<String> {
 fn describe_request(request: &Request) -> String {
     match request {
         Request::Call(call) => format!("{} {}", call.tool, excerpt(&call.arguments)),
+        Request::Http(call) => {
+            let (sent, mut text) = (
+                call.to_json(),
+                format!("{} {}", call.method, excerpt(&call.url)),
+            );
+            for body in ["json", "form", "multipart", "body"]
+                .iter()
+                .filter_map(|name| sent.get(name))
+            {
+                text += &format!(" {}", excerpt(body));
+            }
+            text
+        }
+        Request::CancelTask { id, .. } => format!("cancel: task {}", excerpt(id)),
         Request::Task { id, .. } => format!("task {}", excerpt(id)),
         Request::Resource { uri, .. } => format!("resource {}", excerpt(uri)),
         Request::Download(download) => format!("GET {}", excerpt(&download.url)),
@@ -73,6 +98,17 @@ fn describe_request(request: &Request) -> String {
 
 fn describe_reply(reply: &Reply) -> String {
     match reply {
+        Reply::Result(raw) if let Some(body) = http_body(raw) => {
+            let mut text = format!("HTTP {}", raw["status"]);
+            if let Some(location) = raw["headers"]["location"].as_str() {
+                text += &format!(", Location {}", excerpt(&location));
+            }
+            match serde_json::from_str::<Value>(body) {
+                _ if body.is_empty() => text,
+                Ok(json) => format!("{text} {}", excerpt(&json)),
+                Err(_) => format!("{text} {}", excerpt(&Value::from(body))),
+            }
+        }
         Reply::Result(raw) if raw.get("contents").is_some() => excerpt(raw),
         Reply::Result(raw) => {
             let failed = raw.get("isError") == Some(&Value::Bool(true));
@@ -83,6 +119,12 @@ fn describe_reply(reply: &Reply) -> String {
         Reply::File { path, size, .. } => format!("{path}, {size} bytes"),
         _ => "a reply".into(),
     }
+}
+
+/// The body, if `result` is an HTTP response and not an MCP result.
+fn http_body(result: &Value) -> Option<&str> {
+    let is_http = result["status"].is_u64() && result["headers"].is_object();
+    result["body"].as_str().filter(|_| is_http)
 }
 
 fn excerpt(value: &impl fmt::Display) -> String {

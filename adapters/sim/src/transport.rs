@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 
 use stepgraph_engine::{Fault, Progress, Reply, Request, Transport};
+use stepgraph_schema::Command;
 
 use crate::servers::ScriptedServers;
 use crate::{Script, SimError, Traffic, VirtualClock, lock};
@@ -22,8 +23,16 @@ impl<'a> ScriptedTransport<'a> {
     pub fn new(clock: &VirtualClock, script: &'a Script) -> Self {
         Self {
             clock: clock.clone(),
-            servers: Mutex::new(ScriptedServers::new(script)),
+            servers: Mutex::new(ScriptedServers::new(script, None)),
         }
+    }
+
+    /// Tells it the command that is run, which it needs for the step names of
+    /// [`Script::request`] and for `${key}`.
+    #[must_use]
+    pub fn command(self, command: &'a Command) -> Self {
+        lock(&self.servers).pipeline = Some(command.pipeline());
+        self
     }
 
     /// What has been asked so far.
@@ -42,7 +51,11 @@ impl<'a> ScriptedTransport<'a> {
 
 impl Transport for ScriptedTransport<'_> {
     async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
-        let playback = lock(&self.servers).respond(&request);
+        let playback = lock(&self.servers).respond(progress.attempt().step(), &request);
         playback.play(&self.clock, &progress).await
+    }
+
+    fn supports_http(&self) -> bool {
+        true
     }
 }

@@ -41,11 +41,14 @@ pub(crate) fn run(args: &Args) -> Outcome {
 impl Args {
     fn replay(&self, recording: Recording<impl BufRead>) -> Result<(), Error> {
         let replayed = if self.trace {
+            let command = recording.command().clone();
             timeline(
                 &text::escape_line(&self.journal.to_string_lossy()),
                 |line| {
                     recording.replay(|at, notice| {
-                        timeline_line(at, notice).iter().for_each(|text| line(text))
+                        timeline_line(&command, at, notice)
+                            .iter()
+                            .for_each(|text| line(text))
                     })
                 },
             )?

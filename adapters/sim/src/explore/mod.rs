@@ -75,7 +75,7 @@ impl<'a> Explorer<'a> {
                 pipeline: command.pipeline(),
                 timing: inputs.timing,
             },
-            script: ScriptedServers::new(script),
+            script: ScriptedServers::new(script, Some(command.pipeline())),
             baseline: Baseline::default(),
             steps: Vec::new(),
             requests: simulation.run(script)?.traffic.requests,

@@ -179,7 +179,7 @@ impl<'a> Server<'a> {
             (Some(last), _) if matches!(last.outcome, Some(Ok(_))) => (last.clone(), Origin::Final),
             (Some(response), _) | (None, Some(response)) => (response.clone(), Origin::Script),
             (None, None) => {
-                let next = || self.script.respond(request);
+                let next = || self.script.respond(step, request);
                 (
                     cursor.pending.get_or_insert_with(next).clone(),
                     Origin::Script,

@@ -179,7 +179,12 @@ impl<'a, 't> TrialRunner<'a, 't> {
             let mut state = environment.state();
             if !state.has_stopped() {
                 state.judge.observe(notice);
-                trace_notice(trace, clock.now(), notice);
+                trace_notice(
+                    trace,
+                    &self.explorer.simulation.command,
+                    clock.now(),
+                    notice,
+                );
             }
         };
         let driver = Driver::new(clock, environment)

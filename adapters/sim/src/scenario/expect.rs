@@ -9,16 +9,18 @@ use stepgraph_schema::json::{Entry, Fields, Node, Unknown};
 use stepgraph_schema::{Diagnostics, closest, printable};
 
 use super::replies::read_code;
-use super::{Outcome, read_object};
+use super::{Outcome, read_object, scalar_text};
 use crate::timeline::Seconds;
 
-pub(super) const FIELDS: [&str; 8] = [
+pub(super) const FIELDS: [&str; 10] = [
     "exit",
     "elapsedSec",
     "calls",
     "args",
     "downloads",
     "files",
+    "jobs",
+    "cancelled",
     "result",
     "errorContains",
 ];
@@ -31,6 +33,8 @@ pub(super) enum Expectation {
     Arguments(String, Value),
     Downloads(u64),
     Files(Vec<String>),
+    Jobs(Vec<String>),
+    Cancelled(Vec<String>),
     Result(Value),
     Error(String),
 }
@@ -43,7 +47,7 @@ pub(super) struct Difference {
     actual: String,
 }
 
-/// `tools` are those that the command or the script names.
+/// `tools` are the tools and HTTP calls that the command or the script names.
 pub(super) fn read(
     node: Node<'_>,
     tools: &BTreeSet<&str>,
@@ -78,6 +82,12 @@ pub(super) fn read(
     if let Some(files) = fields.get("files") {
         all.push(Expectation::Files(files.texts(report)));
     }
+    if let Some(ids) = fields.get("jobs") {
+        all.push(Expectation::Jobs(read_job_ids(ids, report)));
+    }
+    if let Some(ids) = fields.get("cancelled") {
+        all.push(Expectation::Cancelled(read_job_ids(ids, report)));
+    }
     if let Some(result) = fields.written("result") {
         all.push(Expectation::Result(result.value(report)));
     }
@@ -90,6 +100,11 @@ pub(super) fn read(
             .help("say how the run must end, such as \"exit\": 0");
     }
     all
+}
+
+fn read_job_ids(node: Node<'_>, report: &mut Diagnostics) -> Vec<String> {
+    let ids = node.one_or_many().into_iter();
+    ids.filter_map(|id| scalar_text(id, report)).collect()
 }
 
 /// Refuses a misspelt tool, which would be called 0 times whatever the pipeline does.
@@ -131,10 +146,9 @@ impl Expectation {
                 differ(&format!("calls.{tool}"), count, &traffic.calls(tool));
             }
             Self::Downloads(count) => differ("downloads", count, &traffic.downloads()),
-            Self::Files(files) => {
-                let [expected, actual] = [files, &outcome.files].map(|list| Value::from(&list[..]));
-                compare_json("files", Some(&expected), Some(&actual), found);
-            }
+            Self::Files(files) => compare_lists("files", files, &outcome.files, found),
+            Self::Jobs(ids) => compare_lists("jobs", ids, &outcome.jobs, found),
+            Self::Cancelled(ids) => compare_lists("cancelled", ids, &outcome.cancelled, found),
             Self::Arguments(tool, arguments) => {
                 let actual = traffic.first_arguments(tool);
                 compare_json(&format!("args.{tool}"), Some(arguments), actual, found);
@@ -153,6 +167,10 @@ impl Expectation {
             },
         }
     }
+}
+
+fn compare_lists(field: &str, expected: &[String], actual: &[String], found: &mut Vec<Difference>) {
+    compare_json(field, Some(&expected.into()), Some(&actual.into()), found);
 }
 
 /// Names the smallest parts that differ.

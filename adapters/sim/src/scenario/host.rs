@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use stepgraph_schema::json::{Document, Fields};
 use stepgraph_schema::{Diagnostics, Host};
 
-/// 2030-01-01T00:00:00Z.
-const DEFAULT_NOW: Duration = Duration::from_secs(1_893_456_000);
+use crate::clock::DEFAULT_START;
 
 #[derive(Clone, Debug)]
 pub(super) struct ScenarioHost {
@@ -40,7 +39,7 @@ impl ScenarioHost {
         Self {
             folder: folder.into(),
             variables,
-            now: now.unwrap_or((SystemTime::UNIX_EPOCH + DEFAULT_NOW, 0)),
+            now: now.unwrap_or((SystemTime::UNIX_EPOCH + DEFAULT_START, 0)),
         }
     }
 }

@@ -10,9 +10,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::Value;
+use stepgraph_engine::StopPolicy;
 use stepgraph_schema::json::{Document, Fields, Kind, Node, Unknown};
-use stepgraph_schema::{Diagnostics, Envelope};
+use stepgraph_schema::{Diagnostics, Envelope, Host, closest};
 
+use crate::request_source::RequestSource;
 use crate::simulation::Trace;
 use crate::{Script, Simulation};
 use expect::Expectation;
@@ -24,7 +26,7 @@ pub use verdict::Verdict;
 /// The JSON Schema of a scenario file, for editors.
 pub const SCENARIO_SCHEMA: &str = include_str!("../../scenario.schema.json");
 
-const FIELDS: [&str; 13] = [
+const FIELDS: [&str; 16] = [
     "description",
     "envelope",
     "argv",
@@ -32,13 +34,18 @@ const FIELDS: [&str; 13] = [
     "now",
     "seed",
     "interruptAtSec",
+    "detach",
+    "cancelOn",
     "tools",
+    "requests",
     "tasks",
     "resources",
     "downloads",
     "saves",
     "expect",
 ];
+
+const CANCEL_CAUSES: [&str; 3] = ["timeout", "interrupt", "failure"];
 
 /// A scenario file, as `stepgraph test` runs it.
 #[derive(Clone, Debug)]
@@ -82,6 +89,16 @@ impl Scenario {
         let uses: Vec<_> = uses.flat_map(|ready| ready.command.tool_uses()).collect();
         let mut tools: BTreeSet<&str> = uses.iter().map(|call| &*call.tool).collect();
         tools.extend(script.tools.keys().map(String::as_str));
+        let pipeline = simulation
+            .iter()
+            .flatten()
+            .map(|ready| ready.command.pipeline());
+        let calls = pipeline.flat_map(RequestSource::http_calls);
+        let requests: BTreeSet<String> = calls.flat_map(|call| call.names()).collect();
+        if let (Some(Ok(_)), Some(node)) = (&simulation, fields.get("requests")) {
+            check_request_names(node, &requests, report);
+        }
+        tools.extend(requests.iter().map(String::as_str));
         let expectations = expect::read(fields.require("expect", report)?, &tools, report);
         Some(Self {
             description: fields
@@ -161,6 +178,42 @@ fn has_scenario_fields(root: Node<'_>) -> bool {
     own.iter().any(|name| root.get(name).is_some())
 }
 
+/// Refuses replies that no call of the command can get.
+fn check_request_names(node: Node<'_>, names: &BTreeSet<String>, report: &mut Diagnostics) {
+    for entry in node.entries().filter(|entry| !names.contains(&*entry.name)) {
+        let help = match closest(&entry.name, names.iter().map(String::as_str)) {
+            Some(name) => format!("did you mean `{name}`?"),
+            None => {
+                "name an HTTP step by its `id` or its index, and add `.lookup` or `.cancel` for \
+                     those calls; tools and downloads have lists of their own"
+                    .into()
+            }
+        };
+        report
+            .error(entry.key, "the command has no HTTP call of this name")
+            .help(help);
+    }
+}
+
+fn read_policy(fields: &Fields<'_>, report: &mut Diagnostics) -> StopPolicy {
+    let choices = CANCEL_CAUSES.map(|name| (name, name));
+    let causes = fields
+        .get("cancelOn")
+        .into_iter()
+        .flat_map(Node::one_or_many);
+    let causes: Vec<_> = causes
+        .filter_map(|cause| cause.choice(&choices, report))
+        .collect();
+    let mut policy = StopPolicy::default();
+    [
+        policy.cancel_on_timeout,
+        policy.cancel_on_interrupt,
+        policy.cancel_on_failure,
+    ] = CANCEL_CAUSES.map(|name| causes.contains(&name));
+    policy.detach = fields.get("detach").and_then(|flag| flag.boolean(report)) == Some(true);
+    policy
+}
+
 fn read_simulation(
     fields: &Fields<'_>,
     path: &Path,
@@ -173,6 +226,7 @@ fn read_simulation(
     let seed = fields.get("seed").and_then(|seed| seed.count(0, report));
     let interrupt = fields.get("interruptAtSec");
     let interrupt = interrupt.and_then(|time| time.seconds(report));
+    let policy = read_policy(fields, report);
     let refused = |exit, error: String| Box::new(Outcome::refused(exit, error));
     let invocation = read_envelope(fields.require("envelope", report)?, path, &host, report)?
         .map_err(|errors| refused(2, errors.to_string()))
@@ -183,7 +237,10 @@ fn read_simulation(
     Some(invocation.map(|invocation| {
         let mut simulation = Simulation::new(&invocation.command, invocation.inputs);
         simulation.interrupt_at = interrupt;
-        simulation.seed(seed.unwrap_or_default())
+        simulation.start = host.now().map(|(time, _)| time);
+        simulation
+            .seed(seed.unwrap_or_default())
+            .stop_policy(policy)
     }))
 }
 

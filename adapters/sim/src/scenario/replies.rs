@@ -6,10 +6,10 @@ use stepgraph_schema::Diagnostics;
 use stepgraph_schema::json::{Fields, Node, Unknown};
 
 use super::{read_object, scalar_text};
-use crate::script::Body;
+use crate::script::{Body, Head};
 use crate::{Response, Script};
 
-/// A reply has exactly one of these.
+/// A reply has exactly one of these, but that to an HTTP call may have `http` beside its body.
 pub(super) const KINDS: [&str; 13] = [
     "content",
     "text",
@@ -28,12 +28,18 @@ pub(super) const KINDS: [&str; 13] = [
 
 const FAULTS: &[&str] = &["http", "rpcError", "drop", "noConnection", "fault"];
 
+/// The kinds that give an HTTP call a response.
+const RESPONSES: &[&str] = &["content", "text", "http"];
+
 /// The other fields of a reply, with the kinds that they go with.
-pub(super) const EXTRAS: [(&str, &[&str]); 8] = [
+pub(super) const EXTRAS: [(&str, &[&str]); 11] = [
     ("isError", &["content", "text"]),
     ("filename", &["size"]),
     ("message", FAULTS),
     ("retryAfterSec", &["http"]),
+    ("headers", RESPONSES),
+    ("responseUrl", RESPONSES),
+    ("redirected", RESPONSES),
     ("afterSec", &KINDS),
     ("times", &KINDS),
     ("args", &KINDS),
@@ -43,18 +49,20 @@ pub(super) const EXTRAS: [(&str, &[&str]); 8] = [
 pub(super) const TASK_FIELDS: [&str; 4] = ["id", "status", "message", "intervalSec"];
 
 /// The values of `fault`: the causes that have no field of their own.
-pub(super) const CAUSES: [(&str, Cause); 5] = [
+pub(super) const CAUSES: [(&str, Cause); 6] = [
     ("unusable", Cause::Unusable),
     ("auth", Cause::Auth),
     ("protocol", Cause::Protocol),
     ("failed", Cause::Failed),
     ("file", Cause::File),
+    ("upload", Cause::Upload),
 ];
 
 /// The field of the scenario that a reply stands under.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum List {
     Tools,
+    Requests,
     Tasks,
     Resources,
     Downloads,
@@ -65,6 +73,7 @@ impl List {
     fn name(self) -> &'static str {
         match self {
             Self::Tools => "tools",
+            Self::Requests => "requests",
             Self::Tasks => "tasks",
             Self::Resources => "resources",
             Self::Downloads => "downloads",
@@ -74,12 +83,15 @@ impl List {
 
     fn allows(self, field: &str) -> bool {
         match field {
-            "content" | "task" | "isError" => matches!(self, Self::Tools | Self::Tasks),
-            "text" | "raw" | "rpcError" => !matches!(self, Self::Downloads | Self::Saves),
+            "content" => matches!(self, Self::Tools | Self::Requests | Self::Tasks),
+            "task" | "isError" => matches!(self, Self::Tools | Self::Tasks),
+            "text" => !matches!(self, Self::Downloads | Self::Saves),
+            "raw" | "rpcError" => matches!(self, Self::Tools | Self::Tasks | Self::Resources),
+            "headers" | "responseUrl" | "redirected" => self == Self::Requests,
             "blob" => self == Self::Resources,
             "size" => matches!(self, Self::Downloads | Self::Saves),
             "cutAt" | "url" | "filename" => self == Self::Downloads,
-            "args" => self == Self::Tools,
+            "args" => matches!(self, Self::Tools | Self::Requests),
             _ => true,
         }
     }
@@ -87,12 +99,13 @@ impl List {
 
 pub(super) fn read_script(fields: &Fields<'_>, report: &mut Diagnostics) -> Script {
     let mut script = Script::new();
-    for list in [List::Tools, List::Tasks, List::Resources] {
+    for list in [List::Tools, List::Requests, List::Tasks, List::Resources] {
         let entries = fields.get(list.name()).map(|node| node.map(report));
         for entry in entries.unwrap_or_default() {
             let responses = read_responses(entry.value, list, report);
             script = match list {
                 List::Tools => script.tool(&entry.name, responses),
+                List::Requests => script.request(&entry.name, responses),
                 List::Tasks => script.task(&entry.name, responses),
                 _ => script.resource(&entry.name, responses),
             };
@@ -121,6 +134,7 @@ fn read_response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option
     for (extra, kinds) in EXTRAS {
         if let Some(node) = fields.get(extra)
             && !(kinds.contains(&kind) && list.allows(extra))
+            && !(extra == "retryAfterSec" && list == List::Requests && RESPONSES.contains(&kind))
         {
             let message = format!(
                 "`{extra}` has no meaning beside `{kind}` in `{}`",
@@ -132,6 +146,10 @@ fn read_response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option
     let mut response = match kind {
         "hang" => require_true(value, report).map(|()| Response::hang())?,
         "task" => read_task(value, list, report)?,
+        "http" if list == List::Requests => {
+            let message = fields.get("message").and_then(|text| text.text(report));
+            Response::content(message.as_deref().unwrap_or_default())
+        }
         "cutAt" => Response::cut_at(value.count(0, report)?),
         "size" => {
             let name = fields.get("filename").and_then(|name| name.text(report));
@@ -140,6 +158,9 @@ fn read_response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option
         _ if FAULTS.contains(&kind) => Response::fault(read_fault(kind, value, &fields, report)?),
         _ => Response::body(read_body(kind, value, &fields, list, report)?),
     };
+    if list == List::Requests {
+        response.head = read_head(&fields, report)?;
+    }
     if let Some(times) = fields.get("times") {
         response = response.times(times.count(1, report)?);
     }
@@ -156,13 +177,49 @@ fn read_response(node: Node<'_>, list: List, report: &mut Diagnostics) -> Option
     Some(response)
 }
 
+fn read_head(fields: &Fields<'_>, report: &mut Diagnostics) -> Option<Head> {
+    let mut head = Head::default();
+    if let Some(status) = fields.get("http") {
+        head.status = Some(read_code(
+            status,
+            200..=599,
+            "an HTTP status from 200 to 599",
+            report,
+        )?);
+    }
+    let headers = fields.get("headers").map(|headers| headers.map(report));
+    for header in headers.unwrap_or_default() {
+        for value in header.value.one_or_many() {
+            head.headers
+                .push((header.name.to_string(), scalar_text(value, report)?));
+        }
+    }
+    if let Some(wait) = fields.get("retryAfterSec") {
+        let seconds = wait.seconds(report)?.as_secs_f64();
+        head.headers
+            .push(("retry-after".into(), seconds.to_string()));
+    }
+    if let Some(url) = fields.get("responseUrl") {
+        head.url = Some(url.text(report)?.into());
+    }
+    if let Some(redirected) = fields.get("redirected") {
+        head.redirected = redirected.boolean(report)?;
+    }
+    Some(head)
+}
+
 fn read_kind<'a>(
     fields: &Fields<'a>,
     list: List,
     report: &mut Diagnostics,
 ) -> Option<(&'static str, Node<'a>)> {
     let present = |kind| Some((kind, fields.get(kind)?));
-    let mut kinds = KINDS.into_iter().filter_map(present);
+    let has_body = fields.get("content").or(fields.get("text")).is_some();
+    let is_status = |kind| kind == "http" && has_body && list == List::Requests;
+    let mut kinds = KINDS
+        .into_iter()
+        .filter(|kind| !is_status(*kind))
+        .filter_map(present);
     let (node, message) = match (kinds.next(), kinds.next()) {
         (Some((kind, value)), None) if list.allows(kind) => return Some((kind, value)),
         (Some((kind, value)), None) => {
@@ -172,6 +229,12 @@ fn read_kind<'a>(
             value,
             format!("a reply cannot be both `{first}` and `{second}`"),
         ),
+        (None, _)
+            if list == List::Requests
+                && let Some(headers) = fields.get("headers") =>
+        {
+            return Some(("http", headers));
+        }
         (None, _) => (fields.node, "this reply does not say what happens".into()),
     };
     let fitting: Vec<_> = KINDS.into_iter().filter(|kind| list.allows(kind)).collect();

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
-use stepgraph_engine::Failure;
+use stepgraph_engine::{Failure, Job};
 use stepgraph_schema::printable;
 
 use super::expect::Difference;
@@ -21,6 +21,8 @@ pub(super) struct Outcome {
     pub(super) elapsed: Duration,
     pub(super) result: Option<Value>,
     pub(super) files: Vec<String>,
+    pub(super) jobs: Vec<String>,
+    pub(super) cancelled: Vec<String>,
     pub(super) error: Option<String>,
     pub(super) traffic: Traffic,
 }
@@ -43,6 +45,8 @@ impl Outcome {
                 error: report.failure.as_ref().map(format_failure),
                 result: Some(report.result),
                 files: report.files,
+                jobs: job_ids(&report.jobs),
+                cancelled: job_ids(&report.cancelled),
                 traffic,
             }),
             Err(SimError::Invalid(failure)) => Ok(Self::refused(
@@ -52,6 +56,16 @@ impl Outcome {
             Err(error) => Err(error),
         }
     }
+}
+
+/// A job without an id goes by its step.
+fn job_ids(jobs: &[Job]) -> Vec<String> {
+    let id = |job: &Job| {
+        job.id
+            .clone()
+            .unwrap_or_else(|| format!("step {}", job.step))
+    };
+    jobs.iter().map(id).collect()
 }
 
 fn format_failure(failure: &Failure) -> String {

@@ -1,11 +1,14 @@
 //! What simulated servers answer.
 
+mod http;
 mod interpolate;
 mod replies;
 mod response;
 
 use std::collections::BTreeMap;
 
+pub(crate) use http::{API_URL, Head};
+pub(crate) use interpolate::{KEY, Variables};
 pub(crate) use replies::{Cursors, Replies};
 pub use response::Response;
 pub(crate) use response::{Answer, Body, DEFAULT_SIZE, default_fault, tool_result};
@@ -17,6 +20,7 @@ pub(crate) use response::{Answer, Body, DEFAULT_SIZE, default_fault, tool_result
 #[derive(Clone, Debug, Default)]
 pub struct Script {
     pub(crate) tools: BTreeMap<String, Replies>,
+    pub(crate) requests: BTreeMap<String, Replies>,
     pub(crate) tasks: Replies,
     pub(crate) resources: Replies,
     pub(crate) downloads: Replies,
@@ -24,7 +28,7 @@ pub struct Script {
 }
 
 impl Script {
-    /// A script in which no tool answers, and downloads and saves succeed.
+    /// A script in which no call is answered, and downloads and saves succeed.
     pub fn new() -> Self {
         Self::default()
     }
@@ -33,6 +37,20 @@ impl Script {
     #[must_use]
     pub fn tool(mut self, name: &str, responses: impl IntoIterator<Item = Response>) -> Self {
         self.tools.entry(name.into()).or_default().extend(responses);
+        self
+    }
+
+    /// Adds responses to the HTTP calls of `step`, which is its `id` or its index. Its lookup is
+    /// `STEP.lookup`, and its cancel call `STEP.cancel`.
+    ///
+    /// Their arguments are [`HttpCall::to_json`](stepgraph_engine::HttpCall::to_json), and `item`
+    /// in a for-each. [`Response::for_arg`] takes a dotted path in those.
+    #[must_use]
+    pub fn request(mut self, step: &str, responses: impl IntoIterator<Item = Response>) -> Self {
+        let replies = self.requests.entry(step.into());
+        replies
+            .or_insert_with(Replies::with_paths)
+            .extend(responses);
         self
     }
 

@@ -13,6 +13,8 @@ pub(crate) struct Replies {
     /// The most specific first. A request costs one look-up for each, however long the script is.
     shapes: BTreeMap<FilterShape, BTreeMap<Vec<String>, usize>>,
     lists: Vec<Vec<Response>>,
+    /// A filter's names are dotted paths.
+    has_paths: bool,
 }
 
 /// The names that a filter tests.
@@ -49,11 +51,18 @@ struct Cursor {
 }
 
 impl Replies {
+    pub(super) fn with_paths() -> Self {
+        Self {
+            has_paths: true,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn extend(&mut self, responses: impl IntoIterator<Item = Response>) {
         for mut response in responses {
             let filter = std::mem::take(&mut response.filter);
             let shape = FilterShape::of(&filter);
-            let key = argument_values(&shape.exact, &Value::Object(filter)).unwrap_or_default();
+            let key = argument_values(&shape.exact, |name| filter.get(name)).unwrap_or_default();
             let lists = self.shapes.entry(shape).or_default();
             let list = *lists.entry(key).or_insert(self.lists.len());
             match self.lists.get_mut(list) {
@@ -69,9 +78,13 @@ impl Replies {
         arguments: &Value,
         cursors: &mut Cursors,
     ) -> Option<&Response> {
+        let get = |name: &str| match self.has_paths {
+            true => arguments.pointer(&format!("/{}", name.replace('.', "/"))),
+            false => arguments.get(name),
+        };
         let key = self.shapes.iter().find_map(|(shape, lists)| {
-            let list = lists.get(&argument_values(&shape.exact, arguments)?)?;
-            Some((*list, argument_values(&shape.any, arguments)?))
+            let list = lists.get(&argument_values(&shape.exact, get)?)?;
+            Some((*list, argument_values(&shape.any, get)?))
         })?;
         let list = self.lists.get(key.0)?;
         let cursor = cursors.0.entry(key).or_default();
@@ -86,10 +99,13 @@ impl Replies {
 }
 
 /// The named arguments as text that does not depend on the order of keys.
-fn argument_values(names: &[String], arguments: &Value) -> Option<Vec<String>> {
+fn argument_values<'a>(
+    names: &[String],
+    get: impl Fn(&str) -> Option<&'a Value>,
+) -> Option<Vec<String>> {
     let mut values = Vec::new();
     for name in names {
-        let mut value = arguments.get(name)?.clone();
+        let mut value = get(name)?.clone();
         value.sort_all_objects();
         values.push(value.to_string());
     }

@@ -6,17 +6,20 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use stepgraph_engine::{Cause, Fault, Reply};
 
-use super::interpolate;
+use super::http::Head;
+use super::interpolate::{self, Variables};
 
 /// The size of a download that the script says nothing about.
 pub(crate) const DEFAULT_SIZE: u64 = 1000;
 
 /// What a simulated server does with a request.
 ///
-/// In a result or a task's id, `${args.NAME}` stands for that argument of the call.
+/// In a result, a header or a task's id, `${args.NAME}` stands for that argument of the call, and
+/// `${key}` for the key that the step last sent.
 #[derive(Clone, Debug)]
 pub struct Response {
     pub(crate) answer: Answer,
+    pub(crate) head: Head,
     pub(crate) delay: Duration,
     pub(super) times: u64,
     pub(super) filter: Map<String, Value>,
@@ -24,10 +27,11 @@ pub struct Response {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
-    /// The same for every request.
-    Reply(Reply),
-    /// Has `${args.NAME}`, so it is built for each request.
-    Template(Arc<Body>),
+    Body {
+        body: Arc<Body>,
+        /// What an MCP server answers, unless that depends on the request.
+        fixed: Option<Reply>,
+    },
     File {
         size: u64,
         name: Option<String>,
@@ -56,20 +60,20 @@ pub(crate) enum Body {
 }
 
 impl Body {
-    /// The reply to a request with these arguments.
-    pub(crate) fn reply(&self, arguments: &Value) -> Reply {
+    /// An MCP server's reply.
+    pub(crate) fn reply(&self, variables: Variables<'_>) -> Reply {
         match self {
             Self::Content { value, is_error } => {
-                Reply::result(tool_result(interpolate::fill(value, arguments), *is_error))
+                Reply::result(tool_result(interpolate::fill(value, variables), *is_error))
             }
-            Self::Raw(value) => Reply::result(interpolate::fill(value, arguments)),
+            Self::Raw(value) => Reply::result(interpolate::fill(value, variables)),
             Self::Task {
                 id,
                 status,
                 interval,
             } => {
                 let id = id.as_deref().unwrap_or("${args.id}");
-                Reply::task(interpolate::fill_text(id, arguments), status, *interval)
+                Reply::task(interpolate::fill_text(id, variables), status, *interval)
             }
         }
     }
@@ -113,6 +117,7 @@ impl Response {
     pub(crate) fn new(answer: Answer) -> Self {
         Self {
             answer,
+            head: Head::default(),
             delay: Duration::ZERO,
             times: 1,
             filter: Map::new(),
@@ -120,14 +125,17 @@ impl Response {
     }
 
     pub(crate) fn body(body: Body) -> Self {
-        Self::new(if body.has_placeholder() {
-            Answer::Template(Arc::new(body))
-        } else {
-            Answer::Reply(body.reply(&Value::Null))
+        let variables = Variables {
+            arguments: &Value::Null,
+            key: None,
+        };
+        Self::new(Answer::Body {
+            fixed: (!body.has_placeholder()).then(|| body.reply(variables)),
+            body: Arc::new(body),
         })
     }
 
-    /// A tool's result that holds this JSON, or this text if it is a string.
+    /// A tool's result or an HTTP body that holds this JSON, or this text if it is a string.
     pub fn content(value: impl Into<Value>) -> Self {
         Self::body(Body::Content {
             value: value.into(),
@@ -168,7 +176,7 @@ impl Response {
         Self::new(Answer::Cut { at: bytes })
     }
 
-    /// An HTTP error status, with its `Retry-After`.
+    /// An HTTP error status, with its `Retry-After`. To an HTTP call it is any status, with no body.
     pub fn http(status: u16, retry_after: Option<Duration>) -> Self {
         Self::fault(default_fault(Cause::Http(status)).retry_after(retry_after))
     }
@@ -193,6 +201,20 @@ impl Response {
         Self::new(Answer::Fault(fault))
     }
 
+    /// Sets the status of a response to an HTTP call, which is otherwise 200.
+    #[must_use]
+    pub fn status(mut self, status: u16) -> Self {
+        self.head.status = Some(status);
+        self
+    }
+
+    /// Adds a header to a response to an HTTP call.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.head.headers.push((name.into(), value.into()));
+        self
+    }
+
     /// Answers this many requests in a row, and at least one.
     #[must_use]
     pub fn times(mut self, times: u64) -> Self {
@@ -200,7 +222,7 @@ impl Response {
         self
     }
 
-    /// Takes this long. A download makes progress all the while.
+    /// Takes this long. A download or an upload makes progress all the while.
     #[must_use]
     pub fn after(mut self, delay: Duration) -> Self {
         self.delay = delay;
