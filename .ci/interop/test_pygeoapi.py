@@ -2,7 +2,7 @@
 
 import json
 
-from rig import EXAMPLES, STEPGRAPH, Case, free_port, get_json, installed, wait_until
+from rig import EXAMPLES, PATIENCE, STEPGRAPH, Case, free_port, get_json, installed, wait_until
 
 ENVELOPE = str(EXAMPLES / "ogc-processes.jsonc")
 RESULTS = {"id": "echoOutput", "value": "Echo"}
@@ -54,9 +54,22 @@ class Pygeoapi(Case):
         self.assertIn("identifier not found", error["message"])
         self.assertEqual([job["status"] for job in self.jobs()], ["failed"])
 
-    def test_a_killed_run_resumes_without_a_second_submit(self):
-        run = self.start([STEPGRAPH, *self.execute({"echoInput": "Echo", "pause": 3.0})])
+    def start_job(self, pause):
+        run = self.start([STEPGRAPH, *self.execute({"echoInput": "Echo", "pause": pause})])
         wait_until("the job's URL in the journal", lambda: f"{self.url}/jobs/" in self.read("run.jsonl"))
+        return run
+
+    def test_cancel_stops_a_run_and_dismisses_its_job(self):
+        run = self.start_job(pause=600.0)
+        [job] = self.jobs()
+        done = self.finish([STEPGRAPH, "cancel", "run.jsonl"])
+        self.assertIn(job["jobID"], done.stdout + done.stderr)
+        self.assertNotEqual(run.wait(PATIENCE), 0)
+        # pygeoapi forgets a job that is dismissed.
+        self.assertEqual(self.jobs(), [])
+
+    def test_a_killed_run_resumes_without_a_second_submit(self):
+        run = self.start_job(pause=3.0)
         run.kill()
         self.assertEqual(run.wait(), -9)
         self.stepgraph("resume", "run.jsonl")
