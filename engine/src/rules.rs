@@ -33,7 +33,8 @@ pub(crate) struct Rules {
     /// A resume goes back to steps that failed under `onError: continue` and to their readers,
     /// and asks again for a value that was missing.
     pub(crate) revisits_steps: bool,
-    /// After a reload, no unfinished step keeps anything of the old plan.
+    /// After a reload, no unfinished step keeps anything of the old plan. A call that was
+    /// rejected and has been sent again since may not change.
     pub(crate) reload_rebuilds_steps: bool,
 }
 

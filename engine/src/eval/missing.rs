@@ -22,12 +22,16 @@ pub(crate) enum Missing<'a> {
     NoneSelected(&'a Reference),
     /// A skipped step, `$reply` before the first, or an unset flag inside text.
     NoValue(&'a Reference),
+    /// It reads `$key`, and the call was sent without one.
+    NoKey(&'a Reference),
     /// The path goes no further than `reached`.
     NoSuchPath {
         reference: &'a Reference,
         reached: &'a Value,
         key: Option<&'a str>,
     },
+    /// The same in a temporary value, and so already in words.
+    NoSuchPathIn(String),
     Other(String),
 }
 
@@ -53,12 +57,16 @@ impl fmt::Display for Missing<'_> {
                     Root::Flag(name) => {
                         write!(formatter, "{text} needs --{name}, which is not set")
                     }
-                    Root::Key => {
-                        write!(formatter, "{text} is missing: the call was sent without it")
-                    }
                     Root::Reply => write!(formatter, "{text} is missing before the first reply"),
                     _ => write!(formatter, "{text} is missing: that step was skipped"),
                 }
+            }
+            Self::NoKey(reference) => {
+                let text = &reference.text;
+                write!(
+                    formatter,
+                    "{text} needs the call's key, and it was sent without one"
+                )
             }
             Self::NoneSelected(reference) => {
                 write!(formatter, "{} selects nothing", reference.text)
@@ -75,7 +83,7 @@ impl fmt::Display for Missing<'_> {
                 }
                 describe(reached, formatter)
             }
-            Self::Other(reason) => formatter.write_str(reason),
+            Self::NoSuchPathIn(reason) | Self::Other(reason) => formatter.write_str(reason),
         }
     }
 }

@@ -20,6 +20,7 @@ impl<'a> Scope<'a> {
             (Root::Flag(_), ..) => return Err(Missing::Unset(reference)),
             (Root::Index, _, Some((index, _))) => return Ok(Cow::Owned(index.into())),
             (Root::Key, ..) if let Some(key) = self.key => return Ok(Cow::Owned(key.into())),
+            (Root::Key, ..) => return Err(Missing::NoKey(reference)),
             _ => return Err(Missing::NoValue(reference)),
         };
         match reference
@@ -30,7 +31,7 @@ impl<'a> Scope<'a> {
         {
             Some(source) => {
                 let keyed =
-                    with_key(reference, source, self.key).ok_or(Missing::NoValue(reference))?;
+                    with_key(reference, source, self.key).ok_or(Missing::NoKey(reference))?;
                 detach(reference, self.read_from(&keyed, root))
             }
             None => self.read_from(reference, root),
@@ -77,6 +78,9 @@ fn detach<'a>(reference: &'a Reference, found: Found<'_>) -> Found<'a> {
     match found {
         Ok(value) => Ok(Cow::Owned(value.into_owned())),
         Err(Missing::NoneSelected(_)) => Err(Missing::NoneSelected(reference)),
+        Err(missing @ (Missing::NoSuchPath { .. } | Missing::NoSuchPathIn(_))) => {
+            Err(Missing::NoSuchPathIn(missing.to_string()))
+        }
         Err(missing) => Err(Missing::Other(missing.to_string())),
     }
 }

@@ -79,7 +79,7 @@ impl Call {
             ExchangeOutcome::Idle { .. }
                 if self.is_in_doubt() && !self.is_deduplicated(call, &cx.calendar, cx.now) =>
             {
-                self.stop_repeating(cx, call)
+                self.look_up_or_give_up(cx, call)
             }
             ExchangeOutcome::Idle { .. } => self.send(cx, call, build(cx)?, timeout),
             ExchangeOutcome::Result(result) => {
@@ -187,11 +187,11 @@ impl Call {
         let is_in_doubt = self.is_in_doubt();
         let (may_repeat, attempts) = match is_in_doubt {
             true => {
-                let is_unanswered =
+                let is_from_proxy =
                     matches!(fault.cause, Cause::Protocol | Cause::Http(424 | 432..));
                 let is_valid = self.is_deduplicated(call, &cx.calendar, cx.now);
                 (
-                    is_valid && (fault.is_transient() || is_busy || is_unanswered),
+                    is_valid && (fault.is_transient() || is_busy || is_from_proxy),
                     KEYED_ATTEMPTS,
                 )
             }
@@ -205,14 +205,14 @@ impl Call {
             return Ok(self.retries.pause(cx, fault.message, at_least));
         }
         match (is_in_doubt, may_repeat) {
-            (true, _) => self.stop_repeating(cx, call),
+            (true, _) => self.look_up_or_give_up(cx, call),
             (false, true) => Err(self.retries.give_up(call_failure(call, &fault))),
             (false, false) => Err(call_failure(call, &fault)),
         }
     }
 
     /// Begins to look for the job of a call in doubt, or gives up if there is no way to.
-    fn stop_repeating(&mut self, cx: &mut Context<'_>, call: &model::Call) -> NodeResult {
+    fn look_up_or_give_up(&mut self, cx: &mut Context<'_>, call: &model::Call) -> NodeResult {
         let cause = self.cause_of_doubt();
         let Some(lookup) = &call.lookup else {
             return Err(match &call.idempotency_key {
@@ -222,7 +222,7 @@ impl Call {
                     format!("the call may or may not have run: {cause}"),
                     "A resume repeats it safely, since its key is still valid.",
                 ),
-                Some(_) => doubt(&format!("{cause}, and its key may have expired")),
+                Some(_) => keyed_doubt(&format!("{cause}, and its key may have expired")),
             });
         };
         let recovery = self.recovery.get_or_insert_default();
@@ -271,7 +271,7 @@ impl Call {
             }
             LookupOutcome::Inconclusive(why) => why,
         };
-        Err(doubt(&format!("{cause}; {why}")))
+        Err(keyed_doubt(&format!("{cause}; {why}")))
     }
 
     fn take_job(&mut self, call: &model::Call, job: Adopted) -> Next {
@@ -295,4 +295,11 @@ pub(crate) fn doubt(cause: &str) -> Box<Failure> {
         format!("the call may or may not have run, and was not sent again: {cause}"),
         "Find out from the server whether it ran. A call that is harmless to repeat can say `\"idempotent\": true`.",
     )
+}
+
+/// The same for a call with a key or a lookup, which cannot say `idempotent`.
+fn keyed_doubt(cause: &str) -> Box<Failure> {
+    let mut failure = doubt(cause);
+    failure.advice = Some("Find out from the server whether it ran.".into());
+    failure
 }

@@ -42,7 +42,7 @@ pub(super) struct Exchange {
     /// What the files to upload were like at the first attempt.
     validator: Option<String>,
     /// An attempt before the present one may have run. Only a result settles that.
-    may_have_run: bool,
+    has_lost_attempt: bool,
 }
 
 enum Stage {
@@ -75,7 +75,7 @@ impl Exchange {
             expires: Millis(0),
             refusals: Vec::new(),
             validator: None,
-            may_have_run: false,
+            has_lost_attempt: false,
         }
     }
 
@@ -126,14 +126,14 @@ impl Exchange {
             (NodeInput::Settled(Ok(Reply::Task(task))), _) if let Some(tool) = call.tool() => {
                 let poll =
                     TaskPoll::new(tool.server.clone(), task.id.clone(), cx.now, self.expires);
-                self.may_have_run = false;
+                self.has_lost_attempt = false;
                 self.stage = Stage::Task(Box::new(poll));
                 self.handle(cx, call, timeout, NodeInput::Settled(Ok(Reply::Task(task))))
             }
             (NodeInput::Settled(Ok(_)), _) => ExchangeOutcome::Fault(unexpected_reply()),
             (NodeInput::Settled(Err(fault)), _) => {
                 match fault.class(cx.scope.rules) {
-                    _ if self.is_submit() && self.may_have_run => {}
+                    _ if self.is_submit() && self.has_lost_attempt => {}
                     FaultClass::NotRun => {
                         self.stage = Stage::Unsent;
                         if !self.refusals.contains(&fault.cause) {
@@ -141,7 +141,7 @@ impl Exchange {
                         }
                     }
                     FaultClass::Answered => self.stage = Stage::Answered,
-                    FaultClass::MayHaveRun => self.may_have_run = true,
+                    FaultClass::MayHaveRun => self.has_lost_attempt = true,
                 }
                 ExchangeOutcome::Fault(fault)
             }
@@ -158,12 +158,12 @@ impl Exchange {
     pub(super) fn reset(&mut self) {
         self.stage = Stage::Unsent;
         self.refusals.clear();
-        self.may_have_run = false;
+        self.has_lost_attempt = false;
     }
 
     pub(super) fn mark_answered(&mut self) {
         self.stage = Stage::Answered;
-        self.may_have_run = false;
+        self.has_lost_attempt = false;
     }
 
     pub(super) fn is_submit(&self) -> bool {
@@ -171,17 +171,16 @@ impl Exchange {
     }
 
     /// Whether a resume under `rules` would hold the call back.
-    pub(super) fn may_have_run(&self, rules: &Rules) -> bool {
-        let may_have_run =
-            |cause: &Cause| Fault::new(*cause, "").class(rules) != FaultClass::NotRun;
+    pub(super) fn is_held_back(&self, rules: &Rules) -> bool {
+        let is_doubtful = |cause: &Cause| Fault::new(*cause, "").class(rules) != FaultClass::NotRun;
         let is_unsent = matches!(self.stage, Stage::Unsent);
         self.delivery() != Delivery::Unsent
-            || (self.is_submit() && is_unsent && self.refusals.iter().any(may_have_run))
+            || (self.is_submit() && is_unsent && self.refusals.iter().any(is_doubtful))
     }
 
     /// The request in flight was cancelled before it left.
     pub(super) fn mark_unsent(&mut self) {
-        if matches!(self.stage, Stage::Sent) && !(self.is_submit() && self.may_have_run) {
+        if matches!(self.stage, Stage::Sent) && !(self.is_submit() && self.has_lost_attempt) {
             self.stage = Stage::Unsent;
         }
     }
@@ -207,13 +206,13 @@ impl Exchange {
         if reopen.rules.reload_rebuilds_steps {
             self.purpose = purpose;
         }
-        self.may_have_run |= matches!(self.stage, Stage::Sent);
+        self.has_lost_attempt |= matches!(self.stage, Stage::Sent);
         // After a refusal the user may well have corrected the file.
-        if reopen.resend || !self.may_have_run {
-            (self.validator, self.may_have_run) = (None, false);
+        if reopen.resend || !self.has_lost_attempt {
+            (self.validator, self.has_lost_attempt) = (None, false);
         }
         let may_repeat = reopen.resend || !self.is_submit();
-        let is_held_back = self.may_have_run(reopen.rules);
+        let is_held_back = self.is_held_back(reopen.rules);
         match &mut self.stage {
             Stage::Task(task) if !(task.ended && may_repeat) => task.reopen(),
             _ if may_repeat => {

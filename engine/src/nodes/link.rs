@@ -42,7 +42,7 @@ impl<'a> Link<'a> {
         }
     }
 
-    /// The request for `url`, but for what only the transfer knows.
+    /// The request for `url`. The transfer adds its validator.
     pub(super) fn request(
         self,
         scope: &Scope<'a>,

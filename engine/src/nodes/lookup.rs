@@ -4,10 +4,10 @@ use serde_json::Value;
 use stepgraph_schema::model;
 
 use super::{Context, Next, Node, NodeInput};
-use crate::eval::{Missing, Scope, exists};
-use crate::protocol::{Adopted, content};
+use crate::FailureKind;
+use crate::eval::{Missing, Scope, excerpt, exists, text_of};
+use crate::protocol::{Adopted, content, has_error};
 use crate::time::Millis;
-use crate::{Failure, FailureKind};
 
 const INTERVAL: Millis = Millis::seconds(2);
 
@@ -55,79 +55,133 @@ impl Lookup {
             return LookupOutcome::Inconclusive("the lookup is not a call".into());
         };
         let scope = Scope { key, ..cx.scope };
-        let found = match cx.run_as(&lookup.step, scope, &mut search.node, input) {
-            Ok(Next::Done(reply)) => read(scope.with_reply(Some(&reply)), lookup, &reply),
+        let outcome = match cx.run_as(&lookup.step, scope, &mut search.node, input) {
+            Ok(Next::Done(reply)) => find_job(scope.with_reply(Some(&reply)), lookup, &reply),
             Ok(next) => {
                 self.search = Some(search);
                 return LookupOutcome::Pending(next);
             }
-            Err(failure) if is_transient(&failure) && !search.is_final => Ok(None),
-            Err(failure) => Err(format!("the lookup failed: {failure}")),
+            Err(failure) => Err(SearchError {
+                is_transient: matches!(failure.kind, FailureKind::Server | FailureKind::Timeout),
+                reason: format!("the lookup failed: {failure}"),
+            }),
         };
-        match found {
+        match outcome {
             Ok(Some(job)) => LookupOutcome::Found(job),
             Ok(None) if search.is_final => LookupOutcome::NotFound,
-            Ok(None) => {
+            Err(error) if search.is_final || !error.is_transient => {
+                LookupOutcome::Inconclusive(error.reason)
+            }
+            Ok(None) | Err(_) => {
                 let moment = (cx.now + INTERVAL).min(self.settled_at).max(cx.now);
                 LookupOutcome::Pending(cx.poll_at(moment, "looking for the job".into()))
             }
-            Err(why) => LookupOutcome::Inconclusive(why),
         }
     }
 }
 
-fn is_transient(failure: &Failure) -> bool {
-    matches!(failure.kind, FailureKind::Server | FailureKind::Timeout)
+/// Why a search shows neither the job nor that there is none.
+struct SearchError {
+    reason: String,
+    is_transient: bool,
 }
 
-fn read<'a>(
+impl From<String> for SearchError {
+    fn from(reason: String) -> Self {
+        Self {
+            reason,
+            is_transient: false,
+        }
+    }
+}
+
+fn find_job<'a>(
     scope: Scope<'a>,
     lookup: &'a model::Lookup,
     reply: &Value,
-) -> Result<Option<Adopted>, String> {
-    let found = match scope.evaluate(&lookup.found) {
-        Ok(found) => found.into_owned(),
-        Err(missing @ (Missing::Unset(_) | Missing::NoValue(_))) => {
-            return Err(format!("in `found`, {missing}"));
-        }
-        // Servers leave empty lists out, but a wrong path must not pass for an empty list.
-        Err(missing @ (Missing::NoSuchPath { .. } | Missing::Other(_)))
-            if scope
-                .key
-                .is_some_and(|key| lists(&content(reply, scope.rules), key, false)) =>
-        {
-            return Err(format!(
-                "the lookup's reply has the key, but in `found`, {missing}"
-            ));
-        }
-        Err(_) => return Ok(None),
+) -> Result<Option<Adopted>, SearchError> {
+    let (found, missing) = match scope.evaluate(&lookup.found) {
+        Ok(found) => (found.into_owned(), None),
+        Err(missing) => (Value::Null, Some(missing)),
     };
     let content = match found {
         Value::Array(jobs) if jobs.len() > 1 => {
-            return Err(format!("the lookup found {} jobs, not one", jobs.len()));
+            return Err(format!("the lookup found {} jobs, not one", jobs.len()).into());
         }
         Value::Array(mut jobs) => jobs.pop().unwrap_or_default(),
         job => job,
     };
-    let headers = match lookup.found_headers.as_ref().filter(|_| exists(&content)) {
-        Some(template) => scope.required(template).map(|headers| headers.into_owned()),
-        None => Ok(Value::Null),
-    };
+    if !exists(&content) {
+        return check_empty(scope, reply, missing).map(|()| None);
+    }
+    let headers = lookup.found_headers.as_ref();
+    let headers = headers.map(|template| scope.required(template)).transpose();
     let headers = headers
         .map_err(|missing| format!("the job was found, but in `foundHeaders`, {missing}"))?;
-    Ok(exists(&content).then(|| Adopted {
+    Ok(Some(Adopted {
         content,
-        headers,
+        headers: headers.unwrap_or_default().into_owned(),
         url: reply["raw"]["url"].clone(),
     }))
 }
 
-/// Whether `key` is a value inside some list.
-fn lists(value: &Value, key: &str, in_list: bool) -> bool {
+/// Makes sure that a reply in which `found` is `missing` or empty really says that there is no
+/// job, since the call may then be sent again. Servers do leave empty lists out.
+fn check_empty(
+    scope: Scope<'_>,
+    reply: &Value,
+    missing: Option<Missing<'_>>,
+) -> Result<(), SearchError> {
+    let content = content(reply, scope.rules);
+    let lacks_path = matches!(
+        missing,
+        Some(Missing::NoSuchPath { .. } | Missing::NoSuchPathIn(_))
+    );
+    // The step has said that such a status, usually 404, is an answer.
+    let is_accepted_error = reply["raw"]["status"]
+        .as_u64()
+        .is_some_and(|status| status >= 300);
+    if let Some(missing @ (Missing::Unset(_) | Missing::NoValue(_) | Missing::NoKey(_))) = missing {
+        return Err(format!("in `found`, {missing}").into());
+    }
+    if is_accepted_error {
+        return Ok(());
+    }
+    if has_error(&content) || (lacks_path && content.is_string() && exists(&content)) {
+        let shown = excerpt(&text_of(&content), 200).into_owned();
+        return Err(SearchError {
+            reason: format!("the lookup's reply is no list of jobs: {shown}"),
+            is_transient: true,
+        });
+    }
+    let holds_job = |key| match lacks_path {
+        true => has_key_in_list(&content, key, false) || has_key_beside_id(&content, key),
+        false => has_key_in_list(&content, key, false),
+    };
+    if scope.key.is_some_and(holds_job) {
+        let why = missing.map_or("it is empty".into(), |missing| missing.to_string());
+        return Err(format!("the lookup's reply has the key, but in `found`, {why}").into());
+    }
+    Ok(())
+}
+
+fn has_key_in_list(value: &Value, key: &str, in_list: bool) -> bool {
     match value {
         Value::String(text) => in_list && text == key,
-        Value::Array(items) => items.iter().any(|item| lists(item, key, true)),
-        Value::Object(fields) => fields.values().any(|field| lists(field, key, in_list)),
+        Value::Array(items) => items.iter().any(|item| has_key_in_list(item, key, true)),
+        Value::Object(fields) => {
+            (fields.values()).any(|field| has_key_in_list(field, key, in_list))
+        }
         _ => false,
     }
+}
+
+/// Whether some object holds the key as a job would, and not as an echo of the query.
+fn has_key_beside_id(value: &Value, key: &str) -> bool {
+    let Value::Object(fields) = value else {
+        return false;
+    };
+    let is_id = |(name, id): (&String, &Value)| name.to_lowercase().ends_with("id") && id != key;
+    (fields.iter().any(is_id) && has_key_in_list(value, key, true))
+        || fields.values().any(|field| has_key_beside_id(field, key))
 }

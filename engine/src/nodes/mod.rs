@@ -252,8 +252,8 @@ impl Node {
     }
 
     /// Whether a resume under `rules` would hold its call back.
-    pub(crate) fn may_have_run(&self, rules: &Rules) -> bool {
-        (self.call()).is_some_and(|call| call.exchange.may_have_run(rules))
+    pub(crate) fn is_held_back(&self, rules: &Rules) -> bool {
+        (self.call()).is_some_and(|call| call.exchange.is_held_back(rules))
     }
 
     pub(crate) fn can_settle(&self, model: &model::Call, calendar: &Calendar, now: Millis) -> bool {

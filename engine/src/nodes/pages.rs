@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use stepgraph_schema::model::{self, Paginate};
+use stepgraph_schema::model::{self, Paginate, is_web_url};
 
 use super::call::Call;
 use super::{Context, Next, NodeInput, NodeResult, Purpose, Reopen, advised};
 use crate::eval::{Scope, excerpt, text_of};
-use crate::protocol::{content, http};
+use crate::protocol::{content, has_error, http};
 use crate::{Failure, FailureKind, Request};
 
 pub(crate) struct Pages {
@@ -17,8 +17,8 @@ pub(crate) struct Pages {
     items: Vec<Value>,
     pages: u32,
     cursor: Option<Value>,
-    /// Where an HTTP call's last page came from.
-    last_url: String,
+    /// Where an HTTP call's first page came from.
+    first_url: String,
     used_cursors: BTreeSet<String>,
     /// The top-level keys that good pages have had.
     known_keys: BTreeSet<String>,
@@ -31,7 +31,7 @@ impl Pages {
             items: Vec::new(),
             pages: 0,
             cursor: None,
-            last_url: String::new(),
+            first_url: String::new(),
             used_cursors: BTreeSet::new(),
             known_keys: BTreeSet::new(),
         }
@@ -60,10 +60,15 @@ impl Pages {
         paging: &Paginate,
         input: NodeInput,
     ) -> NodeResult {
-        let (cursor, count, last_url) = (&self.cursor, self.items.len() as u64, &self.last_url);
+        let (cursor, count, first_url) = (&self.cursor, self.items.len() as u64, &self.first_url);
         let turn_page = |cx: &Context<'_>| {
             if let (None, Some(http), Some(url)) = (&paging.arg, call.http(), cursor) {
-                let call = http::next_page(&cx.scope, http, &text_of(url), last_url)?;
+                // A redirect may have led the first page to another origin.
+                let own_url = match cx.request(cx.scope, call)? {
+                    Request::Http(first) if is_web_url(&first.url) => first.url.clone(),
+                    _ => first_url.clone(),
+                };
+                let call = http::next_page(&cx.scope, http, &text_of(url), &own_url)?;
                 return Ok(Request::Http(call.into()));
             }
             let mut request = cx.request(cx.scope, call)?;
@@ -88,7 +93,9 @@ impl Pages {
             other => return Ok(other),
         };
         if self.take_page(cx.scope.with_reply(Some(&page)), call, paging)? {
-            self.last_url = page["raw"]["url"].as_str().unwrap_or_default().to_owned();
+            if self.pages == 1 {
+                self.first_url = page["raw"]["url"].as_str().unwrap_or_default().to_owned();
+            }
             self.call = Call::new(self.purpose(call));
             return Ok(Next::WaitUntil(cx.now));
         }
@@ -142,6 +149,14 @@ impl Pages {
         Ok(more)
     }
 
+    /// APIs leave an empty list out, even on the first page. An error is no empty page, and rows
+    /// under another key point to a wrong path.
+    fn is_empty_http_page(&self, scope: Scope<'_>) -> bool {
+        let page = scope.reply.map(|page| &page["content"]);
+        page.is_some_and(|page| page.is_object() && !has_error(page))
+            && !(self.items.is_empty() && has_rows(scope))
+    }
+
     fn items_of<'a>(
         &self,
         scope: Scope<'a>,
@@ -162,14 +177,7 @@ impl Pages {
                     "Point it at the list in the reply.",
                 ))
             }
-            // An API's errors have a status. But where rows stand under another key, it is a typo.
-            Err(_)
-                if is_http
-                    && keys_of(scope).is_some()
-                    && !(self.items.is_empty() && has_rows(scope)) =>
-            {
-                Ok(Vec::new())
-            }
+            Err(_) if is_http && self.is_empty_http_page(scope) => Ok(Vec::new()),
             // Many servers leave an empty list out. A page with new keys is more likely an error.
             Err(_)
                 if self.pages > 0
@@ -208,7 +216,7 @@ fn next_cursor<'a>(
     };
     Ok(match &*text_of(&cursor) {
         "false" | "[]" | "{}" => None,
-        // A header has no other way to say it.
+        // Salesforce gives its cursor in a header, and this text after the last page.
         "null" if is_http => None,
         _ if paging.arg.is_none() => Some(http::evaluate_url(&scope, next, None)?.into()),
         _ => Some(Value::clone(&cursor)),

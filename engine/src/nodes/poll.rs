@@ -8,7 +8,7 @@ use stepgraph_schema::model::{self, Action, Root};
 use super::deadline::{Deadline, POLL_REQUEST_TIMEOUT};
 use super::exchange::{Exchange, ExchangeOutcome, request_timeout};
 use super::intervals::Intervals;
-use super::retry::{CALL_ATTEMPTS, RetryState, capped_delay};
+use super::retry::{CALL_ATTEMPTS, RetryState};
 use super::verdict::{Verdict, job_failure, judge, reason, rejection};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, advised};
 use crate::eval::{Scope, equal, excerpt, text_of, unwrap_single};
@@ -118,7 +118,8 @@ impl Poll {
         poll: &model::Poll,
         result: Arc<Value>,
     ) -> NodeResult {
-        let retry_after = capped_delay(call.http().and_then(|_| http::retry_after(&result)));
+        let retry_after = call.http().and_then(|_| http::retry_after(&result));
+        let retry_after = retry_after.map_or(Millis(0), Millis::from);
         // Most replies repeat the one before, and so would their verdict.
         if let Some(LastReply {
             result: before,
@@ -176,7 +177,12 @@ impl Poll {
     ) -> NodeResult {
         let deadline = self.deadline.as_ref();
         if deadline.is_some_and(|deadline| deadline.tolerates(cx, fault)) {
-            self.retry(cx, poll, fault.message.clone(), fault.requested_delay())
+            // The deadline bounds the wait, so an API's is obeyed in full.
+            let retry_after = match (call.http(), fault.retry_after) {
+                (Some(_), Some(delay)) => delay.into(),
+                _ => fault.requested_delay(),
+            };
+            self.retry(cx, poll, fault.message.clone(), retry_after)
         } else if fault.class(cx.scope.rules) == FaultClass::Answered
             && fault.cause != Cause::Failed
         {

@@ -1,7 +1,6 @@
 //! Counting failed attempts, and how long to wait before the next.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use stepgraph_schema::model::Retry;
 
@@ -14,17 +13,11 @@ const FIRST_DELAY: Millis = Millis(500);
 const MAX_DELAY: Millis = Millis::seconds(300);
 
 impl Fault {
+    /// How long the server asked us to wait, within reason.
     pub(super) fn requested_delay(&self) -> Millis {
-        capped_delay(self.retry_after)
+        let delay = self.retry_after.map(Millis::from);
+        delay.unwrap_or_default().min(MAX_DELAY)
     }
-}
-
-/// How long the server asked us to wait, within reason.
-pub(super) fn capped_delay(retry_after: Option<Duration>) -> Millis {
-    retry_after
-        .map(Millis::from)
-        .unwrap_or_default()
-        .min(MAX_DELAY)
 }
 
 /// The failed attempts in a row, and the last delay.

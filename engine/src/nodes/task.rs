@@ -44,7 +44,7 @@ impl TaskPoll {
         self.deadline = None;
     }
 
-    /// Takes anything but the call's result, which ends the task.
+    /// The call's result ends the task, so the exchange handles that input itself.
     pub(super) fn handle(
         &mut self,
         cx: &mut Context<'_>,

@@ -179,6 +179,16 @@ pub(crate) fn content<'a>(value: &'a Value, rules: &Rules) -> Cow<'a, Value> {
     mcp::unwrapped_content(value, rules).unwrap_or(Cow::Borrowed(&value["content"]))
 }
 
+/// Whether `content` reports an error, as some servers do under a status of 200.
+pub(crate) fn has_error(content: &Value) -> bool {
+    let is_set = |value: &Value| match value {
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+        other => exists(other) && *other != false && *other != 0,
+    };
+    content["ok"] == false || is_set(&content["error"]) || is_set(&content["errors"])
+}
+
 /// The job id that a call's value, or a for-each item, carries in one of the usual places.
 pub(crate) fn job_id_in(value: &Value, rules: &Rules) -> Option<Value> {
     let find = |content: &Value| {

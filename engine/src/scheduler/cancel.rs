@@ -19,7 +19,10 @@ pub(super) struct Cancellation {
 
 impl Scheduler {
     /// Gives `report` back, unless the policy has jobs cancelled first.
-    pub(super) fn cancel_jobs_or(&mut self, report: Box<Report>) -> Checked<Option<Box<Report>>> {
+    pub(super) fn begin_cancellation(
+        &mut self,
+        report: Box<Report>,
+    ) -> Checked<Option<Box<Report>>> {
         let mut failures = report.failure.iter().chain(&report.other_failures);
         let is_detached = (report.failure.as_ref()).is_some_and(|f| f.kind == FailureKind::Pending);
         if is_detached || !failures.any(|failure| self.policy.cancels_on(failure.kind)) {

@@ -40,7 +40,7 @@ impl Scheduler {
     pub(super) fn check_named_steps(&self, resume: &ResumeInput) -> Result<(), String> {
         let is_held = |id: &StepId| {
             let node = self.call_node(*id);
-            node.is_some_and(|(node, _)| node.may_have_run(resume.rules))
+            node.is_some_and(|(node, _)| node.is_held_back(resume.rules))
         };
         let mut named = resume.resend_steps.iter().chain(resume.adopt.keys());
         if let Some(id) = named.find(|id| !is_held(id)) {

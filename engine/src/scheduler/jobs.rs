@@ -29,19 +29,24 @@ impl Scheduler {
             return Vec::new();
         };
         let awaited = self.awaited(top, false);
+        let unfinished = self.unfinished(top);
         let mut jobs = Vec::new();
         for (index, is_awaited) in awaited.iter().enumerate() {
-            let is_unread = stopped_early && top.graph.readers(index).next().is_none();
-            jobs.extend(self.job_at(top, index, *is_awaited, is_unread));
-            let collected = is_awaited.then(|| self.collected_ids(top, index));
+            let only_in_result = stopped_early && top.graph.readers(index).next().is_none();
+            jobs.extend(self.job_at(top, index, *is_awaited, only_in_result));
+            let has_items = self.items(StepId::top(index)).next().is_some();
+            let collected = (*is_awaited && has_items)
+                .then(|| self.collected_ids(top, index, &awaited, &unfinished));
             for item in self.items(StepId::top(index)) {
-                let (own, with_later) =
+                let (in_item, anywhere) =
                     (self.awaited(item, false), self.awaited(item, *is_awaited));
-                for (position, (own, with_later)) in own.into_iter().zip(with_later).enumerate() {
-                    let is_unread = is_unread && item.graph.readers(position).next().is_none();
-                    let job = self.job_at(item, position, with_later, is_unread);
+                for (position, (in_item, anywhere)) in in_item.into_iter().zip(anywhere).enumerate()
+                {
+                    let only_in_result =
+                        only_in_result && item.graph.readers(position).next().is_none();
+                    let job = self.job_at(item, position, anywhere, only_in_result);
                     let is_collected = |job: &Job| match (&job.id, &collected) {
-                        (Some(id), Some(collected)) => !own && collected.contains(id),
+                        (Some(id), Some(collected)) => !in_item && collected.contains(id),
                         _ => false,
                     };
                     jobs.extend(job.filter(|job| !is_collected(job)));
@@ -68,22 +73,22 @@ impl Scheduler {
 
     /// For each step, whether it has work left that could still succeed.
     fn unfinished(&self, steps: Steps<'_>) -> Vec<bool> {
-        self.unfinished_and_hopeless(steps).0
+        self.unfinished_and_failed(steps).0
     }
 
     /// Also gives the steps that have failed for good, or cannot run because of one that has.
-    fn unfinished_and_hopeless(&self, steps: Steps<'_>) -> (Vec<bool>, BTreeSet<usize>) {
-        let mut hopeless = BTreeSet::new();
+    fn unfinished_and_failed(&self, steps: Steps<'_>) -> (Vec<bool>, BTreeSet<usize>) {
+        let mut failed_steps = BTreeSet::new();
         let slots = steps.frame.slots.iter().enumerate();
         let is_unfinished = |(position, slot): (usize, &Slot)| {
             let mut sources = steps.graph.sources(position);
             let is_blocked_by = |source| {
-                hopeless.contains(&source) && self.blocks(steps.first.sibling(source), slot)
+                failed_steps.contains(&source) && self.blocks(steps.first.sibling(source), slot)
             };
             let has_ended = matches!(slot.status, Status::Done | Status::Skipped);
             let mut items = self.items(steps.first.sibling(position));
             if !has_ended && (slot.has_failed_for_good() || sources.any(is_blocked_by)) {
-                hopeless.insert(position);
+                failed_steps.insert(position);
                 return false;
             }
             slot.items().map_or(!has_ended, |all| {
@@ -91,7 +96,7 @@ impl Scheduler {
                     || items.any(|item| self.unfinished(item).contains(&true))
             })
         };
-        (slots.map(is_unfinished).collect(), hopeless)
+        (slots.map(is_unfinished).collect(), failed_steps)
     }
 
     /// Whether `reader` cannot go on without `source`. After a tolerated failure it may have a
@@ -111,9 +116,9 @@ impl Scheduler {
     /// For each step, whether an unfinished step still needs its value, directly or through
     /// steps that start no job of their own.
     fn awaited(&self, steps: Steps<'_>, last_is_awaited: bool) -> Vec<bool> {
-        let (unfinished, hopeless) = self.unfinished_and_hopeless(steps);
-        let stranded = self.stranded(steps, &hopeless);
-        let (mut awaited, mut passes_job_on) = (BTreeSet::new(), BTreeSet::new());
+        let (unfinished, failed_steps) = self.unfinished_and_failed(steps);
+        let blocked = self.blocked_by_other_jobs(steps, &failed_steps);
+        let (mut awaited, mut inherits_job_id) = (BTreeSet::new(), BTreeSet::new());
         let last = unfinished.len().saturating_sub(1);
         for position in (0..unfinished.len()).rev() {
             let needs_it = |reader: usize| {
@@ -131,20 +136,20 @@ impl Scheduler {
                 awaited.insert(position);
             }
             // A file's `jobId` comes from the steps before it, whether or not it reads them.
-            let is_asked = awaited.contains(&position) && is_job_id_read(steps, position);
-            if is_asked
+            let is_id_needed = awaited.contains(&position) && is_job_id_read(steps, position);
+            if is_id_needed
                 || steps
                     .graph
                     .after(position)
-                    .any(|next| passes_job_on.contains(&next))
+                    .any(|next| inherits_job_id.contains(&next))
             {
                 match steps.frame.slots.get(position) {
                     Some(slot) if slot.has_own_job => awaited.insert(position),
-                    _ => passes_job_on.insert(position),
+                    _ => inherits_job_id.insert(position),
                 };
             }
         }
-        awaited.extend(stranded);
+        awaited.extend(blocked);
         // The command's own `jobId` takes the place of the one that a file inherits.
         if (awaited.iter()).any(|position| is_job_id_read(steps, *position)) {
             let is_named = |at: &usize| self.named_job_of(steps.first.sibling(*at)).is_some();
@@ -154,8 +159,12 @@ impl Scheduler {
     }
 
     /// The steps whose own job has not failed, and whose readers another failure holds up.
-    fn stranded(&self, steps: Steps<'_>, hopeless: &BTreeSet<usize>) -> BTreeSet<usize> {
-        let (mut held_up, mut failed) = (BTreeSet::new(), BTreeSet::new());
+    fn blocked_by_other_jobs(
+        &self,
+        steps: Steps<'_>,
+        failed_steps: &BTreeSet<usize>,
+    ) -> BTreeSet<usize> {
+        let (mut blocked, mut failed) = (BTreeSet::new(), BTreeSet::new());
         for position in (0..steps.frame.slots.len()).rev() {
             for reader in steps.graph.readers(position) {
                 let slot = steps.frame.slots.get(reader);
@@ -168,12 +177,13 @@ impl Scheduler {
                 {
                     failed.insert(position);
                 }
-                if (hopeless.contains(&reader) && own_failure.is_none()) || passes_on(&held_up) {
-                    held_up.insert(position);
+                if (failed_steps.contains(&reader) && own_failure.is_none()) || passes_on(&blocked)
+                {
+                    blocked.insert(position);
                 }
             }
         }
-        &held_up - &failed
+        &blocked - &failed
     }
 
     /// Whether the step is a finished call that started a job, as opposed to reading one.
@@ -201,7 +211,7 @@ impl Scheduler {
         steps: Steps<'_>,
         position: usize,
         is_awaited: bool,
-        is_unread: bool,
+        only_in_result: bool,
     ) -> Option<Job> {
         let (step, slot) = (
             steps.first.sibling(position),
@@ -211,7 +221,7 @@ impl Scheduler {
             let id = Some(task.to_owned());
             return Some(Job { step, id });
         }
-        if !(is_awaited || is_unread) || !self.starts_job(steps, position) {
+        if !(is_awaited || only_in_result) || !self.starts_job(steps, position) {
             return None;
         }
         let own = slot.job.as_deref().filter(|_| slot.has_own_job);
@@ -255,10 +265,14 @@ impl Scheduler {
     }
 
     /// The texts, job ids among them, that only finished items of later for-each steps hold.
-    fn collected_ids(&self, top: Steps<'_>, index: usize) -> BTreeSet<String> {
+    fn collected_ids(
+        &self,
+        top: Steps<'_>,
+        index: usize,
+        awaited: &[bool],
+        unfinished: &[bool],
+    ) -> BTreeSet<String> {
         let (mut finished, mut pending) = (BTreeSet::new(), BTreeSet::new());
-        let awaited = self.awaited(top, false);
-        let unfinished = self.unfinished(top);
         for reader in top.graph.readers(index) {
             let is_awaited = awaited.get(reader) == Some(&true);
             let items = top.frame.slots.get(reader).and_then(Slot::items);

@@ -148,8 +148,8 @@ impl Scheduler {
         let mut steps = std::iter::once(id).chain(id.parent());
         steps.any(|id| {
             self.top.slot(id).is_ok_and(|slot| {
-                let has_left = slot.delivery() != Delivery::Unsent && !self.may_resend(id);
-                has_left || matches!(slot.status, Status::Done | Status::Skipped)
+                let was_sent = slot.delivery() != Delivery::Unsent && !self.may_resend(id);
+                was_sent || matches!(slot.status, Status::Done | Status::Skipped)
             })
         })
     }
@@ -207,7 +207,7 @@ impl Scheduler {
         };
         match at_once {
             true => Ok(Some(report)),
-            false => self.cancel_jobs_or(report),
+            false => self.begin_cancellation(report),
         }
     }
 

@@ -5,7 +5,7 @@ use stepgraph_schema::model::{Action, Call, Step};
 
 use super::Scheduler;
 use super::state::{Checked, Status, Work, step_of};
-use crate::nodes::is_repeatable;
+use crate::nodes::{Delivery, is_repeatable};
 use crate::plan::{condition_text, nested, save_format, template_json};
 use crate::rules::Rules;
 use crate::{FailureKind, Plan, StepId};
@@ -21,7 +21,7 @@ impl Scheduler {
             let (Some(old), Some(new)) = (self.plan.step(id), plan.step(id)) else {
                 continue;
             };
-            let why = if self.could_repeat_call(id, old, new) {
+            let why = if self.could_repeat_call(id, old, new, rules) {
                 "has been sent, and the envelope now has another call there"
             } else if rules.reload_rebuilds_steps && self.could_repeat_items(id, old, new) {
                 "has submitted or saved some of its items, and the envelope now has another `forEach` there"
@@ -34,7 +34,7 @@ impl Scheduler {
     }
 
     /// A call that moved to another step would be sent a second time from there.
-    fn could_repeat_call(&self, id: StepId, old: &Step, new: &Step) -> bool {
+    fn could_repeat_call(&self, id: StepId, old: &Step, new: &Step, rules: &Rules) -> bool {
         let (Action::Call(old), Action::Call(new), Ok(slot)) =
             (&old.action, &new.action, self.top.slot(id))
         else {
@@ -52,7 +52,11 @@ impl Scheduler {
                 FailureKind::Failed | FailureKind::Server | FailureKind::Auth
             )
         });
-        call_json(old) != call_json(new) && !was_rejected
+        // That failure may be from before a later attempt, which has started a job.
+        let may_have_job = slot.delivery() == Delivery::InDoubt
+            || (slot.task_id().is_some() && slot.delivery() == Delivery::Unsent);
+        let may_change = was_rejected && !(may_have_job && rules.reload_rebuilds_steps);
+        call_json(old) != call_json(new) && !may_change
     }
 
     /// A for-each with another list starts over, which is safe only while no item has left a trace.

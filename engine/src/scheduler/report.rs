@@ -33,8 +33,10 @@ impl Scheduler {
         let doubts = self.doubts();
         let in_doubt: Vec<_> = doubts.iter().map(|doubt| doubt.step).collect();
         let mut failures = self.failures(&in_doubt);
-        let mut failure =
-            stopped_by.or_else(|| self.decisive(&failures).map(|place| failures.remove(place)));
+        let mut failure = stopped_by.or_else(|| {
+            self.main_failure(&failures)
+                .map(|place| failures.remove(place))
+        });
         if self.phase == Phase::Running && self.top.active > 0 {
             let pending = || {
                 Failure::new(
@@ -116,7 +118,7 @@ impl Scheduler {
     }
 
     /// A call in doubt outranks everything, even under `onError: continue`.
-    fn decisive(&self, failures: &[Failure]) -> Option<usize> {
+    fn main_failure(&self, failures: &[Failure]) -> Option<usize> {
         let halted = |failure: &Failure| {
             failure
                 .step

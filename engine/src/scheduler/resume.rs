@@ -44,10 +44,15 @@ impl Scheduler {
             self.top.slot_mut(id)?.failure = None;
             self.reopen_step(id)?;
         }
-        let retries_all = old_plan.is_some() || !self.open_jobs(false).is_empty();
+        let retries_rejected = old_plan.is_some() || !self.open_jobs(false).is_empty();
         let old_plan = old_plan.filter(|_| self.rules.reload_rebuilds_steps);
         for id in self.top.ids().collect::<Vec<_>>() {
-            self.reset(id, old_plan.as_ref(), retries_all, required.contains(&id))?;
+            self.reset(
+                id,
+                old_plan.as_ref(),
+                retries_rejected,
+                required.contains(&id),
+            )?;
         }
         if input.cancel {
             let cause = Failure::new(FailureKind::Cancelled, "the run was cancelled");
@@ -67,7 +72,7 @@ impl Scheduler {
         &mut self,
         id: StepId,
         old_plan: Option<&Plan>,
-        retries_all: bool,
+        retries_rejected: bool,
         is_required: bool,
     ) -> Checked {
         let is_corrected = old_plan.map_or(Ok(false), |old| self.apply_reload(id, old))?;
@@ -85,7 +90,7 @@ impl Scheduler {
                 (is_in_doubt && (self.resend || self.can_settle(id)))
                     || self.resend_steps.contains(&id)
                     || (revisits && is_required && !is_in_doubt && !slot.has_failed_for_good())
-                    || (revisits && self.can_retry(id, retries_all || is_stale))
+                    || (revisits && self.can_retry(id, retries_rejected || is_stale))
             }
             _ => true,
         };

@@ -329,7 +329,7 @@ fn a_download_may_name_its_api_and_its_digest() {
 
 #[test]
 fn a_graph_and_a_preview_show_the_request_without_credentials() {
-    let step = json!({"method": "PUT", "url": "https://me:pw@a.test/p/${flag.output}?key=k", "json": {"n": 1}, "headers": {"X-Key": "k"}});
+    let step = json!({"method": "PUT", "url": "https://a.test/p/${flag.output}?key=k", "json": {"n": 1}, "headers": {"X-Key": "k"}});
     let invocation = invoke(&json!({"pipeline": [step]}), &[]);
     let plan = Plan::compile(&invocation.command);
     assert!(
@@ -343,4 +343,49 @@ fn a_graph_and_a_preview_show_the_request_without_credentials() {
         [&shown["method"], &shown["json"], &shown["headers"]],
         [&json!("PUT"), &json!({"n": 1}), &json!(["X-Key"])]
     );
+}
+
+#[test]
+fn a_steps_headers_reach_no_page_of_another_origin() {
+    let page = |at: &str, next: &str| {
+        let mut page = HttpResponse::new(200, at);
+        page.body = json!({"rows": [1], "next": next}).to_string();
+        Answer::of(Some(Ok(page.into())))
+    };
+    let paginate = json!({"next": "$reply.next", "items": "$reply.rows"});
+    let pages = [
+        page("https://a.test/1", "https://b.test/2"),
+        page("https://b.test/2", "3"),
+        page("https://b.test/3", ""),
+    ];
+    let mut rig =
+        Rig::steps(json!([{"url": "/1", "headers": {"X-Key": "k"}, "paginate": paginate}]))
+            .on("HTTP GET", pages);
+    assert_succeeds(&rig.run());
+    let counts: Vec<_> = rig
+        .http_calls("GET")
+        .iter()
+        .map(|call| call.headers.len())
+        .collect();
+    assert_eq!(counts, [2, 1, 1]);
+}
+
+#[test]
+fn an_error_under_status_200_is_no_last_page() {
+    let paginate = json!({"arg": "at", "next": "$reply.next", "items": "$reply.rows"});
+    let pages = [
+        json!({"rows": [1], "next": "c"}),
+        json!({"ok": false, "error": "ratelimited"}),
+    ];
+    let mut rig =
+        Rig::steps(json!([{"url": "/rows", "paginate": paginate}])).on("HTTP GET", pages.map(ok));
+    assert_fails(&rig.run(), 1, "$reply.rows is missing");
+}
+
+#[test]
+fn a_header_that_is_matched_out_of_a_text_replays() {
+    let headers = json!({"X-A": {"$match": "id=(\\w+)", "in": "id=${step.0.id}"}});
+    let mut rig = render(1, json!({"headers": headers}));
+    assert_succeeds(&rig.run());
+    assert_eq!(rig.http_calls("GET")[0].headers[0].1, "J1");
 }

@@ -127,3 +127,23 @@ fn a_lookup_may_page_and_may_give_a_header() {
     assert_succeeds(&rig.run());
     assert_eq!(rig.http_calls("PUT")[0].url, "https://api.test/v1/jobs/7");
 }
+
+#[test]
+fn only_a_reply_that_really_lists_no_job_leads_to_a_resend() {
+    let job = json!({"id": 7, "label": key()});
+    for (answer, submits) in [
+        (text("<html>Down for maintenance</html>"), 1),
+        (content(json!({"ok": false, "error": "ratelimited"})), 1),
+        (content(json!({"jobs": [job]})), 1),
+        (content(json!({"job": job})), 1),
+        (content(json!({"query": {"tag": key()}, "error": null})), 2),
+        (
+            content(json!({"jobs": [], "tag": key(), "requestId": "r"})),
+            2,
+        ),
+    ] {
+        let mut rig = lost(json!({"resend": true})).on("list", [answer]);
+        let report = rig.run();
+        assert_eq!(rig.count("submit"), submits, "{:?}", report.failure);
+    }
+}

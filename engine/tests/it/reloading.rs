@@ -1,7 +1,7 @@
 //! Resuming with a corrected envelope.
 
 use serde_json::{Value, json};
-use stepgraph_engine::{Cause, FileName};
+use stepgraph_engine::{Cause, Event, FileName, Signal};
 
 use crate::rig::*;
 
@@ -95,4 +95,15 @@ fn pages_of_an_old_query_are_dropped() {
         json!(["new"])
     );
     assert_eq!(rig.arguments("list")[2], json!({"q": "b"}));
+}
+
+#[test]
+fn a_rejected_call_that_has_been_sent_again_may_not_move() {
+    let mut rig = Rig::steps(json!([{"tool": "submit"}, {"tool": "other"}]))
+        .on("submit", [fault(Cause::Http(400)), silence()]);
+    rig.run();
+    rig.events.push((1.0, Event::Stop(Signal::Interrupt)));
+    assert_eq!(rig.resume(|_| ()).in_doubt.len(), 1);
+    let swapped = json!({"pipeline": [{"tool": "other"}, {"tool": "submit"}]});
+    assert!(rig.refused_reload(swapped).contains("has been sent"));
 }

@@ -265,6 +265,10 @@ impl Role {
             Self::Flag { secret: true } if is("default") || is("transformArgs") => return None,
             Self::Step if is("steps") || is("lookup") || is("cancel") => Self::Step,
             Self::Step if is("headers") && !entry.value.is_blank() => Self::Header,
+            // A replay has to find the same match, or it would take another course.
+            Self::Header if (is("in") || is("$parse")) && entry.value.raw().contains("${") => {
+                Self::Other
+            }
             Self::Header if is("$literal") => Self::HeaderData,
             Self::Header if is("$match") || (is("all") && entry.value.as_bool().is_some()) => {
                 Self::Other

@@ -32,8 +32,8 @@ impl Parser<'_> {
             self.report
                 .error(items, "this list has more than the limit of 100,000 items");
         }
-        let author = template.as_ref().map(|list| self.author_of(list));
-        self.scope.item_author = author.unwrap_or_default();
+        let source = template.as_ref().map(|list| self.source_of(list));
+        self.scope.item_source = source.unwrap_or_default();
         let concurrency = fields
             .get("concurrency")
             .and_then(|node| node.count(1, self.report));

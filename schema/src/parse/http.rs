@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::template::is_reference;
 use super::{Parser, all};
 use crate::json::{Entry, Fields, Kind, Node};
-use crate::model::{Body, FormField, Http, Part, Template, is_web_url};
+use crate::model::{Body, FormField, Http, Part, Root, Template, is_web_url};
 use crate::servers::is_header_name;
 use crate::text::quoted;
 
@@ -26,6 +26,14 @@ impl Parser<'_> {
         let (headers, header_object) = match fields.filled("headers") {
             Some(node) if node.as_str().is_some_and(|text| is_reference(&text)) => {
                 (Some(Vec::new()), self.template(node))
+            }
+            Some(node) if let Some(operator) = node.entries().find(is_operator) => {
+                let help = "write the headers by name, or a reference such as \"$flag.headers\"";
+                (
+                    self.report
+                        .fail(operator.key, "an operator cannot stand for `headers`", help),
+                    None,
+                )
             }
             _ => (self.headers(fields), None),
         };
@@ -76,8 +84,44 @@ impl Parser<'_> {
                 .report
                 .fail(node, "this is not an http or https URL", help);
         }
+        let authority = written.split_once("://").filter(|_| is_web_url(&written));
+        let authority = authority.and_then(|(_, rest)| rest.split(['/', '?', '[']).next());
+        if authority.is_some_and(|host| host.contains('@') && !host.contains("${")) {
+            let help = "put it in the API's `url`, which stays out of journals";
+            return self
+                .report
+                .fail(node, "a step's URL cannot hold a password", help);
+        }
         self.warn_of_variable(node);
-        url
+        let url = url?;
+        if self.starts_with_secret(&url) {
+            let help =
+                "use a flag that is not secret, or give the secret part as a value after the host";
+            return self
+                .report
+                .fail(node, "a secret flag cannot stand for a whole URL", help);
+        }
+        Some(url)
+    }
+
+    /// A run sees only a placeholder there, and could not tell a URL from a path.
+    fn starts_with_secret(&self, url: &Template) -> bool {
+        let reference = match url {
+            Template::First(choices) => {
+                return choices.iter().any(|url| self.starts_with_secret(url));
+            }
+            Template::Reference(reference) => reference,
+            Template::Text(parts)
+                if let Some(Part::Reference {
+                    reference,
+                    percent_encode: false,
+                }) = parts.first() =>
+            {
+                reference
+            }
+            _ => return false,
+        };
+        matches!(&reference.root, Root::Flag(name) if self.flags.named(name).is_some_and(|flag| flag.secret))
     }
 
     fn method(&mut self, node: Node<'_>) -> Option<String> {
@@ -142,12 +186,11 @@ impl Parser<'_> {
     /// An object of fields, or a list of objects and of references to objects.
     fn multipart(&mut self, node: Node<'_>) -> Option<Vec<FormField>> {
         let groups = node.one_or_many().into_iter().map(|group| {
-            let is_operator = |entry: Entry<'_>| entry.name.starts_with('$');
             if group.get("$file").is_some() {
                 let help = "write {\"file\": {\"$file\": …}}, with the name that the API wants";
                 return self.report.fail(group, "this file has no field name", help);
             }
-            if group.kind() != Kind::Object || group.entries().any(is_operator) {
+            if group.kind() != Kind::Object || group.entries().any(|entry| is_operator(&entry)) {
                 let members = self.object_template(group, "multipart")?;
                 return Some(vec![FormField::Members(members)]);
             }
@@ -182,6 +225,10 @@ impl Parser<'_> {
         let template = self.without_files(node)?;
         self.check_gives_object(node, field, template)
     }
+}
+
+fn is_operator(entry: &Entry<'_>) -> bool {
+    entry.name.starts_with('$')
 }
 
 fn has_file(node: Node<'_>) -> bool {

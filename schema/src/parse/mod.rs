@@ -35,7 +35,7 @@ pub(crate) use self::{
 };
 pub(crate) use http::has_bare_path;
 pub(crate) use template::{Piece, is_reference, pieces};
-use upload::Author;
+use upload::Source;
 
 /// Reads the steps and templates of one command.
 ///
@@ -68,8 +68,8 @@ struct Scope {
     /// The nested steps, while inside a for-each.
     nested: Option<Level>,
     has_reply: bool,
-    /// Who has a say in `$item`.
-    item_author: Author,
+    /// Where `$item` comes from.
+    item_source: Source,
     in_url: bool,
     /// `$key` is a reference only inside a lookup.
     has_key: bool,
@@ -80,8 +80,8 @@ struct Scope {
 struct Level {
     ids: BTreeMap<String, usize>,
     len: usize,
-    /// For each step, whether its value is that of a download or a save.
-    saves_file: Vec<bool>,
+    /// Where the value of each step comes from.
+    sources: Vec<Source>,
     /// The step being read. Those before it can be referred to.
     current: usize,
 }

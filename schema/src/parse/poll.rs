@@ -75,7 +75,11 @@ impl Parser<'_> {
                             .help("name the field that holds the job's state");
                     }
                 }
-                if fields.get("failWhen").is_none() {
+                // An error status fails an HTTP poll by itself.
+                let tests_status = until
+                    .get_word("value")
+                    .is_some_and(|value| value == "$reply.raw.status");
+                if fields.get("failWhen").is_none() && !tests_status {
                     self.report
                         .warning(
                             until,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::step_type::Type;
-use super::upload::saves_file;
+use super::upload::step_source;
 use super::{Level, Parser, all};
 use crate::json::{Fields, Node, Unknown};
 use crate::model::{Action, MAX_STEPS, OnError, Retry, Step, StepRef};
@@ -75,7 +75,7 @@ impl Parser<'_> {
     pub(super) fn level(&mut self, nodes: &[Node<'_>]) -> Level {
         let mut level = Level {
             len: nodes.len(),
-            saves_file: nodes.iter().copied().map(saves_file).collect(),
+            sources: nodes.iter().copied().map(step_source).collect(),
             ..Level::default()
         };
         for (index, node) in nodes.iter().enumerate() {

@@ -1,18 +1,20 @@
 //! `$file`, and the proof that no server chooses which local file is sent.
 
 use super::Parser;
-use crate::json::{Node, Unknown};
+use crate::json::{Kind, Node, Unknown};
 use crate::model::{Part, Reference, Root, StepRef, Template, Upload};
 
 pub(crate) const UPLOAD_FIELDS: &[&str] = &["$file", "filename", "contentType"];
 
-/// Who has a say in a value.
+/// Where a value comes from.
 #[derive(Clone, Debug, Default)]
-pub(super) enum Author {
+pub(super) enum Source {
     /// The envelope, and these flags.
     User(Vec<String>),
-    /// It is the value of a download or a save, or a list of those.
+    /// It is the value of a download or a save.
     SavedFile,
+    /// It is a for-each's list of such values.
+    SavedFiles,
     /// It is the path of a file that the run saved, or else comes from these flags.
     SavedPath(Vec<String>),
     #[default]
@@ -26,9 +28,9 @@ impl Parser<'_> {
             .map(|name| fields.filled(name).and_then(|node| self.line_of_text(node)));
         let path_node = fields.require("$file", self.report)?;
         let path = self.template_without_secrets(path_node)?;
-        let flags = match self.author_of(&path) {
-            Author::User(flags) | Author::SavedPath(flags) => flags,
-            Author::SavedFile | Author::Server => {
+        let flags = match self.source_of(&path) {
+            Source::User(flags) | Source::SavedPath(flags) => flags,
+            Source::SavedFile | Source::SavedFiles | Source::Server => {
                 let help = "take it from a flag, or from a download or save, as in \
                             \"$step.1.output\"";
                 let message = "a server's reply cannot choose a file to upload";
@@ -43,89 +45,97 @@ impl Parser<'_> {
         }))
     }
 
-    pub(super) fn author_of(&self, template: &Template) -> Author {
-        let parts: Vec<Author> = match template {
-            Template::Reference(reference) => return self.author_of_reference(reference),
+    pub(super) fn source_of(&self, template: &Template) -> Source {
+        let parts: Vec<Source> = match template {
+            Template::Reference(reference) => return self.source_of_reference(reference),
             Template::Literal(_) => Vec::new(),
-            Template::Arguments => return Author::Server,
+            Template::Arguments => return Source::Server,
             Template::First(items) | Template::List(items) => {
-                let authors = items.iter().map(|item| self.author_of(item));
-                return authors.fold(Author::User(Vec::new()), either);
+                let sources = items.iter().map(|item| self.source_of(item));
+                return sources.fold(Source::User(Vec::new()), source_of_choice);
             }
-            Template::Object(fields) => fields.iter().map(|(_, one)| self.author_of(one)).collect(),
-            Template::Match { input, .. } | Template::Parse(input) => vec![self.author_of(input)],
+            Template::Object(fields) => fields.iter().map(|(_, one)| self.source_of(one)).collect(),
+            Template::Match { input, .. } | Template::Parse(input) => vec![self.source_of(input)],
             Template::Text(parts) => (parts.iter())
                 .filter_map(|part| match part {
-                    Part::Reference { reference, .. } => Some(self.author_of_reference(reference)),
+                    Part::Reference { reference, .. } => Some(self.source_of_reference(reference)),
                     Part::Literal(_) => None,
                 })
                 .collect(),
         };
-        join(parts)
+        source_of_parts(parts)
     }
 
-    fn author_of_reference(&self, reference: &Reference) -> Author {
-        let saves_file = |step| {
+    fn source_of_reference(&self, reference: &Reference) -> Source {
+        let step_source = |step| {
             let (level, index) = match step {
                 StepRef::Top(index) => (Some(&self.scope.top), index),
                 StepRef::Sibling(index) => (self.scope.nested.as_ref(), index),
             };
-            level.is_some_and(|level| level.saves_file.get(index) == Some(&true))
+            level.and_then(|level| level.sources.get(index)).cloned()
         };
         let root = match &reference.root {
-            Root::Flag(name) => Author::User(vec![name.clone()]),
-            Root::Index => Author::User(Vec::new()),
-            Root::Item => self.scope.item_author.clone(),
-            Root::Step(step) if saves_file(*step) => Author::SavedFile,
-            Root::Step(_) | Root::Reply | Root::Key => Author::Server,
+            Root::Flag(name) => Source::User(vec![name.clone()]),
+            Root::Index => Source::User(Vec::new()),
+            Root::Item => match self.scope.item_source.clone() {
+                Source::SavedFiles => Source::SavedFile,
+                other => other,
+            },
+            Root::Step(step) => step_source(*step).unwrap_or_default(),
+            Root::Reply | Root::Key => Source::Server,
         };
         // The other keys of a file's value, such as `jobId`, come from a server.
         let path = reference.path.text.as_str();
-        let item = path
-            .strip_suffix("output")
-            .map(|item| item.trim_matches(['[', ']', '.']));
+        let item = path.strip_suffix("output").filter(|_| !path.contains(".."));
+        let is_item = item.is_some_and(|item| is_item_selector(item.trim_matches(['[', ']', '.'])));
         match root {
-            Author::SavedFile if path.is_empty() => Author::SavedFile,
-            Author::SavedFile if !path.contains("..") && item.is_some_and(is_item_selector) => {
-                Author::SavedPath(Vec::new())
-            }
-            Author::SavedFile => Author::Server,
+            Source::SavedFile if path == "output" => Source::SavedPath(Vec::new()),
+            Source::SavedFiles if is_item => Source::SavedPath(Vec::new()),
+            Source::SavedFile | Source::SavedFiles if !path.is_empty() => Source::Server,
             other => other,
         }
     }
 }
 
 fn is_item_selector(text: &str) -> bool {
-    matches!(text, "" | "*") || text.parse::<i64>().is_ok()
+    text == "*" || text.parse::<i64>().is_ok()
 }
 
-/// The author of a value that is one of two, untouched.
-fn either(left: Author, right: Author) -> Author {
-    use Author::{SavedPath, User};
+/// The source of a value that is one of two, untouched.
+fn source_of_choice(left: Source, right: Source) -> Source {
+    use Source::{SavedPath, User};
     match (left, right) {
         (User(left), User(right)) => User([left, right].concat()),
         (User(left) | SavedPath(left), User(right) | SavedPath(right)) => {
             SavedPath([left, right].concat())
         }
-        _ => Author::Server,
+        _ => Source::Server,
     }
 }
 
 /// A server names some saved files, so a value that is made from such a name is the server's.
-fn join(parts: Vec<Author>) -> Author {
-    let flags = parts.into_iter().map(|author| match author {
-        Author::User(flags) => Some(flags),
+fn source_of_parts(parts: Vec<Source>) -> Source {
+    let flags = parts.into_iter().map(|source| match source {
+        Source::User(flags) => Some(flags),
         _ => None,
     });
     let flags: Option<Vec<_>> = flags.collect();
-    flags.map_or(Author::Server, |flags| Author::User(flags.concat()))
+    flags.map_or(Source::Server, |flags| Source::User(flags.concat()))
 }
 
-/// Whether the value of the step at `node` is that of a download or a save, or a list of those.
-pub(super) fn saves_file(node: Node<'_>) -> bool {
+/// Where the value of the step at `node` comes from.
+pub(super) fn step_source(node: Node<'_>) -> Source {
     let last = node.get("steps").and_then(|steps| steps.items().last());
     let kind = last.unwrap_or(node).get_word("type").unwrap_or_default();
-    ["download", "save"]
+    let saves_file = ["download", "save"]
         .iter()
-        .any(|name| kind.eq_ignore_ascii_case(name))
+        .any(|name| kind.eq_ignore_ascii_case(name));
+    let is_list = node
+        .get("forEach")
+        .is_some_and(|list| list.kind() != Kind::Null);
+    match (saves_file, is_list) {
+        (true, true) => Source::SavedFiles,
+        (true, false) => Source::SavedFile,
+        (false, _) => Source::Server,
+    }
 }

@@ -144,6 +144,23 @@ fn mistakes_in_a_request_are_named() {
     }
 }
 
+#[test]
+fn a_credential_is_refused_where_it_would_leak() {
+    assert_refused(
+        json!([{"url": "https://me:pw@a.test/"}]),
+        "cannot hold a password",
+    );
+    assert_refused(
+        json!([{"url": "/a", "headers": {"$parse": "$flag.node"}}]),
+        "an operator",
+    );
+    for url in ["$flag.link", "${flag.link}/a"] {
+        let envelope =
+            with_command(json!({"flags": {"link": {"secret": true}}, "pipeline": [{"url": url}]}));
+        assert_has(envelope.command(&[]).unwrap_err(), "a whole URL");
+    }
+}
+
 fn upload(path: Value, for_each: Value) -> Value {
     json!([
         {"url": "/list"},
@@ -165,6 +182,8 @@ fn no_reply_chooses_a_file_to_upload() {
         (json!("$step.1.jobId"), json!(null)),
         (json!("$step.1.jobId.output"), json!(null)),
         (json!("$step.1..output"), json!(null)),
+        (json!("$step.1[*].output"), json!(null)),
+        (json!("$item[*].output"), json!("$step.2")),
         (
             json!({"$match": "[^/]*$", "in": "$step.1.output"}),
             json!(null),

@@ -29,17 +29,17 @@ pub(crate) fn build<'a>(
     with_url(scope, http, &http.method, url, body(scope, &http.body, id)?)
 }
 
-/// A GET of `url`, which the page from `previous_url` named as the next.
+/// A GET of `url`, which a page named as the next. The first page was at `own_url`.
 pub(crate) fn next_page<'a>(
     scope: &Scope<'a>,
     http: &'a Http,
     url: &str,
-    previous_url: &str,
+    own_url: &str,
 ) -> Built<HttpCall> {
     let mut call = with_url(scope, http, "GET", url.to_owned(), Body::Empty)?;
     let origin = |url| url::Url::parse(url).map(|url| url.origin());
     // As after a redirect, the step's own headers stay with their origin.
-    if origin(url).is_ok() && origin(url) != origin(previous_url) {
+    if origin(url).is_ok() && origin(url) != origin(own_url) {
         call.headers
             .retain(|(name, _)| name.eq_ignore_ascii_case("accept"));
     }
