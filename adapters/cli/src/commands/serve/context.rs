@@ -13,8 +13,8 @@ use super::runners::Runners;
 use crate::error::Error;
 use crate::input::SystemHost;
 use crate::live_run::{self, duplicates};
-use crate::terminal::console;
 use crate::terminal::signals::Signals;
+use crate::terminal::{console, trace};
 
 /// What the runs share, and what outlives them.
 pub(super) struct Context {
@@ -41,18 +41,24 @@ impl Context {
     pub(super) fn start(
         &self,
         entry: &Entry,
-        inputs: &Inputs,
+        inputs: Inputs,
         may_detach: bool,
     ) -> Result<Run<'_>, Error> {
         let plan = &entry.tool.plan;
-        let duplicates = duplicates::find(plan.command(), inputs, &entry.origin);
+        let duplicates = duplicates::find(plan.command(), &inputs, &entry.origin);
+        trace::add_secrets(
+            inputs
+                .secrets
+                .iter()
+                .filter_map(|name| inputs.flags.get(name)),
+        );
         let mut options = RunOptions::default();
         options.journal = match may_detach {
             true => Journal::Store,
             false => Journal::StoreIfPossible,
         };
         options.host = entry.origin.to_json();
-        let run = self.runner(entry)?.start(plan, inputs.clone(), &options)?;
+        let run = self.runner(entry)?.start(plan, inputs, &options)?;
         live_run::warn_if_journal_is_missing(&run);
         for duplicate in duplicates.iter().filter(|other| !other.is_running) {
             console::message(format_args!("{}: {duplicate}", entry.tool.name));
@@ -72,6 +78,7 @@ impl Context {
         let (host, no_options) = (SystemHost::default(), clap::Command::new("serve"));
         let secrets = current.bind_secrets(stored.secret_flags(), [""; 0], &host, &no_options);
         resume.secrets = secrets.map_err(Error::rendered)?.0;
+        trace::add_secrets(resume.secrets.values());
         if recorded.has_download_headers() {
             resume.command = Some(recorded.with_headers_of(current).map_err(Error::rendered)?);
         }

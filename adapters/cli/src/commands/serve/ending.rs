@@ -1,7 +1,7 @@
 //! How a served run ended, in the form in which it is kept until a caller gets it.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use stepgraph_engine::{FailureKind, Report};
 use stepgraph_live::EndedRun;
 
@@ -58,14 +58,14 @@ impl Ending {
         let keeps_journal =
             report.is_resumable() && !(tool.command.pipeline().plain && is_answered);
         if !keeps_journal && !is_abandoned {
-            recovery.resume = None;
+            (recovery.resume, recovery.run_id) = (None, None);
         }
         let mut notes = Vec::new();
         let result = if let Some(failure) = &report.failure {
             let error = Error::from(failure.clone()).with_recovery(recovery);
             let mut result = error_result(&error);
             match kind {
-                EndingKind::Cancelled if is_cancelling => result = cancelled_result(report, &error),
+                EndingKind::Cancelled if is_cancelling => result = cancelled_result(&error),
                 EndingKind::InDoubt => notes.push(STILL_IN_DOUBT.to_owned()),
                 _ => {}
             }
@@ -137,9 +137,9 @@ pub(super) fn error_result(error: &Error) -> ToolResult {
 }
 
 /// Says which jobs were cancelled, and which were not.
-fn cancelled_result(report: &Report, error: &Error) -> ToolResult {
+fn cancelled_result(error: &Error) -> ToolResult {
     let mut text = "The run was cancelled.".to_owned();
-    for job in &report.cancelled {
+    for (job, _) in &error.recovery.cancelled {
         let id = job.id.as_deref().unwrap_or("without an id");
         text += &format!("\n  cancelled on its server: job {id}");
     }
@@ -153,12 +153,8 @@ fn cancelled_result(report: &Report, error: &Error) -> ToolResult {
     for failure in &error.recovery.other_failures {
         text += &format!("\n  also: {failure}");
     }
-    let cancelled = report.cancelled.iter();
-    let cancelled = cancelled.map(|job| json!({"step": job.step.to_string(), "jobId": job.id}));
-    let mut structured = errors::to_json(error);
-    structured["error"]["cancelled"] = cancelled.collect();
     ToolResult {
-        structured: Some(structured),
+        structured: Some(errors::to_json(error)),
         ..ToolResult::failure(text)
     }
 }

@@ -1,13 +1,34 @@
 //! The digests that tell whose run a stored one is, and whether two calls are identical.
 
+use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
-use stepgraph_schema::{Endpoint, Inputs, Server};
+use stepgraph_schema::{Endpoint, Host, Inputs, Server};
 use url::Url;
 
 use super::catalog::Entry;
+use crate::input::SystemHost;
+
+/// Binds flags as the system does, but at a fixed time, so that a `runtimeDefault` does not make
+/// every call differ from the last.
+pub(super) struct FixedClock;
+
+impl Host for FixedClock {
+    fn var(&self, name: &str) -> Option<String> {
+        SystemHost::default().var(name)
+    }
+
+    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+        SystemHost::default().read(path)
+    }
+
+    fn now(&self) -> Option<(SystemTime, i32)> {
+        Some((SystemTime::UNIX_EPOCH, 0))
+    }
+}
 
 /// Stands for one command of one envelope, with its servers and its output directory.
 pub(super) fn of_command(entry: &Entry, output_root: Option<&Path>) -> String {
@@ -18,8 +39,8 @@ pub(super) fn of_command(entry: &Entry, output_root: Option<&Path>) -> String {
     hash(json!([paths, addresses, entry.tool.command.words()]))
 }
 
-/// Stands for a call of `command`. Secret flags are left out, so that a renewed token loses no
-/// job and no digest of a secret is stored.
+/// Stands for a call of `command`, whose `inputs` were bound with the [`FixedClock`]. Secret flags
+/// are left out, so that a renewed token loses no job and no digest of a secret is stored.
 pub(super) fn of_call(command: &str, entry: &Entry, inputs: &Inputs) -> String {
     let mut flags = inputs.flags.clone();
     flags.retain(|name, _| !inputs.secrets.contains(name));

@@ -30,9 +30,8 @@ impl<'a> Pipelines<'a> {
     }
 
     async fn call_command(&self, entry: &'a Entry, call: &Call) -> Result<ToolResult, Error> {
-        let inputs = entry.tool.bind(call.arguments.clone(), self.folder())?;
         loop {
-            let served = (self.runs).take_or_start(entry, &inputs, self.wait.is_some())?;
+            let served = (self.runs).take_or_start(entry, &call.arguments, self.wait.is_some())?;
             // A run that was taken over may turn out to have stopped before it sent anything.
             if let Some(result) = self.wait_for(&served, call, true).await? {
                 return Ok(result);
@@ -106,11 +105,11 @@ impl<'a> Pipelines<'a> {
     }
 
     /// A task stays held until its result is fetched, so an identical call is another job.
-    fn start_command_task(&self, call: Call) -> Result<Task, Error> {
+    fn start_command_task(&self, call: &Call) -> Result<Task, Error> {
         let entry = self.runs.context.catalog.get(&call.tool);
         let entry = entry.ok_or_else(|| Error::invalid("there is no such tool"))?;
-        let inputs = entry.tool.bind(call.arguments, self.folder())?;
-        let served = self.runs.take_or_start(entry, &inputs, true)?;
+
+        let served = self.runs.take_or_start(entry, &call.arguments, true)?;
         (self.runs.context).update(&served, |record| record.is_detached = true);
         match self.runs.advance(&served) {
             Ok(Standing::Active(active)) => active.set_abandoned(false),
@@ -233,7 +232,7 @@ impl Service for Pipelines<'_> {
     }
 
     fn start_task(&self, call: Call) -> Result<Task, Box<ToolResult>> {
-        (self.start_command_task(call)).map_err(|error| error_result(&error).into())
+        (self.start_command_task(&call)).map_err(|error| error_result(&error).into())
     }
 
     async fn task(&self, request: TaskRequest<'_>) -> Result<Task, TaskError> {

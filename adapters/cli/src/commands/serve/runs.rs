@@ -7,20 +7,21 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
+use serde_json::{Map, Value};
 use smol::future::or;
 use smol::{LocalExecutor, Timer};
 use stepgraph_engine::FailureKind;
 use stepgraph_live::{JournalFile, JournalFileError, Run, StoredRun};
-use stepgraph_schema::Inputs;
 
 use super::active_run::ActiveRun;
 use super::catalog::Entry;
 use super::context::{Context, ServedRun};
 use super::ending::{Ending, EndingKind};
-use super::identity;
+use super::identity::{self, FixedClock};
 use super::records::{Record, Records};
 use crate::error::Error;
-use crate::terminal::console;
+use crate::input::SystemHost;
+use crate::terminal::{console, trace};
 
 /// Each holds a journal open, and must leave file descriptors for its requests.
 const MAX_RUNS: usize = 128;
@@ -64,11 +65,14 @@ impl<'a> Runs<'a> {
     pub(super) fn take_or_start(
         &self,
         entry: &'a Entry,
-        inputs: &Inputs,
+        arguments: &Map<String, Value>,
         may_detach: bool,
     ) -> Result<ServedRun<'a>, Error> {
+        let (tool, folder) = (&entry.tool, self.context.folder.as_ref());
+        let inputs = tool.bind(arguments.clone(), folder, &SystemHost::default())?;
+        let comparable = tool.bind(arguments.clone(), folder, &FixedClock)?;
         let command = self.context.identify(entry);
-        let call = identity::of_call(&command, entry, inputs);
+        let call = identity::of_call(&command, entry, &comparable);
         if let Some(records) = &self.context.records {
             let claimed = records.claim(&call, |record| self.prepare_takeover(records, record));
             if let Some(record) = claimed.map_err(record_error)? {
@@ -227,7 +231,7 @@ impl<'a> Runs<'a> {
     /// Executes the run apart from any request.
     fn spawn(&self, served: &ServedRun<'a>, run: Run<'a>, is_cancelling: bool) -> Rc<ActiveRun> {
         let (context, served, all) = (self.context, served.clone(), Rc::clone(&self.active));
-        let tool = &served.entry.tool;
+        let (tool, runner) = (&served.entry.tool, context.runners.get(served.entry));
         let active = Rc::new(ActiveRun::new(&tool.plan));
         (all.borrow_mut()).insert(served.record.id.clone(), Rc::clone(&active));
         if self.is_stopping() {
@@ -237,7 +241,12 @@ impl<'a> Runs<'a> {
         let execute = async move {
             let active = &*active;
             let ended = run
-                .observe(|_, notice| active.observe(notice, &tool.plan))
+                .observe(|_, notice| {
+                    if let Some(runner) = runner {
+                        trace::notice(runner, &tool.plan, notice);
+                    }
+                    active.observe(notice, &tool.plan);
+                })
                 .drain_on(active.draining())
                 .stop_on(context.signals.second())
                 .execute()

@@ -104,6 +104,7 @@ impl Tool {
         &self,
         mut arguments: Map<String, Value>,
         folder: Option<&OutputDir>,
+        host: &impl Host,
     ) -> Result<Inputs, Error> {
         if !self.passes_arguments_through() {
             self.reject_unknown_arguments(&arguments)?;
@@ -117,9 +118,9 @@ impl Tool {
         }
         let mut inputs = self
             .command
-            .bind_values(&arguments, &SystemHost::default())
+            .bind_values(&arguments, host)
             .map_err(Error::rendered)?;
-        self.reject_restricted_values(&arguments, &inputs)?;
+        self.reject_restricted_values(&arguments, &inputs, host)?;
         for flag in outputs() {
             if let (Some(folder), Some(Value::String(output))) =
                 (folder, inputs.flags.get_mut(&flag.name))
@@ -153,12 +154,12 @@ impl Tool {
         &self,
         given: &Map<String, Value>,
         inputs: &Inputs,
+        host: &impl Host,
     ) -> Result<(), Error> {
         let is_withheld = |flag: &Flag| !self.allowed.offers(flag);
-        let host = SystemHost::default();
         let Some(flag) = self
             .command
-            .flag_overriding_withheld(given, inputs, is_withheld, &host)
+            .flag_overriding_withheld(given, inputs, is_withheld, host)
         else {
             return Ok(());
         };

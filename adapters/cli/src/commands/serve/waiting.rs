@@ -52,6 +52,11 @@ impl Waiter<'_> {
         let followed = async { Some(self.follow(runs, served).await) };
         let waited = or(left, or(followed, timeout)).await;
         if let Some(Ok(Waited::Ended(ending))) = &waited {
+            // An error names its run, whose jobs the caller may want to cancel.
+            if self.limit.is_some() && ending.keeps_journal {
+                runs.context
+                    .update(served, |record| record.is_detached = true);
+            }
             runs.context.mark_delivered(served, ending);
         } else {
             let mut is_detached = matches!(waited, Some(Ok(Waited::Running(_))));

@@ -234,3 +234,18 @@ fn a_call_whose_journal_fills_the_disk_fails_and_keeps_it() {
     assert_holds(&text, &sandbox.journal());
     assert_eq!(server.count("status"), 0);
 }
+
+#[test]
+fn verbose_shows_the_requests_without_secrets() {
+    let server = HttpServer::start(job);
+    let mut envelope = export_envelope(&server.url);
+    let command = export_command(&mut envelope);
+    command["flags"]["key"] = json!({"secret": true, "envDefault": "KEY"});
+    command["pipeline"][0]["args"]["key"] = json!("$flag.key");
+    let sandbox = Sandbox::with(&envelope);
+    let mut client = Client::spawn(sandbox.script("KEY=top-secret exec stepgraph serve -v e.json"));
+    client.initialize("2025-11-25");
+    client.call("export", json!({}));
+    let ran = client.close().0.says(r#"submit {"node":"n1","key":"#);
+    assert!(!ran.stderr.contains("top-secret"), "{ran:?}");
+}

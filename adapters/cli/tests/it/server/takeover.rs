@@ -50,8 +50,10 @@ fn an_identical_call_gets_the_job_and_its_file_once() {
 
 #[test]
 fn calls_are_compared_by_their_bound_inputs() {
-    let jobs =
-        SlowJobs::with(|command| command["flags"]["spec"] = json!({"transform": "json_parse"}));
+    let jobs = SlowJobs::with(|command| {
+        command["flags"]["spec"] = json!({"transform": "json_parse"});
+        command["flags"]["since"] = json!({"runtimeDefault": "$now"});
+    });
     let mut client = jobs.serve();
     abandon(
         &jobs,
@@ -63,6 +65,9 @@ fn calls_are_compared_by_their_bound_inputs() {
     abandon(&jobs, &mut client, other, "J1");
     jobs.done.open();
     let same = json!({"output": "./", "spec": r#"{"b":{"d":3,"c":2},"a":1}"#, "node": "n1"});
+    let mut at_a_given_time = same.clone();
+    at_a_given_time["since"] = json!("7");
+    assert_eq!(job_of(&client.call("export", at_a_given_time)), "J2");
     assert_eq!(job_of(&client.call("export", same)), "J0");
 }
 

@@ -204,3 +204,28 @@ fn the_tools_come_only_with_the_option_and_their_names_must_be_free() {
         (sandbox.run(["serve", bad, "e.json"]).exits(2)).says("number of seconds");
     }
 }
+
+#[test]
+fn the_run_that_an_error_names_can_be_cancelled() {
+    let jobs = SlowJobs::with(|command| command["pipeline"][1]["pollTimeoutSec"] = json!(0.05));
+    let mut client = Client::connect(&jobs.sandbox, &["serve", "--wait", "600", "e.json"]);
+    let id = client.begin_call("export", json!({}));
+    let error = client.answer(id)["result"]["structuredContent"]["error"].take();
+    assert_eq!(error["kind"], "timeout");
+    client.call("stepgraph_cancel", json!({"runId": error["runId"]}));
+    assert_eq!(jobs.stopped(), ["J0"]);
+}
+
+#[test]
+fn the_command_line_cancels_a_served_run_by_its_id_and_the_server_goes_on() {
+    let jobs = SlowJobs::new();
+    let mut client = jobs.serve_with_wait("e.json");
+    let run = detach(&mut client);
+    jobs.await_poll("J0");
+    jobs.sandbox
+        .run(["cancel", run["runId"].as_str().unwrap()])
+        .exits(0);
+    assert_eq!(jobs.stopped(), ["J0"]);
+    assert_holds(&client.refusal("stepgraph_wait", run.clone()), "cancelled");
+    assert_ne!(detach(&mut client), run);
+}
