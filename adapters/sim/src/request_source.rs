@@ -122,6 +122,10 @@ impl<'a> RequestSource<'a> {
             .collect()
     }
 
+    pub(crate) fn is_in_for_each(&self) -> bool {
+        self.position.1.is_some()
+    }
+
     fn with_role(&self, step: String) -> String {
         match self.role.field() {
             Some(field) => format!("{step}.{field}"),
@@ -196,7 +200,8 @@ fn best_fit<'a>(
 fn literal_fit(template: &Template, value: &Value) -> Option<usize> {
     match template {
         Template::Literal(literal) => value_fit(literal, value),
-        Template::Text(parts) => {
+        // A text with an unset flag is left out of the request.
+        Template::Text(parts) if !value.is_null() => {
             let literals = parts.iter().map(|part| match part {
                 Part::Literal(literal) => text_fit(literal, value),
                 Part::Reference { .. } => Some(0),

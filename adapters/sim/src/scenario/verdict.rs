@@ -59,7 +59,7 @@ impl Outcome {
 }
 
 /// A job without an id goes by its step.
-fn job_ids(jobs: &[Job]) -> Vec<String> {
+pub(super) fn job_ids(jobs: &[Job]) -> Vec<String> {
     let id = |job: &Job| {
         job.id
             .clone()

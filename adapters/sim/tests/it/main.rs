@@ -4,8 +4,10 @@
 
 mod exploring;
 mod generate;
+mod http;
 mod properties;
 mod recorded;
+mod recorded_http;
 mod scenarios;
 mod simulating;
 
@@ -45,6 +47,14 @@ fn with_steps(steps: Value, tools: Value, expect: Value) -> Value {
         "tools": tools,
         "expect": expect,
     })
+}
+
+/// Like [`with_steps`], for the HTTP calls of one API.
+fn with_requests(steps: Value, requests: Value, expect: Value) -> Value {
+    let mut scenario = with_steps(steps, json!({}), expect);
+    scenario["envelope"]["apis"] = json!({"api": {"url": "https://api.example/v1"}});
+    scenario["requests"] = requests;
+    scenario
 }
 
 #[track_caller]

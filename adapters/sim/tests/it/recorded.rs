@@ -16,7 +16,7 @@ fn journal(scenario: &Value) -> Vec<u8> {
     explorer.unwrap().run_without_faults().journal
 }
 
-fn record(journal: &[u8]) -> (Value, Vec<&'static str>) {
+pub(crate) fn record(journal: &[u8]) -> (Value, Vec<&'static str>) {
     let recorded = Recorded::new(Recording::read(journal).unwrap()).unwrap();
     let scenario = serde_json::from_str(&recorded.json).unwrap();
     assert_passes(&scenario);

@@ -9,22 +9,31 @@ use stepgraph_engine::{
     call_value,
 };
 
+use stepgraph_schema::Command;
+
+use super::credentials::Credentials;
+use super::http_reply::{headers_read_by, response_json};
+use crate::request_source::{RequestSource, Role};
 use crate::scenario::replies::CAUSES;
-use crate::servers::without_query;
+use crate::script::{API_URL, KEY};
+use crate::servers::{replace_text, without_query};
 use crate::timeline::seconds;
 
-/// How tools' results are written.
+/// How results are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Style {
     /// As `content` or `text`, which is easier to read and edit.
     Short,
-    /// As `raw`, for a pipeline that reads other parts of the result.
+    /// The same, with the URLs of HTTP responses, which relative links need.
+    WithUrls,
+    /// As `raw` or as the text that came, for a pipeline that reads other parts of the result.
     Exact,
 }
 
 #[derive(Debug)]
-struct Exchange {
+struct Exchange<'a> {
     step: StepId,
+    source: Option<RequestSource<'a>>,
     request: Request,
     sent: Duration,
     /// Without one, no answer came.
@@ -33,13 +42,22 @@ struct Exchange {
     received: u64,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct ExchangeLog {
-    exchanges: Vec<Exchange>,
+#[derive(Debug)]
+pub(super) struct ExchangeLog<'a> {
+    command: &'a Command,
+    exchanges: Vec<Exchange<'a>>,
     open: BTreeMap<AttemptId, usize>,
 }
 
-impl ExchangeLog {
+impl<'a> ExchangeLog<'a> {
+    pub(super) fn new(command: &'a Command) -> Self {
+        Self {
+            command,
+            exchanges: Vec::new(),
+            open: BTreeMap::new(),
+        }
+    }
+
     pub(super) fn record(&mut self, at: Duration, notice: &Notice) {
         match notice {
             Notice::Sent {
@@ -48,6 +66,7 @@ impl ExchangeLog {
                 self.open.insert(*attempt, self.exchanges.len());
                 self.exchanges.push(Exchange {
                     step: attempt.step(),
+                    source: RequestSource::of(self.command.pipeline(), attempt.step(), request),
                     request: request.clone(),
                     sent: at,
                     outcome: None,
@@ -78,8 +97,63 @@ impl ExchangeLog {
         }
     }
 
+    /// When the run began to cancel its jobs, if it did.
+    pub(super) fn first_cancel(&self) -> Option<Duration> {
+        let cancels = |exchange: &&Exchange<'_>| {
+            matches!(exchange.request, Request::CancelTask { .. })
+                || exchange
+                    .source
+                    .is_some_and(|source| source.role == Role::Cancel)
+        };
+        self.exchanges
+            .iter()
+            .find(cancels)
+            .map(|exchange| exchange.sent)
+    }
+
+    pub(super) fn has_http_calls(&self) -> bool {
+        self.exchanges
+            .iter()
+            .any(|exchange| matches!(exchange.request, Request::Http(_)))
+    }
+
+    /// What the responses to HTTP calls hold that may be a credential.
+    pub(super) fn credentials(&self) -> Credentials {
+        let mut credentials = Credentials::default();
+        for exchange in &self.exchanges {
+            if let (Request::Http(call), Some(Ok(Reply::Result(response)))) =
+                (&exchange.request, &exchange.outcome)
+            {
+                credentials.add_response(call, response);
+            }
+        }
+        credentials
+    }
+
+    /// How often each tool and each HTTP call was made.
+    pub(super) fn call_counts(&self) -> BTreeMap<String, u64> {
+        let (mut counts, shared_ids) = (BTreeMap::new(), self.shared_ids());
+        for exchange in &self.exchanges {
+            let name = match (&exchange.request, exchange.source) {
+                (Request::Call(call), _) => call.tool.to_string(),
+                (Request::Http(_), Some(source)) => name_of(&source, &shared_ids),
+                _ => continue,
+            };
+            *counts.entry(name).or_default() += 1;
+        }
+        counts
+    }
+
+    /// The ids that HTTP calls in different for-each steps have in common.
+    fn shared_ids(&self) -> BTreeSet<String> {
+        let mut seen = BTreeSet::new();
+        let ids =
+            RequestSource::http_calls(self.command.pipeline()).filter_map(|call| call.id_name());
+        ids.filter(|id| !seen.insert(id.clone())).collect()
+    }
+
     /// The calls of each tool, with the steps that made them.
-    pub(super) fn calls(&self) -> BTreeMap<&str, Vec<(StepId, &ToolCall)>> {
+    fn tool_calls(&self) -> BTreeMap<&str, Vec<(StepId, &ToolCall)>> {
         let mut calls = BTreeMap::<_, Vec<_>>::new();
         for exchange in &self.exchanges {
             if let Request::Call(call) = &exchange.request {
@@ -92,9 +166,11 @@ impl ExchangeLog {
         calls
     }
 
-    /// The fields `tools`, `tasks`, `resources`, `downloads` and `saves`, where there are replies.
-    pub(super) fn replies(&self, style: Style) -> Value {
-        let calls = self.calls();
+    /// The scenario's fields that hold replies, where there are any.
+    pub(super) fn replies(&self, style: Style, credentials: &Credentials) -> Value {
+        let (read_headers, shared_ids) = (headers_read_by(self.command), self.shared_ids());
+        let mut keys = BTreeMap::new();
+        let calls = self.tool_calls();
         let distinguishing = calls
             .iter()
             .map(|(tool, calls)| (*tool, distinguishing_arguments(calls)));
@@ -102,7 +178,19 @@ impl ExchangeLog {
         // One list for each filter, so that an item's equal polls are adjacent and can be merged.
         let mut lists = BTreeMap::<_, Vec<RepeatedReply>>::new();
         for exchange in &self.exchanges {
-            let mut reply = exchange.reply(style);
+            let mut reply = match (&exchange.request, &exchange.outcome) {
+                (Request::Http(_), Some(Ok(Reply::Result(response)))) => {
+                    response_json(response, style, &read_headers, credentials)
+                }
+                _ => exchange.reply(style),
+            };
+            let sent_key = exchange
+                .source
+                .and_then(|source| source.key_in(&exchange.request));
+            keys.extend(sent_key.map(|key| (exchange.step, key)));
+            if let Some(key) = keys.get(&exchange.step) {
+                replace_text(&mut reply, key, KEY);
+            }
             let (field, key) = match &exchange.request {
                 Request::Call(call) => {
                     for name in distinguishing.get(&*call.tool).into_iter().flatten() {
@@ -110,15 +198,23 @@ impl ExchangeLog {
                             reply["args"][name] = argument.clone();
                         }
                     }
-                    ("tools", Some(&*call.tool))
+                    ("tools", Some(call.tool.to_string()))
                 }
-                Request::Task { id, .. } => ("tasks", Some(&**id)),
-                Request::Resource { uri, .. } => ("resources", Some(&**uri)),
+                // An item sends one request at a time, so its number is all the filter it needs.
+                Request::Http(_) if let Some(source) = exchange.source => {
+                    if let Some(item) = exchange.step.item().filter(|_| source.is_in_for_each()) {
+                        reply["args"]["item"] = item.into();
+                    }
+                    ("requests", Some(name_of(&source, &shared_ids)))
+                }
+                Request::Task { id, .. } => ("tasks", Some(id.clone())),
+                Request::Resource { uri, .. } => ("resources", Some(uri.clone())),
                 Request::Download(download) => {
                     reply["url"] = without_query(&download.url).into();
                     ("downloads", None)
                 }
-                _ => ("saves", None),
+                Request::Save(_) => ("saves", None),
+                _ => continue,
             };
             let filter = reply.get("args").or(reply.get("url")).map(Value::to_string);
             RepeatedReply::push(
@@ -141,6 +237,11 @@ impl ExchangeLog {
         }
         fields
     }
+}
+
+fn name_of(source: &RequestSource<'_>, shared_ids: &BTreeSet<String>) -> String {
+    let id = source.id_name().filter(|id| !shared_ids.contains(id));
+    id.unwrap_or_else(|| source.index_name())
 }
 
 /// The arguments that tell a tool's calls apart, if several steps or items make them. Their order
@@ -197,7 +298,7 @@ impl RepeatedReply {
     }
 }
 
-impl Exchange {
+impl Exchange<'_> {
     fn reply(&self, style: Style) -> Value {
         match (&self.outcome, &self.request) {
             (Some(Ok(Reply::Result(raw))), Request::Resource { .. }) => json!({"raw": raw}),
@@ -218,7 +319,9 @@ impl Exchange {
                 }
                 json
             }
-            (Some(Err(fault)), _) if fault.cause == Cause::Lost && self.received > 0 => {
+            (Some(Err(fault)), Request::Download(_))
+                if fault.cause == Cause::Lost && self.received > 0 =>
+            {
                 json!({"cutAt": self.received})
             }
             (Some(Err(fault)), _) => fault_json(fault),
@@ -247,7 +350,7 @@ fn result_json(raw: &Value, style: Style) -> Value {
 fn offered_name<'a>(download: &Download, path: &'a str) -> Option<&'a str> {
     let (target, name) = (&download.target, path.rsplit('/').next()?);
     let inferred = path != target.output && matches!(target.name, FileName::Inferred(_));
-    if !inferred || name == target.file_name(None, Some(&download.url)) {
+    if !inferred || name == target.file_name(None, Some(&download.full_url(API_URL))) {
         return None;
     }
     let index = target.item.map(|item| format!("{item}-"));

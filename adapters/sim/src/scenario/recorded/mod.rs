@@ -1,17 +1,22 @@
 //! Turning the journal of a real run into a scenario.
 
+mod credentials;
 mod exchange_log;
+mod http_reply;
 
 use std::io::BufRead;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{FailureKind, JournalError, Notice, Recording, Report};
+use stepgraph_schema::Command;
 use stepgraph_schema::mask::UrlMasker;
 
 use super::Scenario;
+use super::verdict::job_ids;
 use crate::Run;
 use crate::timeline::seconds;
+use credentials::Credentials;
 use exchange_log::{ExchangeLog, Style};
 
 /// A scenario made from a journal, and run once to see that it ends as the real run did.
@@ -35,9 +40,9 @@ pub enum RecordedError {
 }
 
 /// The real run, up to its first resume.
-#[derive(Default)]
-struct RealRun {
-    exchanges: ExchangeLog,
+struct RealRun<'a> {
+    exchanges: ExchangeLog<'a>,
+    credentials: Credentials,
     resumed: bool,
     last: Duration,
     last_sent: Duration,
@@ -46,7 +51,19 @@ struct RealRun {
     report: Option<Report>,
 }
 
-impl RealRun {
+impl<'a> RealRun<'a> {
+    fn new(command: &'a Command) -> Self {
+        Self {
+            exchanges: ExchangeLog::new(command),
+            credentials: Credentials::default(),
+            resumed: false,
+            last: Duration::ZERO,
+            last_sent: Duration::ZERO,
+            failure: None,
+            report: None,
+        }
+    }
+
     fn observe(&mut self, at: Duration, notice: &Notice) {
         self.resumed |= matches!(notice, Notice::Resumed { .. });
         if self.resumed {
@@ -84,6 +101,23 @@ impl RealRun {
         }
     }
 
+    /// The `cancelOn` that makes a scenario cancel the jobs, if the run did.
+    fn cancel_cause(&self) -> Option<&'static str> {
+        self.exchanges.first_cancel()?;
+        Some(match self.failure {
+            _ if self.stopped_at().is_some() => "interrupt",
+            Some(FailureKind::Timeout) => "timeout",
+            _ => "failure",
+        })
+    }
+
+    fn was_detached(&self) -> bool {
+        let reports = self.report.iter();
+        let mut failures =
+            reports.flat_map(|report| report.failure.iter().chain(&report.other_failures));
+        failures.any(|failure| failure.kind == FailureKind::Pending)
+    }
+
     fn has_same_exit_as(&self, run: &Run) -> bool {
         let exit = self.report.as_ref().map(Report::exit_code);
         match (
@@ -99,7 +133,8 @@ impl RealRun {
 }
 
 impl Recorded {
-    /// Replays `recording` and writes down its replies, with the URLs' queries masked.
+    /// Replays `recording` and writes down its replies, with the URLs' queries and what may be a
+    /// credential masked.
     pub fn new<R: BufRead>(recording: Recording<R>) -> Result<Self, RecordedError> {
         let (envelope, mut argv) = recording.command().to_standalone(recording.inputs());
         let timing = recording.inputs().timing;
@@ -110,12 +145,22 @@ impl Recorded {
         ] {
             argv.extend(time.map(|time| format!("--{option}={}", time.as_secs_f64())));
         }
-        let base = json!({"envelope": envelope, "argv": argv, "seed": recording.seed()});
-        let mut real_run = RealRun::default();
+        let mut base = json!({"envelope": envelope, "argv": argv, "seed": recording.seed()});
+        let (command, inputs) = (recording.command().clone(), recording.inputs().clone());
+        let mut real_run = RealRun::new(&command);
         let replayed = recording.replay(|at, notice: &Notice| real_run.observe(at, notice))?;
         real_run.report = replayed.report().filter(|_| !real_run.resumed).cloned();
+        real_run.credentials = real_run.exchanges.credentials();
+        real_run.credentials.add_header_flags(&command, &inputs);
+        if let Some(cause) = real_run.cancel_cause() {
+            base["cancelOn"] = json!([cause]);
+        }
+        if real_run.was_detached() {
+            base["detach"] = true.into();
+        }
         let build = |style| {
             let stop_at = real_run.stopped_at();
+            let stop_at = stop_at.map(|end| real_run.exchanges.first_cancel().unwrap_or(end));
             // After a signal a run waits for replies but sends nothing. A scenario that stops at
             // its end would go on to requests that have no reply.
             build_scenario(&base, &real_run, style, stop_at).or_else(|error| {
@@ -123,12 +168,14 @@ impl Recorded {
                 build_scenario(&base, &real_run, style, Some(real_run.last_sent))
             })
         };
-        let short = build(Style::Short);
-        let (mut scenario, same_result) = match short {
-            Ok((_, true)) => short,
-            _ => build(Style::Exact),
-        }
-        .map_err(RecordedError::Mismatch)?;
+        let with_urls = real_run
+            .exchanges
+            .has_http_calls()
+            .then_some(Style::WithUrls);
+        let mut readable = [Style::Short].into_iter().chain(with_urls).map(build);
+        let same = readable.find(|built| matches!(built, Ok((_, true))));
+        let built = same.unwrap_or_else(|| build(Style::Exact));
+        let (mut scenario, same_result) = built.map_err(RecordedError::Mismatch)?;
         let mut notes = Vec::new();
         if real_run.resumed {
             notes.push("the scenario holds the run up to its first resume");
@@ -153,12 +200,16 @@ fn parse(json: &str) -> Result<Scenario, String> {
 /// A scenario that exits as the run did, and whether its result is the same too.
 fn build_scenario(
     base: &Value,
-    real_run: &RealRun,
+    real_run: &RealRun<'_>,
     style: Style,
     stop_at: Option<Duration>,
 ) -> Result<(Value, bool), String> {
     let mut masker = UrlMasker::new()?;
-    let (mut scenario, mut replies) = (base.clone(), real_run.exchanges.replies(style));
+    let credentials = &real_run.credentials;
+    let (mut scenario, mut replies) =
+        (base.clone(), real_run.exchanges.replies(style, credentials));
+    credentials.mask(&mut scenario["argv"]);
+    credentials.mask(&mut replies);
     masker.mask(&mut scenario["argv"]);
     masker.mask(&mut replies);
     masker.mask_envelope(&mut scenario["envelope"]);
@@ -182,11 +233,20 @@ fn build_scenario(
     }
     let expect = &mut scenario["expect"];
     expect["exit"] = run.report.exit_code().into();
-    for (tool, calls) in real_run.exchanges.calls() {
+    for (name, count) in real_run.exchanges.call_counts() {
         // Real timers run late, so a real poll that timed out made fewer calls.
-        if run.traffic.calls(tool) == calls.len() as u64 {
-            expect["calls"][tool] = calls.len().into();
+        if run.traffic.calls(&name) == count {
+            expect["calls"][name] = count.into();
         }
+    }
+    let really_cancelled = real_run
+        .report
+        .as_ref()
+        .map(|real| job_ids(&real.cancelled));
+    if let Some(ids) =
+        really_cancelled.filter(|ids| !ids.is_empty() && *ids == job_ids(&run.report.cancelled))
+    {
+        expect["cancelled"] = ids.into();
     }
     let Some(real) = real_run
         .report
@@ -195,7 +255,9 @@ fn build_scenario(
     else {
         return Ok((scenario, true));
     };
-    let same_result = masker.equal_without_queries(&real.result, &run.report.result);
+    let mut real_result = real.result.clone();
+    credentials.mask(&mut real_result);
+    let same_result = masker.equal_without_queries(&real_result, &run.report.result);
     expect["files"] = run.report.files.into();
     expect["result"] = run.report.result;
     Ok((scenario, same_result))
