@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 /// The bound flags of one run: typed, defaulted and transformed.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Inputs {
     /// What `$flag.NAME` reads. An unset flag has no entry.
@@ -58,6 +58,16 @@ fn objects_match(
         }
         _ => false,
     })
+}
+
+/// Equal values are equal inputs, whether they were typed or came from the clock.
+impl PartialEq for Inputs {
+    fn eq(&self, other: &Self) -> bool {
+        self.flags == other.flags
+            && self.arguments == other.arguments
+            && self.secrets == other.secrets
+            && self.timing == other.timing
+    }
 }
 
 /// Shows names only, since values may be secret.
