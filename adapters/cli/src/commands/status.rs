@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use stepgraph_engine::{FailureKind, RunStatus, StepStatus};
+use stepgraph_engine::{FailureKind, RunStatus, StepState, StepStatus};
 use stepgraph_live::RunSnapshot;
 
 use crate::error::Outcome;
@@ -59,6 +59,13 @@ impl View {
         (failure.kind != FailureKind::Pending).then_some(&failure.message)
     }
 
+    fn step_state(&self, step: &StepStatus) -> &'static str {
+        match step.state {
+            StepState::Running if !self.run.is_running() => "unfinished",
+            state => state.name(),
+        }
+    }
+
     fn next(&self) -> String {
         let command = |subcommand| errors::command_for(subcommand, &self.id);
         let (resume, cancel) = (command("resume"), command("cancel"));
@@ -93,7 +100,7 @@ impl View {
             json!({
                 "step": step.step.to_string(),
                 "name": run.plan().describe(step.step),
-                "state": step.state.name(),
+                "state": self.step_state(step),
                 "jobId": step.job_id,
                 "file": step.file,
                 "error": step.error,
@@ -119,7 +126,7 @@ impl View {
         let detail = step.error.as_ref().or(step.file.as_ref());
         let cells: [&str; 4] = [
             &self.run.plan().describe(step.step),
-            step.state.name(),
+            self.step_state(step),
             step.job_id.as_deref().unwrap_or_default(),
             detail.map_or("", String::as_str),
         ];

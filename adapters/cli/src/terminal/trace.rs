@@ -179,7 +179,7 @@ fn describe_reply(reply: &Reply) -> String {
             let header =
                 |name: &&str| Some(format!(" ({name}: {})", raw["headers"][name].as_str()?));
             let headers: String = SHOWN_HEADERS.iter().filter_map(header).collect();
-            format!("HTTP {}{headers} {body}", raw["status"])
+            format!("HTTP {}{headers} {}", raw["status"], body.trim_end())
         }
         Reply::Result(raw) if raw.get("content").is_some() => {
             let mark = if raw["isError"] == true {

@@ -260,7 +260,7 @@ impl Client {
                 }
             };
             context.log(format_args!(
-                "connected, with protocol {}",
+                "using the protocol `{}`",
                 connection.negotiated.protocol.name()
             ));
             Ok(Arc::new(connection))

@@ -23,13 +23,17 @@ pub(super) struct CancelRequest {
 }
 
 impl CancelRequest {
-    pub(super) fn create(journal: &Path) -> io::Result<Self> {
+    /// `None` while another process has the file locked.
+    pub(super) fn try_create(journal: &Path) -> io::Result<Option<Self>> {
         let path = request_path(journal);
         let mut options = OpenOptions::new();
         options.append(true).create(true).mode(state::PRIVATE);
         let file = options.open(&path)?;
-        file.lock_shared()?;
-        Ok(Self { path, _lock: file })
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self { path, _lock: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
     }
 }
 
@@ -43,10 +47,9 @@ impl Drop for CancelRequest {
 pub(super) async fn wait(journal: &Path) {
     // A short run ends before it has paid for a watch.
     Timer::after(POLL_INTERVAL).await;
-    let path = request_path(journal);
     #[cfg(target_os = "linux")]
     let watch = watch::Watch::new(journal);
-    while !is_requested(&path) {
+    while !is_requested(journal) {
         #[cfg(target_os = "linux")]
         if let Some(watch) = &watch
             && watch.changed().await.is_ok()
@@ -57,8 +60,9 @@ pub(super) async fn wait(journal: &Path) {
     }
 }
 
-fn is_requested(path: &Path) -> bool {
-    let is_locked = |file: File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+pub(super) fn is_requested(journal: &Path) -> bool {
+    let path = request_path(journal);
+    let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
     path.is_file() && File::open(path).is_ok_and(is_locked)
 }
 

@@ -8,10 +8,10 @@ use smol::Timer;
 use stepgraph_engine::{Failure, JournalError, Plan, Recording, Replayed, Report, RunStatus};
 use stepgraph_schema::{Command, Inputs};
 
-use super::cancel_request::CancelRequest;
+use super::cancel_request::{self, CancelRequest};
 use super::invalid;
 use super::journal::open_failure;
-use crate::{JournalFile, JournalFileError, journal_file};
+use crate::{JournalFile, JournalFileError};
 
 /// How often a process that waits for a journal tries its lock.
 const LOCK_INTERVAL: Duration = Duration::from_millis(100);
@@ -34,7 +34,19 @@ impl NamedRun {
     pub async fn claim(path: impl AsRef<Path>, on_wait: impl FnOnce()) -> Result<Self, Failure> {
         let path = path.as_ref();
         let absolute = absolute(path);
-        let file = wait_for_lock(|| JournalFile::open_or_create(&absolute), on_wait).await?;
+        let mut on_wait = Some(on_wait);
+        let file = loop {
+            // Whoever has stopped the run in order to cancel it goes first.
+            if !cancel_request::is_requested(&absolute)
+                && let Some(file) = unless_locked(JournalFile::open_or_create(&absolute))?
+            {
+                break file;
+            }
+            if let Some(on_wait) = on_wait.take() {
+                on_wait();
+            }
+            Timer::after(LOCK_INTERVAL).await;
+        };
         Ok(match file.is_empty() {
             true => Self::New(file),
             false => Self::Stored(Box::new(StoredRun::read(file, path)?)),
@@ -73,13 +85,20 @@ impl StoredRun {
     /// Those of `open`, or if the journal's folder cannot be written.
     pub async fn stop(path: impl AsRef<Path>) -> Result<Self, Failure> {
         let path = path.as_ref();
-        let request = journal_file::is_in_use(path).then(|| CancelRequest::create(path));
-        let _request = request.transpose().map_err(|cause| {
-            let path = path.display();
-            invalid(format!("cannot ask the run of {path} to stop: {cause}"))
-        })?;
-        let file = wait_for_lock(|| JournalFile::open(absolute(path)), || ()).await?;
-        Self::read(file, path)
+        let absolute = absolute(path);
+        let mut request = None;
+        loop {
+            if let Some(file) = unless_locked(JournalFile::open(&absolute))? {
+                return Self::read(file, path);
+            }
+            if request.is_none() {
+                request = CancelRequest::try_create(&absolute).map_err(|cause| {
+                    let path = path.display();
+                    invalid(format!("cannot ask the run of {path} to stop: {cause}"))
+                })?;
+            }
+            Timer::after(LOCK_INTERVAL).await;
+        }
     }
 
     fn read(file: JournalFile, path: &Path) -> Result<Self, Failure> {
@@ -147,17 +166,12 @@ fn absolute(path: &Path) -> PathBuf {
     path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
-async fn wait_for_lock(
-    open: impl Fn() -> Result<JournalFile, JournalFileError>,
-    on_wait: impl FnOnce(),
-) -> Result<JournalFile, Failure> {
-    let mut on_wait = Some(on_wait);
-    loop {
-        match open() {
-            Err(JournalFileError::Locked { .. }) => on_wait.take().map_or((), |notify| notify()),
-            opened => return opened.map_err(open_failure),
-        }
-        Timer::after(LOCK_INTERVAL).await;
+fn unless_locked(
+    opened: Result<JournalFile, JournalFileError>,
+) -> Result<Option<JournalFile>, Failure> {
+    match opened {
+        Err(JournalFileError::Locked { .. }) => Ok(None),
+        opened => opened.map(Some).map_err(open_failure),
     }
 }
 

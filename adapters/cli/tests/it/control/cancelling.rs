@@ -1,10 +1,13 @@
 //! `cancel` and `--cancel-on`.
 
+use std::thread;
+
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::{BOTH, Calls, Scene};
-use crate::rig::{Answer, EXPORT, HttpServer, Sandbox, export_envelope, with};
+use crate::rig::{Answer, EXPORT, HttpServer, Sandbox, export_envelope, wait_until, with};
+use crate::server::client::Client;
 
 #[test]
 fn a_cancelled_run_is_continued_only_by_resume() {
@@ -196,4 +199,34 @@ fn a_task_is_cancelled_in_both_forms_and_in_its_own_session() {
         let session = (protocol == "2025-11-25").then_some("s0");
         assert_eq!(cancels[0].header("mcp-session-id"), session);
     }
+}
+
+#[test]
+fn a_process_that_waits_for_the_run_does_not_take_it_from_cancel() {
+    let scene = Scene::new(Calls::Http);
+    let first = scene.spawn_until("status", &["--run-id", "a"]);
+    let second = scene.sandbox.spawn(with(EXPORT, ["--run-id", "a"]));
+    second.await_stderr("Waiting for");
+    scene.sandbox.run(["cancel", "a"]).exits(0);
+    first.finish().exits(1);
+    second.finish().exits(1).says("the run `a` was cancelled");
+    assert_eq!((scene.count("submit"), scene.count("stop")), (1, 1));
+}
+
+#[test]
+fn serve_outlives_the_cancelling_of_one_of_its_runs() {
+    let scene = Scene::new(Calls::Tools);
+    let mut client = Client::serving(&scene.sandbox);
+    thread::scope(|scope| {
+        let call = scope.spawn(|| client.refusal("export", json!({})));
+        wait_until("a poll", || scene.count("status") > 0);
+        scene
+            .sandbox
+            .run(["cancel", &scene.sandbox.journal()])
+            .exits(0);
+        assert!(call.join().unwrap().contains("cancelled"));
+    });
+    scene.jobs.are_done.open();
+    client.call("export", json!({"node": "n2"}));
+    assert_eq!((scene.count("stop J0"), scene.count("status J1")), (1, 1));
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{BOTH, Calls, Scene};
-use crate::rig::{FILE, with};
+use crate::rig::{FILE, wait_until, with};
 
 /// Submits `count` jobs at once, and loses every reply.
 fn lost_replies(calls: Calls, count: usize) -> Scene {
@@ -105,7 +105,7 @@ fn a_keyed_call_in_doubt_is_settled_by_a_plain_resume() {
             .prints("a plain resume may be enough");
 
         let _resumed = scene.sandbox.spawn(["resume", "a"]);
-        crate::rig::wait_until("the repeat", || scene.count("submit") == 2);
+        wait_until("the repeat", || scene.count("submit") == 2);
         let submits = [scene.server.seen("submit"), scene.server.seen("POST")].concat();
         assert!(submits.iter().all(|submit| submit.text.contains(&key)));
     }

@@ -48,6 +48,10 @@ fn status_gives_jobs_files_and_what_to_do_next() {
             .prints("state: pending");
         text.prints("open: job J0")
             .prints("next: `stepgraph resume a` collects its jobs");
+        assert_eq!(
+            column(&scene.status("a")["steps"], "state"),
+            json!(["done", "unfinished", "pending"])
+        );
         scene.jobs.are_done.open();
         scene.sandbox.run(["resume", "a"]).exits(0);
         let status = scene.status("a");

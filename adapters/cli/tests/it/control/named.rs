@@ -1,11 +1,12 @@
 //! `--run-id`, `--detach`, and journals that have moved.
 
-use std::fs;
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
 use super::{BOTH, Calls, Scene};
-use crate::rig::{EXPORT, FILE, with};
+use crate::rig::{EXPORT, FILE, wait_until, with};
 
 const NAMED: [&str; 2] = ["--run-id", "nightly"];
 
@@ -74,7 +75,7 @@ fn processes_that_start_one_name_at_once_submit_once() {
     for calls in BOTH {
         let scene = Scene::new(calls);
         let all = [(); 3].map(|()| scene.sandbox.spawn(with(EXPORT, NAMED)));
-        crate::rig::wait_until("two to wait", || {
+        wait_until("two to wait", || {
             let waiting = all
                 .iter()
                 .filter(|one| one.stderr().contains("Waiting for"));
@@ -106,6 +107,20 @@ fn a_plain_command_keeps_a_journal_under_a_name() {
         scene.sandbox.run(command).exits(0).prints("J0");
     }
     assert_eq!(scene.count("submit"), 1);
+}
+
+#[test]
+fn a_name_is_kept_for_thirty_days() {
+    let scene = Scene::new(Calls::Http);
+    scene.jobs.are_done.open();
+    scene.export(&NAMED).exits(0);
+    let journal = File::open(scene.sandbox.journal()).unwrap();
+    for (days, kept) in [(29, 1), (31, 0)] {
+        let age = Duration::from_secs(days * 24 * 60 * 60);
+        journal.set_modified(SystemTime::now() - age).unwrap();
+        scene.export(&[]).exits(0);
+        assert_eq!(scene.sandbox.journals().len(), kept);
+    }
 }
 
 #[test]
