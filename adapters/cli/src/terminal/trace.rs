@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use stepgraph_engine::{Fault, Notice, Plan, Reply, Request, StepId, Update, call_value};
 use stepgraph_live::Runner;
+use stepgraph_schema::Inputs;
 use stepgraph_schema::mask::Masker;
 
 use crate::terminal::{console, text};
@@ -42,6 +43,10 @@ pub(crate) fn add_secrets<'a>(values: impl IntoIterator<Item = &'a Value>) {
             secrets.add(&text::from_value(value));
         }
     }
+}
+
+pub(crate) fn add_secret_flags(inputs: &Inputs) {
+    add_secrets((inputs.secrets.iter()).filter_map(|name| inputs.flags.get(name)));
 }
 
 /// Writes the line for a notice of a run of `runner`.

@@ -130,12 +130,7 @@ fn start(loaded: EnvelopeFile, invocation: Invocation, options: &Options) -> Out
         Printer::new(&live.output, Shape::default())?.print(&plan.preview(&inputs)?)?;
         return Ok(ExitCode::SUCCESS);
     }
-    trace::add_secrets(
-        inputs
-            .secrets
-            .iter()
-            .filter_map(|name| inputs.flags.get(name)),
-    );
+    trace::add_secret_flags(&inputs);
     let mut origin = Origin::new(&loaded.path, &live.servers, &live.output);
     origin.run_id.clone_from(&options.run_id);
     (run_options.host, run_options.policy) = (origin.to_json(), live.policy());

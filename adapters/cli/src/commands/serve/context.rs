@@ -46,12 +46,7 @@ impl Context {
     ) -> Result<Run<'_>, Error> {
         let plan = &entry.tool.plan;
         let duplicates = duplicates::find(plan.command(), &inputs, &entry.origin);
-        trace::add_secrets(
-            inputs
-                .secrets
-                .iter()
-                .filter_map(|name| inputs.flags.get(name)),
-        );
+        trace::add_secret_flags(&inputs);
         let mut options = RunOptions::default();
         options.journal = match may_detach {
             true => Journal::Store,

@@ -64,11 +64,7 @@ impl<'a> Reporter<'a> {
             Notice::Link {
                 step, job_id, url, ..
             } if self.should_print_link(*step) => self.print_link(job_id.as_deref(), url),
-            _ if console::prints_events() => {
-                if self.signals.wait_until_writable(io::stderr()) {
-                    events::print(notice);
-                }
-            }
+            _ if console::prints_events() => self.print_event(notice),
             Notice::Waiting { step, status, .. } => {
                 self.show_journal_path();
                 self.log_status(*step, if status.is_empty() { "waiting" } else { status });
@@ -101,6 +97,12 @@ impl<'a> Reporter<'a> {
                 self.print_line(format_args!("warning: {failure}{job}; going on without it"));
             }
             _ => {}
+        }
+    }
+
+    fn print_event(&self, notice: &Notice) {
+        if self.signals.wait_until_writable(io::stderr()) {
+            events::print(notice);
         }
     }
 

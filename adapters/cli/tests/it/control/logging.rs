@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{BOTH, Calls, Scene};
 use crate::rig::{Answer, HttpServer, Ran, Sandbox};
+use crate::server::client::Client;
 
 fn events(ran: &Ran) -> Vec<Value> {
     let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("{ran:?}"));
@@ -65,6 +66,27 @@ fn a_stdio_server_has_its_stderr_shown_and_detach_warns_of_it() {
             .exits(0)
             .says(r"server `s`: stderr: key *** \u{1b}[2J");
     }
+}
+
+#[test]
+fn a_secret_flag_is_masked_in_a_servers_stderr() {
+    let script = "echo got s3cret-node >&2; exec stepgraph demo-server";
+    let servers = json!({"s": {"command": "sh", "args": ["-c", script]}});
+    let commands = json!({"submit_export_job": {"flags": {"nodeId": {"secret": true}}}});
+    let sandbox = Sandbox::with(&json!({"mcpServers": servers, "toolOverrides": commands}));
+    let ran = sandbox.run(["run", "-v", "e.json", "--node-id", "s3cret-node"]);
+    let ran = ran.exits(0).says("stderr: got ***");
+    assert!(!ran.stderr.contains("s3cret"), "{ran:?}");
+}
+
+#[test]
+fn serve_logs_its_runs() {
+    let scene = Scene::new(Calls::Http);
+    scene.jobs.are_done.open();
+    let serve = ["serve", "-v", "--output-dir", "files", "e.json"];
+    let mut client = Client::connect(&scene.sandbox, &serve);
+    client.call("export", json!({}));
+    client.close().0.says(r#"< HTTP 200 {"jobId":"J0"}"#);
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl Client {
     }
 
     /// Starts the binary and sends `initialize`.
-    pub(super) fn connect(sandbox: &Sandbox, args: &[&str]) -> Self {
+    pub(crate) fn connect(sandbox: &Sandbox, args: &[&str]) -> Self {
         let mut client = Self::start(sandbox, args);
         client.initialize("2025-11-25");
         client
@@ -127,7 +127,7 @@ impl Client {
     }
 
     /// Ends the input. Gives the process and the messages that nobody took.
-    pub(super) fn close(mut self) -> (Ran, Vec<Value>) {
+    pub(crate) fn close(mut self) -> (Ran, Vec<Value>) {
         drop(self.input);
         let ran = self.process.finish();
         self.others.extend(self.output);
