@@ -97,7 +97,7 @@ impl Scheduler {
         let slot = self.top.slot_mut(id)?;
         match &mut slot.work {
             Work::ForEach(items) => (items.next, items.open) = (0, 0),
-            // It has sent nothing, so it can begin afresh with today's plan and values.
+            // It has sent nothing, so it can start again with the current plan and values.
             Work::Node(_) if slot.attempts == 0 && self.rules.reload_rebuilds_steps => {
                 slot.work = Work::None;
             }

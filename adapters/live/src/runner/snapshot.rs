@@ -1,4 +1,4 @@
-//! A look at a run that may be going on.
+//! A read-only view of a run that may be in progress.
 
 use std::collections::BTreeSet;
 use std::path::Path;
