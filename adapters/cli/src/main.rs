@@ -22,7 +22,7 @@ use crate::error::Outcome;
 use crate::options::Logged;
 use crate::output::errors;
 
-/// Run submit, poll and download pipelines of MCP tool calls
+/// Run submit, poll and download pipelines on HTTP APIs and MCP servers
 #[derive(Parser)]
 #[command(name = "stepgraph", version, args_override_self = true)]
 struct Cli {
