@@ -79,7 +79,7 @@ class MiniMax(VendorCase):
         self.assertEqual(job["jobId"], "310558822719001")
         return job
 
-    def test_video_outlasts_a_passing_fault(self):
+    def test_video_outlasts_a_transient_error(self):
         self.video([minimax(status="Processing"), 503, minimax(status="Success", file_id="7")])
         self.assertEqual(self.saved(), {"fox.mp4": b"video"})
 
@@ -131,7 +131,7 @@ class Firecrawl(VendorCase):
         }
         return self.example("crawl", "--url", f"{self.url}/site", "--limit", "5", exits=exits)
 
-    def test_agent_outlasts_a_passing_fault(self):
+    def test_agent_outlasts_a_transient_error(self):
         self.agent([firecrawl(status="processing"), 503, firecrawl(status="completed", data={"plans": ["free"]})])
         self.assertEqual(json.loads(self.read("out/findings.json")), {"plans": ["free"]})
 

@@ -151,6 +151,15 @@ fn only_a_name_of_the_users_own_may_replace_a_file() {
 }
 
 #[test]
+fn names_from_a_list_flag_are_the_users_own() {
+    let mut command = export_with(2, json!({"filename": "$item", "forEach": "$flag.names"}));
+    command["flags"] = json!({"names": {"type": "json"}, "output": {}});
+    let mut rig = Rig::with_flags(command, &["--names", r#"[".a"]"#, "--output", "out/"]);
+    rig.run();
+    assert_eq!(rig.downloads()[0].target.name, FileName::Chosen(".a".into()));
+}
+
+#[test]
 fn header_values_reach_the_transport_alone_also_after_a_resume() {
     let command = export_with(2, json!({"headers": {"X-Key": "hunter2 ${step.0.jobId}"}}));
     let mut rig = Rig::new(command).on(GET, [fault(Cause::File), file()]);

@@ -43,7 +43,7 @@ fn own_failure_states_replace_the_default_ones() {
 }
 
 #[test]
-fn polls_survive_passing_faults_and_obey_retry_after() {
+fn polls_survive_transient_errors_and_obey_retry_after() {
     let answers = [
         status("RUNNING"),
         fault(Cause::Http(503)),

@@ -14,7 +14,7 @@ fn working(interval: Option<u64>) -> Answer {
 }
 
 #[test]
-fn a_task_is_polled_at_the_servers_latest_interval_through_passing_faults() {
+fn a_task_is_polled_at_the_servers_latest_interval_through_transient_errors() {
     let looks = [
         working(Some(5)),
         fault(Cause::Lost),

@@ -40,6 +40,7 @@ error: unknown field `onErorr`
 fn syntax_errors_name_the_line_and_the_likely_cause() {
     for (text, place, advice) in [
         ("/* a\nb */\n{\"a\": 1\n \"b\": 2}", "e.json:4:2", "a comma"),
+        ("// a\r{}", "e.json:1:7", "it is all comment"),
         ("{'a': 1}", "e.json:1:2", "straight double quotes"),
         ("{“a”: 1}", "e.json:1:2", "straight double quotes"),
         ("{\"a\":\u{a0}1}", "e.json:1:6", "not ASCII"),
