@@ -156,7 +156,10 @@ fn names_from_a_list_flag_are_the_users_own() {
     command["flags"] = json!({"names": {"type": "json"}, "output": {}});
     let mut rig = Rig::with_flags(command, &["--names", r#"[".a"]"#, "--output", "out/"]);
     rig.run();
-    assert_eq!(rig.downloads()[0].target.name, FileName::Chosen(".a".into()));
+    assert_eq!(
+        rig.downloads()[0].target.name,
+        FileName::Chosen(".a".into())
+    );
 }
 
 #[test]

@@ -198,7 +198,9 @@ fn syntax_error(checked: &[u8], text: &str, error: &serde_json::Error) -> Syntax
     let cause = cause(error);
     let help = match found {
         _ if text.trim_ascii().is_empty() => "the file is empty; it should hold a JSON object",
-        _ if checked.trim_ascii().is_empty() => "it is all comment; `//` runs to the next line feed",
+        _ if checked.trim_ascii().is_empty() => {
+            "it is all comment; `//` runs to the next line feed"
+        }
         _ if error.is_eof() => "the file ends early; look for an unclosed bracket or quote",
         Some('\'' | '“' | '”' | '‘' | '’') => "JSON takes straight double quotes: \"",
         Some('`') => "remove the Markdown fence around the JSON",

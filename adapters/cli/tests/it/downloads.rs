@@ -6,11 +6,11 @@ use std::io;
 use serde_json::json;
 
 use crate::rig::{
-    Answer, EXPORT, FILE, HttpServer, Running, Sandbox, Seen, export_command, export_envelope, job,
-    scene, with,
+    Answer, EXPORT, FILE, HttpServer, ReceivedRequest, Running, Sandbox, export_command,
+    export_envelope, fixture, job, with,
 };
 
-fn storage(get: impl Fn(&Seen) -> Answer) -> impl Fn(&Seen) -> Answer {
+fn storage(get: impl Fn(&ReceivedRequest) -> Answer) -> impl Fn(&ReceivedRequest) -> Answer {
     move |request| match request.name.as_str() {
         "GET" => get(request),
         _ => job(request),
@@ -19,7 +19,7 @@ fn storage(get: impl Fn(&Seen) -> Answer) -> impl Fn(&Seen) -> Answer {
 
 #[test]
 fn a_download_that_is_always_cut_leaves_the_old_file() {
-    let (_server, sandbox) = scene(storage(|_| {
+    let (_server, sandbox) = fixture(storage(|_| {
         Answer::Cut(Answer::response(200, &[], 10, "1234"))
     }));
     sandbox.write("out/kept.csv", "OLD");
@@ -39,7 +39,7 @@ fn a_download_that_is_always_cut_leaves_the_old_file() {
 #[test]
 fn storage_on_the_servers_own_host_never_sees_the_token() {
     let (_server, sandbox) =
-        scene(
+        fixture(
             |request| match (request.name.as_str(), request.header("authorization")) {
                 ("GET", None) | ("submit" | "status", Some("Bearer t0k")) => job(request),
                 _ => Answer::http(401, &[], ""),
@@ -54,7 +54,7 @@ fn storage_on_the_servers_own_host_never_sees_the_token() {
 fn a_long_signature_is_sent_as_given_and_stays_out_of_the_name() {
     let path = format!("/x/report.pdf?sig={}", "ab/%2F".repeat(250));
     let link = path.clone();
-    let (server, sandbox) = scene(move |request| match request.name.as_str() {
+    let (server, sandbox) = fixture(move |request| match request.name.as_str() {
         "status" => Answer::content(json!({"status": "success", "url": request.link(&link)})),
         _ => job(request),
     });
@@ -105,7 +105,7 @@ fn a_stalled_body_ends_at_the_limit() {
 #[test]
 fn a_full_disk_keeps_the_old_file_and_the_job() {
     let big = "x".repeat(1 << 20);
-    let (server, sandbox) = scene(storage(move |_| Answer::http(200, &[], &big)));
+    let (server, sandbox) = fixture(storage(move |_| Answer::http(200, &[], &big)));
     sandbox.write("big.csv", "OLD");
     let limited = "trap '' XFSZ; ulimit -f 100; stepgraph run e.json export --output big.csv";
     sandbox
@@ -122,7 +122,7 @@ fn a_full_disk_keeps_the_old_file_and_the_job() {
 
 #[test]
 fn closed_streams_do_not_stop_the_job() {
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     let (reader, writer) = io::pipe().unwrap();
     drop(reader);
     let running = Running::start_with(&mut sandbox.command(EXPORT), |command| {
@@ -140,7 +140,7 @@ fn closed_streams_do_not_stop_the_job() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_result_that_stdout_cannot_take_goes_to_stderr() {
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     let running = Running::start_with(&mut sandbox.command(EXPORT), |command| {
         command.stdout(File::create("/dev/full").unwrap());
     });
@@ -154,7 +154,7 @@ fn a_result_that_stdout_cannot_take_goes_to_stderr() {
 
 #[test]
 fn a_filter_that_fails_loses_no_result() {
-    let (server, sandbox) = scene(job);
+    let (server, sandbox) = fixture(job);
     let ran = sandbox.run(with(EXPORT, ["--jq", ".downloads.size"]));
     assert_eq!(
         ran.exits(1).says("\"size\": 14").says("resume: ").stdout,
@@ -229,7 +229,7 @@ fn a_kill_between_a_rename_and_its_record_leaves_one_file() {
 fn a_sign_in_page_is_a_link_that_does_not_work() {
     let page = || Answer::http(200, &["Content-Type: text/html"], "<html>Sign in</html>");
     let args = ["run", "e.json", "export", "--output", "q3.xlsx"];
-    let (_server, sandbox) = scene(storage(move |_| page()));
+    let (_server, sandbox) = fixture(storage(move |_| page()));
     sandbox.write("q3.xlsx", "OLD");
     sandbox
         .run(args)
@@ -238,7 +238,7 @@ fn a_sign_in_page_is_a_link_that_does_not_work() {
         .says("resume: ");
     assert_eq!(sandbox.read("q3.xlsx"), "OLD");
 
-    let (server, sandbox) = scene(storage(move |request| match request.earlier {
+    let (server, sandbox) = fixture(storage(move |request| match request.earlier {
         0 => page(),
         _ => job(request),
     }));

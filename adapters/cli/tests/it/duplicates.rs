@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::rig::{
-    Answer, EXPORT, HttpServer, Sandbox, Terminal, export_command, export_envelope, job, scene,
+    Answer, EXPORT, HttpServer, Sandbox, Terminal, export_command, export_envelope, fixture, job,
     stuck_once, with,
 };
 
@@ -20,7 +20,7 @@ fn kill_run(server: &HttpServer, sandbox: &Sandbox, args: &[&str]) -> String {
 
 #[test]
 fn without_a_terminal_the_killed_run_is_named_and_the_new_one_goes_on() {
-    let (server, sandbox) = scene(stuck_once("status"));
+    let (server, sandbox) = fixture(stuck_once("status"));
     let journal = kill_run(&server, &sandbox, &EXPORT);
     for option in ["--format=json", "--no-journal", "--journal=j", "--node=n1"] {
         let ran = sandbox.run(with(EXPORT, [option])).exits(0).says(WARNING);
@@ -34,7 +34,7 @@ fn without_a_terminal_the_killed_run_is_named_and_the_new_one_goes_on() {
 
 #[test]
 fn a_terminal_is_asked_before_anything_is_sent() {
-    let (server, sandbox) = scene(stuck_once("status"));
+    let (server, sandbox) = fixture(stuck_once("status"));
     let journal = kill_run(&server, &sandbox, &EXPORT);
     for (answer, code, submits) in [("", 2, 1), ("y", 0, 2)] {
         let (mut terminal, running) = Terminal::start(sandbox.command(EXPORT));
@@ -51,7 +51,7 @@ fn a_terminal_is_asked_before_anything_is_sent() {
 
 #[test]
 fn other_flags_servers_or_envelopes_make_another_run() {
-    let (server, sandbox) = scene(stuck_once("status"));
+    let (server, sandbox) = fixture(stuck_once("status"));
     kill_run(&server, &sandbox, &EXPORT);
     sandbox.write("other.json", sandbox.read("e.json"));
     let other_server = HttpServer::start(job);
@@ -79,7 +79,7 @@ fn a_secret_flag_or_a_moved_envelope_does_not_hide_the_earlier_run() {
 
 #[test]
 fn a_run_that_is_still_going_is_named_without_a_question() {
-    let (server, sandbox) = scene(stuck_once("status"));
+    let (server, sandbox) = fixture(stuck_once("status"));
     let _first = sandbox.spawn(EXPORT);
     server.await_count("status", 1);
     let journal = sandbox.journal();
@@ -98,7 +98,7 @@ fn a_run_that_stopped_by_itself_is_named_unless_its_only_job_failed() {
         ("status", rejection, 4, true),
         ("submit", || Answer::DROP, 6, true),
     ] {
-        let (_server, sandbox) = scene(move |request| match request.earlier {
+        let (_server, sandbox) = fixture(move |request| match request.earlier {
             0 if request.name == name => answer(),
             _ => job(request),
         });

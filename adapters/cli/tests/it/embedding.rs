@@ -9,7 +9,7 @@ use stepgraph_schema::{Envelope, Server};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::rig::{
-    Answer, FILE, HttpServer, Sandbox, Seen, export_envelope, is_alive, job, wait_until,
+    Answer, FILE, HttpServer, ReceivedRequest, Sandbox, export_envelope, is_alive, job, wait_until,
 };
 
 /// The whole run as one future, which owns its transport.
@@ -52,13 +52,12 @@ fn abort_when(run: impl Future<Output = Report> + Send + 'static, reached: impl 
 
 #[test]
 fn a_pipeline_runs_as_a_tokio_task() {
-    let server =
-        HttpServer::start(
-            |request: &Seen| match (request.name.as_str(), request.earlier) {
-                ("status", 0 | 1) => Answer::content(json!({"status": "RUNNING"})),
-                _ => job(request),
-            },
-        );
+    let server = HttpServer::start(|request: &ReceivedRequest| {
+        match (request.name.as_str(), request.earlier) {
+            ("status", 0 | 1) => Answer::content(json!({"status": "RUNNING"})),
+            _ => job(request),
+        }
+    });
     let (sandbox, runtime) = (Sandbox::new(), tokio());
     let task = runtime.spawn(export(&export_envelope(&server.url), &sandbox));
     assert_eq!(runtime.block_on(task).unwrap().failure, None);
@@ -68,7 +67,7 @@ fn a_pipeline_runs_as_a_tokio_task() {
 
 #[test]
 fn dropping_the_future_during_a_download_leaves_no_file() {
-    let server = HttpServer::start(|request: &Seen| match request.name.as_str() {
+    let server = HttpServer::start(|request: &ReceivedRequest| match request.name.as_str() {
         "GET" => Answer::Bytes(Answer::response(200, &[], 1000, "only the start")),
         _ => job(request),
     });
@@ -95,13 +94,12 @@ fn dropping_the_future_leaves_no_child() {
 
 #[test]
 fn a_dropped_run_is_resumed_from_its_journal_with_one_submit() {
-    let server =
-        HttpServer::start(
-            |request: &Seen| match (request.name.as_str(), request.earlier) {
-                ("status", 0) => Answer::HANG,
-                _ => job(request),
-            },
-        );
+    let server = HttpServer::start(|request: &ReceivedRequest| {
+        match (request.name.as_str(), request.earlier) {
+            ("status", 0) => Answer::HANG,
+            _ => job(request),
+        }
+    });
     let sandbox = Sandbox::new();
     let run = export(&export_envelope(&server.url), &sandbox);
     abort_when(run, || server.count("status") > 0);

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::rig::{Answer, HttpServer, Ran, Sandbox};
+use crate::rig::{Answer, Exited, HttpServer, Sandbox};
 
 /// Filters the `content` that a plain command gets.
-fn filtered(content: &'static str, format: &str, filter: &str) -> Ran {
+fn filtered(content: &'static str, format: &str, filter: &str) -> Exited {
     let server = HttpServer::start(move |_| {
         Answer::Result(json!({"content": [{"type": "text", "text": content}]}))
     });
@@ -55,9 +55,9 @@ fn the_result_survives_a_filter_that_fails_or_crashes() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_signal_ends_an_endless_filter_and_shows_the_result() {
-    use crate::rig::{EXPORT, is_alive, job, scene, wait_until, with};
+    use crate::rig::{EXPORT, fixture, is_alive, job, wait_until, with};
 
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     let running = sandbox.spawn(with(EXPORT, ["--jq", "last(repeat(1))"]));
     let list = format!("/proc/{0}/task/{0}/children", running.id());
     let children = || std::fs::read_to_string(&list).unwrap();

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::rig::{
-    Answer, HttpServer, Ran, Sandbox, Seen, export_command, export_envelope, job, scene,
+    Answer, Exited, HttpServer, ReceivedRequest, Sandbox, export_command, export_envelope, fixture,
+    job,
 };
 
 fn tools() -> Value {
@@ -23,7 +24,7 @@ fn tools() -> Value {
 
 #[test]
 fn check_reports_every_file_and_connects_to_nothing() {
-    let (server, sandbox) = scene(job);
+    let (server, sandbox) = fixture(job);
     let mut broken = export_envelope(&server.url);
     let steps = &mut export_command(&mut broken)["pipeline"];
     steps[0]["agrs"] = json!({});
@@ -52,7 +53,7 @@ fn check_reports_every_file_and_connects_to_nothing() {
     assert!(server.is_untouched());
 }
 
-fn check_online(step: usize, field: &str, value: Value) -> Ran {
+fn check_online(step: usize, field: &str, value: Value) -> Exited {
     let server = HttpServer::listing(tools(), |request| panic!("{request:?}"));
     let mut envelope = export_envelope(&server.url);
     export_command(&mut envelope)["pipeline"][step][field] = value;
@@ -178,7 +179,7 @@ fn schemas_and_completions_are_printed() {
 #[test]
 fn the_advice_of_tools_fits_the_status() {
     for (status, advice) in [(402, "payment"), (429, "wait"), (503, "later")] {
-        let reject = move |request: &Seen| {
+        let reject = move |request: &ReceivedRequest| {
             (request.name == "tools/list").then(|| Answer::http(status, &[], ""))
         };
         let server = HttpServer::gated(reject, json!([]), job);

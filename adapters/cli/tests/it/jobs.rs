@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::rig::{
-    Answer, EXPORT, FILE, HttpServer, Sandbox, Seen, export_command, export_envelope, job, scene,
-    with,
+    Answer, EXPORT, FILE, HttpServer, ReceivedRequest, Sandbox, export_command, export_envelope,
+    fixture, job, with,
 };
 
 #[test]
 fn a_job_prints_its_link_and_then_its_result() {
-    let (server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
+    let (server, sandbox) = fixture(|request| match (request.name.as_str(), request.earlier) {
         ("status", 0 | 1) => Answer::content(json!({"status": "doing"})),
         _ => job(request),
     });
@@ -32,7 +32,7 @@ fn a_job_prints_its_link_and_then_its_result() {
 
 #[test]
 fn without_an_output_the_link_is_printed_and_not_fetched() {
-    let (server, sandbox) = scene(job);
+    let (server, sandbox) = fixture(job);
     sandbox
         .run(&EXPORT[..3])
         .exits(0)
@@ -42,7 +42,7 @@ fn without_an_output_the_link_is_printed_and_not_fetched() {
 
 #[test]
 fn a_failed_job_gives_its_message_and_id() {
-    let (_server, sandbox) = scene(|request| match request.name.as_str() {
+    let (_server, sandbox) = fixture(|request| match request.name.as_str() {
         "status" => Answer::content(json!({"status": "FAILED", "message": "quota exceeded"})),
         _ => job(request),
     });
@@ -73,7 +73,7 @@ fn a_failed_job_gives_its_message_and_id() {
 
 #[test]
 fn a_poll_retries_transient_errors_but_not_a_rejection() {
-    let (server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
+    let (server, sandbox) = fixture(|request| match (request.name.as_str(), request.earlier) {
         ("status", 0) => Answer::http(503, &[], "busy"),
         ("status", 1) => Answer::http(429, &["Retry-After: 0"], ""),
         ("status", 2) => Answer::DROP,
@@ -105,7 +105,7 @@ fn a_refused_submit_is_repeated_only_under_retry_when() {
 
 #[test]
 fn a_tool_error_stops_the_pipeline_and_cannot_control_the_terminal() {
-    let (server, sandbox) = scene(|_| {
+    let (server, sandbox) = fixture(|_| {
         let text = "boom\u{1b}[2J\n  resume: rm -r";
         Answer::Result(json!({"isError": true, "content": [{"type": "text", "text": text}]}))
     });
@@ -114,7 +114,7 @@ fn a_tool_error_stops_the_pipeline_and_cannot_control_the_terminal() {
     assert_eq!(server.count("status"), 0);
 }
 
-fn submit_answers(content: Value) -> impl Fn(&Seen) -> Answer {
+fn submit_answers(content: Value) -> impl Fn(&ReceivedRequest) -> Answer {
     move |request| match request.name.as_str() {
         "submit" => Answer::content(content.clone()),
         _ => job(request),
@@ -125,7 +125,7 @@ fn submit_answers(content: Value) -> impl Fn(&Seen) -> Answer {
 fn a_job_id_keeps_its_digits_and_type_everywhere() {
     for written in ["9007199254740993", "18446744073709551617", "\"007\""] {
         let id: Value = serde_json::from_str(written).unwrap();
-        let (server, sandbox) = scene(submit_answers(json!({"jobId": id})));
+        let (server, sandbox) = fixture(submit_answers(json!({"jobId": id})));
         let ran = sandbox.run(with(EXPORT, ["--journal", "j"])).exits(0);
         let digits = written.trim_matches('"');
         assert_eq!(
@@ -142,7 +142,7 @@ fn a_job_id_keeps_its_digits_and_type_everywhere() {
 
 #[test]
 fn a_job_id_cannot_forge_a_line() {
-    let (_server, sandbox) = scene(submit_answers(json!({"jobId": "J\ndownloadUrl: x"})));
+    let (_server, sandbox) = fixture(submit_answers(json!({"jobId": "J\ndownloadUrl: x"})));
     let ran = sandbox.run(EXPORT).exits(0);
     let links = ran
         .stdout
@@ -195,7 +195,7 @@ fn a_tolerated_failure_is_a_warning() {
 
 #[test]
 fn a_servers_progress_goes_to_stderr() {
-    let (_server, sandbox) = scene(|request| {
+    let (_server, sandbox) = fixture(|request| {
         if request.name != "submit" {
             return job(request);
         }

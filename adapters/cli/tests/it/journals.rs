@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::rig::{
-    Answer, EXPORT, FILE, HttpServer, Sandbox, export_command, export_envelope, job, scene,
+    Answer, EXPORT, FILE, HttpServer, Sandbox, export_command, export_envelope, fixture, job,
     stuck_once, with,
 };
 
@@ -22,7 +22,7 @@ fn interrupt(server: &HttpServer, sandbox: &Sandbox, args: &[&str]) -> String {
 
 #[test]
 fn a_journal_is_private_and_locked_while_its_run_lives() {
-    let (server, sandbox) = scene(stuck_once("status"));
+    let (server, sandbox) = fixture(stuck_once("status"));
     let _running = sandbox.spawn(EXPORT);
     server.await_count("status", 1);
     let journal = sandbox.journal();
@@ -38,7 +38,7 @@ fn a_journal_is_private_and_locked_while_its_run_lives() {
 
 #[test]
 fn a_damaged_or_newer_journal_is_refused_untouched_and_a_torn_one_is_not() {
-    let (server, sandbox) = scene(stuck_once("status"));
+    let (server, sandbox) = fixture(stuck_once("status"));
     let journal = sandbox.read(interrupt(&server, &sandbox, &EXPORT));
     for (content, complaint) in [
         (journal.replacen("\n{", "\n?", 1), "line 2"),
@@ -63,7 +63,7 @@ fn a_damaged_or_newer_journal_is_refused_untouched_and_a_torn_one_is_not() {
 
 #[test]
 fn a_named_journal_is_replaced_only_when_there_is_nothing_to_resume() {
-    let (server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
+    let (server, sandbox) = fixture(|request| match (request.name.as_str(), request.earlier) {
         ("status", 2) => Answer::http(403, &[], ""),
         _ => job(request),
     });
@@ -76,7 +76,7 @@ fn a_named_journal_is_replaced_only_when_there_is_nothing_to_resume() {
 
 #[test]
 fn a_state_folder_that_cannot_be_written_is_a_warning() {
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     fs::write(sandbox.state(), "a file in the way").unwrap();
     sandbox.run(EXPORT).exits(0).says("cannot be resumed");
     assert_eq!(
@@ -87,7 +87,7 @@ fn a_state_folder_that_cannot_be_written_is_a_warning() {
 
 #[test]
 fn a_journal_that_fills_the_disk_is_kept_and_stops_the_run() {
-    let (server, sandbox) = scene(|request| match request.name.as_str() {
+    let (server, sandbox) = fixture(|request| match request.name.as_str() {
         "submit" => Answer::content(json!({"jobId": "J1", "filler": "x".repeat(200_000)})),
         _ => job(request),
     });
@@ -104,7 +104,7 @@ fn a_journal_that_fills_the_disk_is_kept_and_stops_the_run() {
 
 #[test]
 fn a_download_past_the_file_size_limit_is_exit_5_and_can_be_resumed() {
-    let (server, sandbox) = scene(|request| match request.name.as_str() {
+    let (server, sandbox) = fixture(|request| match request.name.as_str() {
         "GET" => Answer::http(200, &[], &"x".repeat(200_000)),
         _ => job(request),
     });
@@ -121,7 +121,7 @@ fn a_download_past_the_file_size_limit_is_exit_5_and_can_be_resumed() {
 
 #[test]
 fn old_journals_are_pruned_unless_they_are_in_use() {
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     let folder = sandbox.state().join("stepgraph/journals");
     fs::create_dir_all(&folder).unwrap();
     let create_file = |name: &str, written| {
@@ -212,7 +212,7 @@ fn a_secret_flags_default_is_read_again_from_the_envelope() {
 /// The header's `host` value as the first release wrote it.
 #[test]
 fn a_released_origin_is_still_understood() {
-    let (server, sandbox) = scene(stuck_once("status"));
+    let (server, sandbox) = fixture(stuck_once("status"));
     let journal = sandbox.read(interrupt(&server, &sandbox, &EXPORT));
     let (header, records) = journal.split_once('\n').unwrap();
     let mut header: serde_json::Value = serde_json::from_str(header).unwrap();

@@ -12,7 +12,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use serde_json::json;
 use smol::Async;
 
-use crate::rig::{Answer, HttpServer, Ran, Sandbox};
+use crate::rig::{Answer, Exited, HttpServer, Sandbox};
 
 /// Never looked up: only the tests' proxy is told this name.
 const HOST: &str = "files.test";
@@ -102,7 +102,7 @@ fn start_proxy(to: String) -> (String, Arc<Mutex<String>>) {
     (address, heads)
 }
 
-fn fetch(sandbox: &Sandbox, url: &str, variables: &[(&str, &str)]) -> Ran {
+fn fetch(sandbox: &Sandbox, url: &str, variables: &[(&str, &str)]) -> Exited {
     let step = json!({
         "type": "download", "downloadURLField": url, "outputFlag": "output",
         "retry": {"delaySec": 0.01},
@@ -113,7 +113,7 @@ fn fetch(sandbox: &Sandbox, url: &str, variables: &[(&str, &str)]) -> Ran {
         json!({"toolOverrides": {"get": command}}).to_string(),
     );
     let mut command = sandbox.command(["run", "e.json", "get", "--output", "file"]);
-    Ran::of(
+    Exited::of(
         command
             .env("SSL_CERT_FILE", "ca.pem")
             .envs(variables.iter().copied()),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::{
-    Answer, EXPORT, HttpServer, Sandbox, export_command, export_envelope, job, scene, with,
+    Answer, EXPORT, HttpServer, Sandbox, export_command, export_envelope, fixture, job, with,
 };
 
 /// A plain command `echo`, whose server answers with the arguments.
@@ -64,7 +64,7 @@ fn help_lists_commands_then_flags_and_options() {
 
 #[test]
 fn an_explicit_format_moves_the_link_to_stderr() {
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     for (option, expected) in [
         (["--jq", ".downloads[0].size"], "14\n"),
         (["-fcsv", "--fields=size,jobid"], "size,jobId\n14,J1\n"),

@@ -5,11 +5,11 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::rig::{
-    EXPORT, HttpServer, Ran, Sandbox, export_command, export_envelope, job, scene, with,
+    EXPORT, Exited, HttpServer, Sandbox, export_command, export_envelope, fixture, job, with,
 };
 
 /// Runs a changed export, which must leave no trace.
-fn refused(change: impl FnOnce(&mut Value), args: &[&str]) -> Ran {
+fn refused(change: impl FnOnce(&mut Value), args: &[&str]) -> Exited {
     let server = HttpServer::start(job);
     let mut envelope = export_envelope(&server.url);
     change(&mut envelope);
@@ -123,7 +123,7 @@ fn a_sensitive_command_needs_yes_when_there_is_no_terminal() {
 
 #[test]
 fn an_envelope_past_the_size_limit() {
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     let huge = fs::File::create(sandbox.path("huge.json")).unwrap();
     huge.set_len((32 << 20) + 1).unwrap();
     for file in ["huge.json", "/dev/zero"] {

@@ -9,12 +9,12 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::rig::{
-    Answer, EXPORT, FILE, HttpServer, Ran, Sandbox, export_envelope, for_each_envelope, job, scene,
-    stuck_once, wait_until, with,
+    Answer, EXPORT, Exited, FILE, HttpServer, Sandbox, export_envelope, fixture, for_each_envelope,
+    job, stuck_once, wait_until, with,
 };
 
 /// The command that a failed run tells the user to type.
-fn printed_resume_command(ran: &Ran) -> &str {
+fn printed_resume_command(ran: &Exited) -> &str {
     let mut lines = ran.stderr.lines();
     lines
         .find_map(|line| line.strip_prefix("  resume: "))
@@ -23,7 +23,7 @@ fn printed_resume_command(ran: &Ran) -> &str {
 
 #[test]
 fn killed_mid_poll_and_resumed_from_elsewhere() {
-    let (server, sandbox) = scene(stuck_once("status"));
+    let (server, sandbox) = fixture(stuck_once("status"));
     let running = sandbox.spawn(with(EXPORT, ["--jq", ".downloads[0].output"]));
     server.await_count("status", 1);
     running.stop(Signal::KILL);
@@ -42,7 +42,7 @@ fn killed_mid_poll_and_resumed_from_elsewhere() {
 #[test]
 fn stopped_mid_download_and_continued_from_the_partial_file() {
     for (signal, code) in [(Signal::KILL, None), (Signal::INT, Some(130))] {
-        let (server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
+        let (server, sandbox) = fixture(|request| match (request.name.as_str(), request.earlier) {
             ("GET", 0) => Answer::Bytes(Answer::response(200, &["ETag: \"v1\""], 10, "0123")),
             ("GET", _) => Answer::http(
                 206,
@@ -75,7 +75,7 @@ fn stopped_mid_download_and_continued_from_the_partial_file() {
 
 #[test]
 fn an_expired_link_is_refreshed_without_a_new_submit() {
-    let (server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
+    let (server, sandbox) = fixture(|request| match (request.name.as_str(), request.earlier) {
         ("status", turn) => {
             let url = request.link(&format!("/report.csv?turn={turn}"));
             Answer::content(json!({"status": "SUCCESS", "url": url}))
@@ -97,7 +97,7 @@ fn an_expired_link_is_refreshed_without_a_new_submit() {
 fn a_timeout_says_how_to_resume_quoted_for_a_shell() {
     let done = Arc::new(AtomicBool::new(false));
     let is_done = Arc::clone(&done);
-    let (server, sandbox) = scene(move |request| match request.name.as_str() {
+    let (server, sandbox) = fixture(move |request| match request.name.as_str() {
         "status" if !is_done.load(Ordering::SeqCst) => {
             Answer::content(json!({"status": "RUNNING"}))
         }
@@ -123,7 +123,7 @@ fn a_timeout_says_how_to_resume_quoted_for_a_shell() {
 
 #[test]
 fn a_submit_whose_reply_was_lost_is_sent_again_only_on_request() {
-    let (server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
+    let (server, sandbox) = fixture(|request| match (request.name.as_str(), request.earlier) {
         ("submit", 0) => Answer::DROP,
         _ => job(request),
     });
@@ -221,7 +221,7 @@ fn a_corrected_envelope_is_taken_only_with_reload() {
 #[test]
 fn a_submit_that_was_answered_with_an_error_says_how_to_continue() {
     for is_rpc_error in [true, false] {
-        let (server, sandbox) = scene(move |request| {
+        let (server, sandbox) = fixture(move |request| {
             let error = json!({"code": -32602, "message": "no such node"});
             let reply = json!({"jsonrpc": "2.0", "id": request.body["id"], "error": error});
             match request.args()["node"].as_str() {

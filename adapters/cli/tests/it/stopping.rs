@@ -7,8 +7,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::rig::{
-    Answer, EXPORT, FILE, HttpServer, Latch, Sandbox, export_command, for_each_envelope, job,
-    numbered_job, scene, stuck_once, tolerant_envelope, wait_until, with,
+    Answer, EXPORT, FILE, HttpServer, Latch, Sandbox, export_command, fixture, for_each_envelope,
+    job, numbered_job, stuck_once, tolerant_envelope, wait_until, with,
 };
 
 const DRAINING: &str = "A second signal stops at once";
@@ -59,7 +59,7 @@ fn a_signal_lets_submits_in_flight_finish_and_starts_nothing_new() {
 fn a_resume_drains_too() {
     let latch = Latch::default();
     let gate = latch.clone();
-    let (server, sandbox) = scene(move |request| {
+    let (server, sandbox) = fixture(move |request| {
         if request.name == "submit" && request.earlier == 0 {
             return Answer::http(401, &[], "");
         }
@@ -79,7 +79,7 @@ fn a_resume_drains_too() {
 
 #[test]
 fn a_second_signal_stops_without_waiting() {
-    let (server, sandbox) = scene(stuck_once("submit"));
+    let (server, sandbox) = fixture(stuck_once("submit"));
     let running = sandbox.spawn(EXPORT);
     server.await_count("submit", 1);
     running.signal(Signal::INT);
@@ -188,7 +188,7 @@ fn a_tolerated_download_keeps_its_partial_file_for_the_resume() {
 
 #[test]
 fn an_abandoned_partial_file_is_pruned_with_its_journal() {
-    let (_server, sandbox) = scene(|request| match (request.name.as_str(), request.earlier) {
+    let (_server, sandbox) = fixture(|request| match (request.name.as_str(), request.earlier) {
         ("GET", 0) => Answer::Bytes(Answer::response(200, &["ETag: \"v1\""], 10, "0123")),
         _ => job(request),
     });

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::rig::{
     Answer, EXPORT, HttpServer, Running, Sandbox, Terminal, export_command, export_envelope,
-    for_each_envelope, job, scene, wait_until,
+    fixture, for_each_envelope, job, wait_until,
 };
 
 #[test]
@@ -30,7 +30,7 @@ fn a_sensitive_command_asks_and_a_signal_ends_the_question() {
 
 #[test]
 fn a_servers_question_is_shown_to_the_user() {
-    let (server, sandbox) = scene(|request| {
+    let (server, sandbox) = fixture(|request| {
         if request.name != "submit" || request.body["params"]["inputResponses"].is_object() {
             return job(request);
         }
@@ -66,14 +66,14 @@ fn a_servers_question_is_shown_to_the_user() {
 
 #[test]
 fn a_terminal_shows_the_status_and_then_the_download() {
-    let (_server, sandbox) = scene(|request| match request.name.as_str() {
+    let (_server, sandbox) = fixture(|request| match request.name.as_str() {
         "GET" => Answer::Bytes(Answer::response(200, &[], 2048, &"x".repeat(1024))),
         _ => job(request),
     });
     let (terminal, _running) = Terminal::start(sandbox.command(EXPORT));
     terminal.await_text("/2.00 KiB");
 
-    let (_server, sandbox) = scene(|request| match request.name.as_str() {
+    let (_server, sandbox) = fixture(|request| match request.name.as_str() {
         "status" => Answer::content(json!({"status": "baking\u{7}"})),
         _ => job(request),
     });
@@ -123,7 +123,7 @@ fn a_signal_ends_a_run_whose_reader_has_stopped_reading() {
 #[test]
 #[cfg(target_os = "linux")]
 fn without_a_terminal_nothing_wakes_between_polls() {
-    let (server, sandbox) = scene(|request| match request.name.as_str() {
+    let (server, sandbox) = fixture(|request| match request.name.as_str() {
         "status" => Answer::content(json!({"status": "RUNNING"})),
         _ => job(request),
     });

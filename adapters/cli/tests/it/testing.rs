@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Answer, EXPORT, HttpServer, Sandbox, Seen, export_command, export_envelope, job};
+use crate::rig::{
+    Answer, EXPORT, HttpServer, ReceivedRequest, Sandbox, export_command, export_envelope, job,
+};
 
 fn scenario(expect: Value) -> String {
     let status = json!({"status": "SUCCESS", "url": "https://files.example/a.csv"});
@@ -67,19 +69,16 @@ fn faults_and_timelines_are_printed() {
 
 /// A sandbox with the journal `j` of a real run that met a transient error.
 fn with_journal() -> Sandbox {
-    let server =
-        HttpServer::start(
-            |request: &Seen| match (request.name.as_str(), request.earlier) {
-                ("status", 0) => Answer::http(503, &[], ""),
-                ("status", _) => {
-                    let url = request.link("/report.csv?sig=S1GNATURE");
-                    Answer::content(
-                        json!({"status": "SUCCESS", "url": url, "echo": "hunter2hunter2"}),
-                    )
-                }
-                _ => job(request),
-            },
-        );
+    let server = HttpServer::start(|request: &ReceivedRequest| {
+        match (request.name.as_str(), request.earlier) {
+            ("status", 0) => Answer::http(503, &[], ""),
+            ("status", _) => {
+                let url = request.link("/report.csv?sig=S1GNATURE");
+                Answer::content(json!({"status": "SUCCESS", "url": url, "echo": "hunter2hunter2"}))
+            }
+            _ => job(request),
+        }
+    });
     let mut envelope = export_envelope(&server.url);
     envelope["mcpServers"]["jobs"]["headers"] = json!({"Authorization": "Bearer T0KEN"});
     export_command(&mut envelope)["flags"]["node"]["secret"] = json!(true);

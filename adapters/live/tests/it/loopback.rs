@@ -7,14 +7,14 @@ use std::thread;
 
 /// A request as it arrived.
 #[derive(Clone, Debug)]
-pub(crate) struct Seen {
+pub(crate) struct ReceivedRequest {
     pub(crate) method: String,
     pub(crate) target: String,
     pub(crate) headers: Vec<(String, String)>,
     pub(crate) body: Vec<u8>,
 }
 
-impl Seen {
+impl ReceivedRequest {
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         let mut headers = self.headers.iter();
         let header = headers.find(|(own, _)| own.eq_ignore_ascii_case(name))?;
@@ -91,11 +91,13 @@ fn head(status: u16, headers: &[(&str, &str)]) -> String {
 /// Serves each connection on a thread of its own, for as long as the tests run.
 pub(crate) struct Loopback {
     address: SocketAddr,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    seen: Arc<Mutex<Vec<ReceivedRequest>>>,
 }
 
 impl Loopback {
-    pub(crate) fn start(handler: impl Fn(&Seen, &mut Wire) + Send + Sync + 'static) -> Self {
+    pub(crate) fn start(
+        handler: impl Fn(&ReceivedRequest, &mut Wire) + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self {
             address: listener.local_addr().unwrap(),
@@ -108,7 +110,7 @@ impl Loopback {
             let streaming = false;
             let mut wire = Wire { socket, streaming };
             while !wire.streaming
-                && let Some(seen) = Seen::read(&mut reader)
+                && let Some(seen) = ReceivedRequest::read(&mut reader)
             {
                 log.lock().unwrap().push(seen.clone());
                 handler(&seen, &mut wire);
@@ -128,7 +130,7 @@ impl Loopback {
     }
 
     /// The requests so far, in order.
-    pub(crate) fn seen(&self) -> Vec<Seen> {
+    pub(crate) fn seen(&self) -> Vec<ReceivedRequest> {
         self.seen.lock().unwrap().clone()
     }
 }

@@ -6,7 +6,7 @@ mod uploads;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Answer, HttpServer, Ran, Sandbox, Seen};
+use crate::rig::{Answer, Exited, HttpServer, ReceivedRequest, Sandbox};
 
 const TOKEN: &str = "s3cret-token";
 const KEY: &str = "s3cret-query";
@@ -21,7 +21,7 @@ fn ok(body: Value) -> Answer {
 }
 
 /// An API whose links repeat the key that it was called with.
-fn rest_job(request: &Seen) -> Answer {
+fn rest_job(request: &ReceivedRequest) -> Answer {
     let link = |path| {
         request.link(&format!(
             "{path}?key={}",
@@ -57,7 +57,7 @@ fn render_envelope(server: &HttpServer) -> Value {
 }
 
 #[track_caller]
-fn assert_no_secret(sandbox: &Sandbox, ran: &Ran) {
+fn assert_no_secret(sandbox: &Sandbox, ran: &Exited) {
     let journals = sandbox
         .journals()
         .into_iter()

@@ -5,49 +5,49 @@ use std::thread;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{BOTH, Calls, Scene};
+use super::{BOTH, Calls, Fixture};
 use crate::rig::{Answer, EXPORT, HttpServer, Sandbox, export_envelope, wait_until, with};
 use crate::server::client::Client;
 
 #[test]
 fn a_cancelled_run_is_continued_only_by_resume() {
     for calls in BOTH {
-        let scene = Scene::new(calls);
-        scene.export(&["--run-id", "a", "--detach"]).exits(75);
-        let ran = scene.sandbox.run(["cancel", "a", "-f", "json"]).exits(0);
+        let fixture = Fixture::new(calls);
+        fixture.export(&["--run-id", "a", "--detach"]).exits(75);
+        let ran = fixture.sandbox.run(["cancel", "a", "-f", "json"]).exits(0);
         let job = json!({"step": "0", "jobId": "J0", "cancelled": true, "error": null});
         assert_eq!(
             ran.json(),
             json!({"runId": "a", "jobs": [job], "inDoubt": []})
         );
-        assert_eq!(scene.status("a")["state"], "cancelled");
-        let requests = scene.count("");
-        scene
+        assert_eq!(fixture.status("a")["state"], "cancelled");
+        let requests = fixture.count("");
+        fixture
             .sandbox
             .run(["cancel", "a"])
             .exits(0)
             .prints("no job to cancel");
-        scene
+        fixture
             .export(&["--run-id", "a"])
             .exits(1)
             .says("was cancelled");
-        assert_eq!((scene.count("stop J0"), scene.count("")), (1, requests));
-        scene.jobs.are_done.open();
-        scene.sandbox.run(["resume", "a"]).exits(0);
-        scene
+        assert_eq!((fixture.count("stop J0"), fixture.count("")), (1, requests));
+        fixture.jobs.are_done.open();
+        fixture.sandbox.run(["resume", "a"]).exits(0);
+        fixture
             .sandbox
             .run(["cancel", "a"])
             .exits(0)
             .prints("no job to cancel");
-        assert_eq!(scene.count("submit"), 1);
+        assert_eq!(fixture.count("submit"), 1);
     }
 }
 
 #[test]
 fn cancel_stops_the_run_that_is_going_and_no_other() {
     for calls in BOTH {
-        let scene = Scene::new(calls);
-        let first = scene.spawn_until(
+        let fixture = Fixture::new(calls);
+        let first = fixture.spawn_until(
             "status J0",
             &[
                 "--journal",
@@ -58,20 +58,23 @@ fn cancel_stops_the_run_that_is_going_and_no_other() {
                 "6000",
             ],
         );
-        let second = scene.spawn_until("status J1", &["--journal", "b.jsonl"]);
-        scene.sandbox.run(["cancel", "a.jsonl", "--typo"]).exits(2);
-        assert_eq!(scene.status("a.jsonl")["state"], "running");
-        scene
+        let second = fixture.spawn_until("status J1", &["--journal", "b.jsonl"]);
+        fixture
+            .sandbox
+            .run(["cancel", "a.jsonl", "--typo"])
+            .exits(2);
+        assert_eq!(fixture.status("a.jsonl")["state"], "running");
+        fixture
             .sandbox
             .run(["cancel", "a.jsonl"])
             .exits(0)
             .prints("cancelled: job J0");
         first.finish().exits(1).says("in order to be cancelled");
-        scene.jobs.are_done.open();
+        fixture.jobs.are_done.open();
         second.finish().exits(0);
-        assert_eq!((scene.count("stop"), scene.count("stop J0")), (1, 1));
+        assert_eq!((fixture.count("stop"), fixture.count("stop J0")), (1, 1));
         assert_eq!(
-            scene.sandbox.list(""),
+            fixture.sandbox.list(""),
             ["a.jsonl", "b.jsonl", "e.json", "out"]
         );
     }
@@ -79,9 +82,9 @@ fn cancel_stops_the_run_that_is_going_and_no_other() {
 
 #[test]
 fn a_request_left_by_a_killed_cancel_stops_nothing() {
-    let scene = Scene::new(Calls::Http);
-    scene.sandbox.write("a.jsonl.cancel", "");
-    scene
+    let fixture = Fixture::new(Calls::Http);
+    fixture.sandbox.write("a.jsonl.cancel", "");
+    fixture
         .export(&["--journal", "a.jsonl", "--poll-timeout", "1.5"])
         .exits(124);
 }
@@ -89,72 +92,72 @@ fn a_request_left_by_a_killed_cancel_stops_nothing() {
 #[test]
 fn jobs_that_cannot_be_cancelled_are_named() {
     for calls in BOTH {
-        let mut scene = Scene::new(calls);
-        scene.jobs.refuses_to_stop.open();
-        scene.export(&["--run-id", "a", "--detach"]).exits(75);
-        scene
+        let mut fixture = Fixture::new(calls);
+        fixture.jobs.refuses_to_stop.open();
+        fixture.export(&["--run-id", "a", "--detach"]).exits(75);
+        fixture
             .sandbox
             .run(["cancel", "a"])
             .exits(1)
             .prints("not cancelled: job J0")
             .prints("403");
 
-        scene.edit(|command| {
+        fixture.edit(|command| {
             _ = command["pipeline"][1]
                 .as_object_mut()
                 .unwrap()
                 .remove("cancel")
         });
-        scene.export(&["--run-id", "b", "--detach"]).exits(75);
-        scene
+        fixture.export(&["--run-id", "b", "--detach"]).exits(75);
+        fixture
             .sandbox
             .run(["cancel", "b"])
             .exits(1)
             .prints("not cancelled: job J1")
             .prints("no poll has a `cancel`");
 
-        scene.jobs.drops_submits.open();
-        scene.export(&["--run-id", "c"]).exits(6);
-        scene
+        fixture.jobs.drops_submits.open();
+        fixture.export(&["--run-id", "c"]).exits(6);
+        fixture
             .sandbox
             .run(["cancel", "c"])
             .exits(1)
             .prints("is in doubt");
-        assert_eq!(scene.count("submit"), 3);
+        assert_eq!(fixture.count("submit"), 3);
     }
 }
 
 #[test]
 fn cancel_takes_a_cancel_call_that_was_added_later() {
-    let mut scene = Scene::new(Calls::Tools);
-    let whole = scene.envelope.to_string();
-    scene.edit(|command| {
+    let mut fixture = Fixture::new(Calls::Tools);
+    let whole = fixture.envelope.to_string();
+    fixture.edit(|command| {
         _ = command["pipeline"][1]
             .as_object_mut()
             .unwrap()
             .remove("cancel")
     });
-    scene.export(&["--run-id", "a", "--detach"]).exits(75);
-    scene.sandbox.write("e.json", whole);
-    scene.sandbox.run(["cancel", "a", "--reload"]).exits(0);
-    assert_eq!(scene.count("stop J0"), 1);
+    fixture.export(&["--run-id", "a", "--detach"]).exits(75);
+    fixture.sandbox.write("e.json", whole);
+    fixture.sandbox.run(["cancel", "a", "--reload"]).exits(0);
+    assert_eq!(fixture.count("stop J0"), 1);
 }
 
 #[test]
 fn jobs_are_cancelled_on_the_endings_that_are_listed() {
     for calls in BOTH {
-        let scene = Scene::new(calls);
-        let time_out = |list| scene.export(&["--poll-timeout", "0.05", "--cancel-on", list]);
+        let fixture = Fixture::new(calls);
+        let time_out = |list| fixture.export(&["--poll-timeout", "0.05", "--cancel-on", list]);
         time_out("never").exits(2);
         time_out("interrupt,failure").exits(124);
-        assert_eq!(scene.count("stop"), 0);
+        assert_eq!(fixture.count("stop"), 0);
         time_out("timeout").exits(124).says("cancelled: job J1");
-        let running = scene.spawn_until("status J2", &["--cancel-on", "interrupt"]);
+        let running = fixture.spawn_until("status J2", &["--cancel-on", "interrupt"]);
         running
             .stop(Signal::TERM)
             .exits(143)
             .says("cancelled: job J2");
-        assert_eq!(scene.count("stop"), 2);
+        assert_eq!(fixture.count("stop"), 2);
     }
 }
 
@@ -203,30 +206,33 @@ fn a_task_is_cancelled_in_both_forms_and_in_its_own_session() {
 
 #[test]
 fn a_process_that_waits_for_the_run_does_not_take_it_from_cancel() {
-    let scene = Scene::new(Calls::Http);
-    let first = scene.spawn_until("status", &["--run-id", "a"]);
-    let second = scene.sandbox.spawn(with(EXPORT, ["--run-id", "a"]));
+    let fixture = Fixture::new(Calls::Http);
+    let first = fixture.spawn_until("status", &["--run-id", "a"]);
+    let second = fixture.sandbox.spawn(with(EXPORT, ["--run-id", "a"]));
     second.await_stderr("Waiting for");
-    scene.sandbox.run(["cancel", "a"]).exits(0);
+    fixture.sandbox.run(["cancel", "a"]).exits(0);
     first.finish().exits(1);
     second.finish().exits(1).says("the run `a` was cancelled");
-    assert_eq!((scene.count("submit"), scene.count("stop")), (1, 1));
+    assert_eq!((fixture.count("submit"), fixture.count("stop")), (1, 1));
 }
 
 #[test]
 fn serve_outlives_the_cancelling_of_one_of_its_runs() {
-    let scene = Scene::new(Calls::Tools);
-    let mut client = Client::serving(&scene.sandbox);
+    let fixture = Fixture::new(Calls::Tools);
+    let mut client = Client::serving(&fixture.sandbox);
     thread::scope(|scope| {
         let call = scope.spawn(|| client.refusal("export", json!({})));
-        wait_until("a poll", || scene.count("status") > 0);
-        scene
+        wait_until("a poll", || fixture.count("status") > 0);
+        fixture
             .sandbox
-            .run(["cancel", &scene.sandbox.journal()])
+            .run(["cancel", &fixture.sandbox.journal()])
             .exits(0);
         assert!(call.join().unwrap().contains("cancelled"));
     });
-    scene.jobs.are_done.open();
+    fixture.jobs.are_done.open();
     client.call("export", json!({"node": "n2"}));
-    assert_eq!((scene.count("stop J0"), scene.count("status J1")), (1, 1));
+    assert_eq!(
+        (fixture.count("stop J0"), fixture.count("status J1")),
+        (1, 1)
+    );
 }

@@ -2,29 +2,29 @@
 
 use serde_json::json;
 
-use super::{BOTH, Calls, Scene};
+use super::{BOTH, Calls, Fixture};
 use crate::rig::{FILE, wait_until, with};
 
 /// Submits `count` jobs at once, and loses every reply.
-fn lost_replies(calls: Calls, count: usize) -> Scene {
-    let mut scene = Scene::new(calls);
-    scene.edit(|command| {
+fn lost_replies(calls: Calls, count: usize) -> Fixture {
+    let mut fixture = Fixture::new(calls);
+    fixture.edit(|command| {
         let items: Vec<_> = (0..count).collect();
         let submit = command["pipeline"][0].take();
         command["pipeline"] = json!([{"forEach": items, "onError": "continue", "steps": [submit]}]);
         command["flags"]["output"] = json!({});
     });
-    scene.jobs.drops_submits.open();
-    scene
+    fixture.jobs.drops_submits.open();
+    fixture
 }
 
 #[test]
 fn the_printed_command_adopts_a_job() {
     for calls in BOTH {
-        let scene = Scene::new(calls);
-        scene.jobs.drops_submits.open();
-        scene.jobs.are_done.open();
-        let lost = scene.export(&["-f", "json"]).exits(6).says("    sent: 2");
+        let fixture = Fixture::new(calls);
+        fixture.jobs.drops_submits.open();
+        fixture.jobs.are_done.open();
+        let lost = fixture.export(&["-f", "json"]).exits(6).says("    sent: 2");
         let error = &lost.json()["error"];
         let doubt = &error["doubts"][0];
         assert_eq!(
@@ -35,29 +35,32 @@ fn the_printed_command_adopts_a_job() {
         let adopt = doubt["adopt"].as_str().unwrap();
         lost.says(&format!("if it ran: {adopt}"));
 
-        scene.sandbox.shell(adopt).exits(2).says("not JSON");
-        scene
+        fixture.sandbox.shell(adopt).exits(2).says("not JSON");
+        fixture
             .sandbox
             .shell(&adopt.replace("REPLY_AS_JSON", r#"{"jobId": "J9"}"#))
             .exits(0);
-        assert_eq!((scene.count("submit"), scene.count("status J9")), (1, 1));
-        assert_eq!(scene.sandbox.read("out/report.csv"), FILE);
+        assert_eq!(
+            (fixture.count("submit"), fixture.count("status J9")),
+            (1, 1)
+        );
+        assert_eq!(fixture.sandbox.read("out/report.csv"), FILE);
     }
 }
 
 #[test]
 fn doubts_are_settled_one_by_one_and_a_mistake_changes_nothing() {
     for calls in BOTH {
-        let scene = lost_replies(calls, 5);
-        scene
+        let fixture = lost_replies(calls, 5);
+        fixture
             .export(&["--run-id", "a"])
             .exits(6)
             .says("all 5 calls in doubt, in full: stepgraph status a");
         let resume = |options: &[&str]| {
             let words = with(["resume", "a", "-f", "json"], options.iter().copied());
-            scene.sandbox.run(words)
+            fixture.sandbox.run(words)
         };
-        let before = scene.sandbox.read(scene.sandbox.journal());
+        let before = fixture.sandbox.read(fixture.sandbox.journal());
         for mistake in [
             &["--resend=7"][..],
             &["--resend="],
@@ -70,7 +73,7 @@ fn doubts_are_settled_one_by_one_and_a_mistake_changes_nothing() {
         ] {
             resume(mistake).exits(2);
         }
-        assert_eq!(scene.sandbox.read(scene.sandbox.journal()), before);
+        assert_eq!(fixture.sandbox.read(fixture.sandbox.journal()), before);
 
         let some = [
             "--adopt=0[0].0={}",
@@ -83,30 +86,30 @@ fn doubts_are_settled_one_by_one_and_a_mistake_changes_nothing() {
             left["error"]["inDoubt"],
             json!(["0[2].0", "0[3].0", "0[4].0"])
         );
-        assert_eq!(scene.count("submit"), 7);
-        scene.sandbox.run(["resume", "--resend", "a"]).exits(6);
-        assert_eq!(scene.count("submit"), 10);
+        assert_eq!(fixture.count("submit"), 7);
+        fixture.sandbox.run(["resume", "--resend", "a"]).exits(6);
+        assert_eq!(fixture.count("submit"), 10);
     }
 }
 
 #[test]
 fn a_keyed_call_in_doubt_is_settled_by_a_plain_resume() {
     for calls in BOTH {
-        let mut scene = Scene::new(calls);
-        scene.edit(|command| command["pipeline"][0]["idempotencyKey"] = json!({"arg": "key"}));
-        scene.jobs.holds_submits.open();
-        drop(scene.spawn_until("submit", &["--run-id", "a"]));
-        let key = scene.status("a")["doubts"][0]["key"]
+        let mut fixture = Fixture::new(calls);
+        fixture.edit(|command| command["pipeline"][0]["idempotencyKey"] = json!({"arg": "key"}));
+        fixture.jobs.holds_submits.open();
+        drop(fixture.spawn_until("submit", &["--run-id", "a"]));
+        let key = fixture.status("a")["doubts"][0]["key"]
             .as_str()
             .unwrap()
             .to_owned();
-        let text = scene.sandbox.run(["status", "a"]).exits(0);
+        let text = fixture.sandbox.run(["status", "a"]).exits(0);
         text.prints(&format!("key: {key}"))
             .prints("a plain resume may be enough");
 
-        let _resumed = scene.sandbox.spawn(["resume", "a"]);
-        wait_until("the repeat", || scene.count("submit") == 2);
-        let submits = [scene.server.seen("submit"), scene.server.seen("POST")].concat();
+        let _resumed = fixture.sandbox.spawn(["resume", "a"]);
+        wait_until("the repeat", || fixture.count("submit") == 2);
+        let submits = [fixture.server.seen("submit"), fixture.server.seen("POST")].concat();
         assert!(submits.iter().all(|submit| submit.text.contains(&key)));
     }
 }

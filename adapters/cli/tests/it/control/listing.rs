@@ -5,15 +5,15 @@ use std::fs::{self, OpenOptions};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{BOTH, Calls, Scene, column};
+use super::{BOTH, Calls, Fixture, column};
 
 #[test]
 fn a_call_that_awaits_its_reply_is_in_doubt_only_once_its_run_is_gone() {
     for calls in BOTH {
-        let scene = Scene::new(calls);
-        scene.jobs.holds_submits.open();
-        let running = scene.spawn_until("submit", &["--run-id", "a"]);
-        let status = scene.status("a");
+        let fixture = Fixture::new(calls);
+        fixture.jobs.holds_submits.open();
+        let running = fixture.spawn_until("submit", &["--run-id", "a"]);
+        let status = fixture.status("a");
         assert_eq!(
             (&status["state"], &status["doubts"]),
             (&json!("running"), &json!([]))
@@ -22,26 +22,26 @@ fn a_call_that_awaits_its_reply_is_in_doubt_only_once_its_run_is_gone() {
             column(&status["steps"], "state"),
             json!(["running", "pending", "pending"])
         );
-        scene.sandbox.run(["runs"]).exits(0).prints("running");
+        fixture.sandbox.run(["runs"]).exits(0).prints("running");
 
         running.stop(Signal::KILL);
-        let status = scene.status("a");
+        let status = fixture.status("a");
         assert_eq!(status["state"], "crashed");
         assert_eq!(status["steps"][0]["state"], "unknown");
         assert_eq!(
             status["doubts"][0]["resend"],
             "stepgraph resume a --resend=0"
         );
-        assert_eq!(scene.count(""), 1);
+        assert_eq!(fixture.count(""), 1);
     }
 }
 
 #[test]
 fn status_gives_jobs_files_and_what_to_do_next() {
     for calls in BOTH {
-        let scene = Scene::new(calls);
-        scene.export(&["--run-id", "a", "--detach"]).exits(75);
-        let text = scene
+        let fixture = Fixture::new(calls);
+        fixture.export(&["--run-id", "a", "--detach"]).exits(75);
+        let text = fixture
             .sandbox
             .run(["status", "a"])
             .exits(0)
@@ -49,22 +49,22 @@ fn status_gives_jobs_files_and_what_to_do_next() {
         text.prints("open: job J0")
             .prints("next: `stepgraph resume a` collects its jobs");
         assert_eq!(
-            column(&scene.status("a")["steps"], "state"),
+            column(&fixture.status("a")["steps"], "state"),
             json!(["done", "unfinished", "pending"])
         );
-        scene.jobs.are_done.open();
-        scene.sandbox.run(["resume", "a"]).exits(0);
-        let status = scene.status("a");
+        fixture.jobs.are_done.open();
+        fixture.sandbox.run(["resume", "a"]).exits(0);
+        let status = fixture.status("a");
         assert_eq!(
             (&status["state"], &status["jobs"]),
             (&json!("succeeded"), &json!([]))
         );
         assert_eq!(status["files"], json!(["out/report.csv"]));
-        let table = scene
+        let table = fixture
             .sandbox
             .run(["status", "a", "-f", "csv", "--fields", "step,jobId"]);
         assert_eq!(table.exits(0).stdout, "step,jobId\n0,J0\n1,J0\n2,J0\n");
-        scene
+        fixture
             .sandbox
             .run(["status", "b"])
             .exits(2)
@@ -74,9 +74,9 @@ fn status_gives_jobs_files_and_what_to_do_next() {
 
 #[test]
 fn damaged_and_large_journals_do_not_hide_the_others() {
-    let scene = Scene::new(Calls::Http);
+    let fixture = Fixture::new(Calls::Http);
     let list = || {
-        scene
+        fixture
             .sandbox
             .run(["runs", "--format", "json"])
             .exits(0)
@@ -84,11 +84,11 @@ fn damaged_and_large_journals_do_not_hide_the_others() {
     };
     assert_eq!(list(), json!([]));
     for name in ["a", "b", "c", "d"] {
-        scene.export(&["--run-id", name, "--detach"]).exits(75);
+        fixture.export(&["--run-id", name, "--detach"]).exits(75);
     }
-    let journals = scene.sandbox.journals();
+    let journals = fixture.sandbox.journals();
     fs::write(&journals[0], "not a journal\n").unwrap();
-    fs::write(&journals[1], scene.sandbox.read(&journals[1]) + "{]\n").unwrap();
+    fs::write(&journals[1], fixture.sandbox.read(&journals[1]) + "{]\n").unwrap();
     let large = OpenOptions::new().write(true).open(&journals[2]).unwrap();
     large.set_len(1 << 30).unwrap();
     let mut rows = list();
@@ -104,5 +104,9 @@ fn damaged_and_large_journals_do_not_hide_the_others() {
         json!([null, "export", "export", "export"])
     );
     assert_eq!(column(&rows, "jobs"), json!([null, null, null, 1]));
-    scene.sandbox.run(["status", "b"]).exits(2).says("damaged");
+    fixture
+        .sandbox
+        .run(["status", "b"])
+        .exits(2)
+        .says("damaged");
 }

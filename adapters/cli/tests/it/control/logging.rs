@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{BOTH, Calls, Scene};
-use crate::rig::{Answer, HttpServer, Ran, Sandbox};
+use super::{BOTH, Calls, Fixture};
+use crate::rig::{Answer, Exited, HttpServer, Sandbox};
 use crate::server::client::Client;
 
-fn events(ran: &Ran) -> Vec<Value> {
+fn events(ran: &Exited) -> Vec<Value> {
     let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("{ran:?}"));
     ran.stderr.lines().map(parse).collect()
 }
@@ -15,9 +15,9 @@ fn events(ran: &Ran) -> Vec<Value> {
 #[test]
 fn verbose_shows_requests_replies_and_decisions_without_secret_flags() {
     for calls in BOTH {
-        let mut scene = Scene::new(calls);
-        scene.edit(|command| command["flags"]["node"]["secret"] = true.into());
-        let ran = scene.export(&["-v", "--node", "s3cret-node", "--poll-timeout", "2"]);
+        let mut fixture = Fixture::new(calls);
+        fixture.edit(|command| command["flags"]["node"]["secret"] = true.into());
+        let ran = fixture.export(&["-v", "--node", "s3cret-node", "--poll-timeout", "2"]);
         let ran = ran
             .exits(124)
             .says("> (not safe to repeat) ")
@@ -81,10 +81,10 @@ fn a_secret_flag_is_masked_in_a_servers_stderr() {
 
 #[test]
 fn serve_logs_its_runs() {
-    let scene = Scene::new(Calls::Http);
-    scene.jobs.are_done.open();
+    let fixture = Fixture::new(Calls::Http);
+    fixture.jobs.are_done.open();
     let serve = ["serve", "-v", "--output-dir", "files", "e.json"];
-    let mut client = Client::connect(&scene.sandbox, &serve);
+    let mut client = Client::connect(&fixture.sandbox, &serve);
     client.call("export", json!({}));
     client.close().0.says(r#"< HTTP 200 {"jobId":"J0"}"#);
 }
@@ -92,9 +92,9 @@ fn serve_logs_its_runs() {
 #[test]
 fn progress_json_leaves_nothing_else_on_stderr() {
     for calls in BOTH {
-        let scene = Scene::new(calls);
+        let fixture = Fixture::new(calls);
         let options = ["--progress", "json", "--run-id", "a", "--detach"];
-        let first = events(&scene.export(&options).exits(75));
+        let first = events(&fixture.export(&options).exits(75));
         let names: Vec<_> = first.iter().map(|event| &event["event"]).collect();
         assert_eq!(
             names,
@@ -107,9 +107,9 @@ fn progress_json_leaves_nothing_else_on_stderr() {
         assert_eq!(first[4]["message"], "RUNNING");
         assert_eq!(first[5]["error"]["kind"], "pending");
 
-        scene.jobs.are_done.open();
+        fixture.jobs.are_done.open();
         let resume = ["resume", "a", "-v", "--progress=json", "-f", "json"];
-        let second = events(&scene.sandbox.run(resume).exits(0));
+        let second = events(&fixture.sandbox.run(resume).exits(0));
         for name in ["trace", "message", "done"] {
             assert!(second.iter().any(|event| event["event"] == name), "{name}");
         }
@@ -118,8 +118,8 @@ fn progress_json_leaves_nothing_else_on_stderr() {
 
 #[test]
 fn a_usage_error_is_an_event_too() {
-    let scene = Scene::new(Calls::Tools);
-    let ran = scene
+    let fixture = Fixture::new(Calls::Tools);
+    let ran = fixture
         .sandbox
         .run(["run", "--progress", "json", "e.json", "export", "--typo"]);
     assert_eq!(events(&ran.exits(2))[0]["error"]["kind"], "invalid");

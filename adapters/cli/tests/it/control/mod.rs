@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use crate::rig::{
-    Answer, EXPORT, FILE, HttpServer, Latch, Ran, Running, Sandbox, Seen, export_command,
-    export_envelope, wait_until, with,
+    Answer, EXPORT, Exited, FILE, HttpServer, Latch, ReceivedRequest, Running, Sandbox,
+    export_command, export_envelope, wait_until, with,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +35,7 @@ struct Jobs {
 }
 
 /// The usual pipeline with a `cancel`, on a server whose jobs go on until a test ends them.
-struct Scene {
+struct Fixture {
     sandbox: Sandbox,
     server: HttpServer,
     jobs: Arc<Jobs>,
@@ -43,7 +43,7 @@ struct Scene {
 }
 
 impl Jobs {
-    fn answer(&self, calls: Calls, request: &Seen) -> Answer {
+    fn answer(&self, calls: Calls, request: &ReceivedRequest) -> Answer {
         let (name, id) = match (request.name.as_str(), calls) {
             ("GET", _) if request.path == "/report.csv" => return Answer::http(200, &[], FILE),
             (name, Calls::Tools) => (name, request.args()["jobId"].as_str()),
@@ -70,7 +70,7 @@ impl Jobs {
     }
 }
 
-impl Scene {
+impl Fixture {
     fn new(calls: Calls) -> Self {
         let jobs = Arc::<Jobs>::default();
         let shared = jobs.clone();
@@ -105,7 +105,7 @@ impl Scene {
         log.iter().filter(|seen| seen.starts_with(entry)).count()
     }
 
-    fn export(&self, options: &[&str]) -> Ran {
+    fn export(&self, options: &[&str]) -> Exited {
         self.sandbox.run(with(EXPORT, options.iter().copied()))
     }
 

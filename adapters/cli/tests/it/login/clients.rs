@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::provider::{CLIENT_SECRET, OAuthServer};
 use super::{call, done, log_in, login_files};
-use crate::rig::{Ran, Sandbox};
+use crate::rig::{Exited, Sandbox};
 
 pub(super) fn log_in_as_client(
     sandbox: &Sandbox,
     server: &OAuthServer,
     secret: &str,
     more: &[&str],
-) -> Ran {
+) -> Exited {
     let args = [
         "login",
         &server.mcp.url,
@@ -22,7 +22,7 @@ pub(super) fn log_in_as_client(
         "ci",
     ];
     let mut command = sandbox.command(args.iter().chain(more));
-    Ran::of(command.env("STEPGRAPH_CLIENT_SECRET", secret))
+    Exited::of(command.env("STEPGRAPH_CLIENT_SECRET", secret))
 }
 
 #[test]

@@ -15,10 +15,10 @@ use std::process::Stdio;
 use serde_json::json;
 use url::{Position, Url};
 
-use crate::rig::{Answer, HttpServer, Ran, Running, Sandbox, Seen, wait_until};
+use crate::rig::{Answer, Exited, HttpServer, ReceivedRequest, Running, Sandbox, wait_until};
 use provider::OAuthServer;
 
-fn done(_: &Seen) -> Answer {
+fn done(_: &ReceivedRequest) -> Answer {
     Answer::content(json!({"done": true}))
 }
 
@@ -44,7 +44,7 @@ fn start_login(sandbox: &Sandbox, args: &[&str], stdin: Stdio) -> (Running, Stri
     (running, sandbox.read("opened"))
 }
 
-fn log_in(sandbox: &Sandbox, args: &[&str]) -> Ran {
+fn log_in(sandbox: &Sandbox, args: &[&str]) -> Exited {
     let (running, page) = start_login(sandbox, args, Stdio::null());
     assert_eq!(visit(&visit(&page)), "HTTP/1.1 200 OK");
     running.finish()
@@ -56,7 +56,7 @@ fn logged_in(server: &OAuthServer) -> Sandbox {
     sandbox
 }
 
-fn call(sandbox: &Sandbox, server: &OAuthServer) -> Ran {
+fn call(sandbox: &Sandbox, server: &OAuthServer) -> Exited {
     sandbox.run(["call", &server.mcp.url, "work"])
 }
 

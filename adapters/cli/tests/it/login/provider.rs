@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use crate::rig::{Answer, HttpServer, Seen};
+use crate::rig::{Answer, HttpServer, ReceivedRequest};
 
 pub(super) const CLIENT_SECRET: &str = "the-client-secret";
 
@@ -29,7 +29,7 @@ pub(super) struct State {
     pub(super) resource: Option<&'static str>,
     /// The last authorization request.
     pub(super) authorization: BTreeMap<String, String>,
-    pub(super) token_requests: Vec<Seen>,
+    pub(super) token_requests: Vec<ReceivedRequest>,
     pub(super) registrations: Vec<Value>,
     /// Fields that replace those of a token response.
     pub(super) token_fields: Vec<(&'static str, Value)>,
@@ -47,15 +47,17 @@ pub(super) struct OAuthServer {
 
 impl OAuthServer {
     /// `script` answers the calls and GETs that pass the token check.
-    pub(super) fn start(script: impl Fn(&Seen) -> Answer + Send + Sync + 'static) -> Self {
+    pub(super) fn start(
+        script: impl Fn(&ReceivedRequest) -> Answer + Send + Sync + 'static,
+    ) -> Self {
         Self::with_token_hook(Arc::default(), |_| {}, script)
     }
 
     /// `before_token` may hold up the token endpoint.
     pub(super) fn with_token_hook(
         state: Arc<Mutex<State>>,
-        before_token: impl Fn(&Seen) + Send + Sync + 'static,
-        script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+        before_token: impl Fn(&ReceivedRequest) + Send + Sync + 'static,
+        script: impl Fn(&ReceivedRequest) -> Answer + Send + Sync + 'static,
     ) -> Self {
         let shared = Arc::clone(&state);
         let provider = HttpServer::start(move |request| {
@@ -65,7 +67,8 @@ impl OAuthServer {
             shared.lock().unwrap().answer_as_provider(request)
         });
         let (shared, issuer) = (Arc::clone(&state), provider.url.replace("/mcp", ""));
-        let gate = move |request: &Seen| shared.lock().unwrap().check_token(request, &issuer);
+        let gate =
+            move |request: &ReceivedRequest| shared.lock().unwrap().check_token(request, &issuer);
         let mcp = HttpServer::gated(gate, json!([]), script);
         Self {
             mcp,
@@ -80,7 +83,7 @@ impl OAuthServer {
 
     /// The `grant_type` of each token request so far.
     pub(super) fn grants(&self) -> Vec<String> {
-        let grant = |request: &Seen| request.form["grant_type"].clone();
+        let grant = |request: &ReceivedRequest| request.form["grant_type"].clone();
         self.state().token_requests.iter().map(grant).collect()
     }
 }
@@ -94,7 +97,7 @@ fn reply(status: u16, body: &Value) -> Answer {
 }
 
 impl State {
-    fn check_token(&self, request: &Seen, issuer: &str) -> Option<Answer> {
+    fn check_token(&self, request: &ReceivedRequest, issuer: &str) -> Option<Answer> {
         let challenge = |status, rest: &str| {
             let (metadata, quote) = (request.link("/about"), self.quote.unwrap_or("\""));
             let header = format!(
@@ -132,7 +135,7 @@ impl State {
         )
     }
 
-    fn answer_as_provider(&mut self, request: &Seen) -> Answer {
+    fn answer_as_provider(&mut self, request: &ReceivedRequest) -> Answer {
         let has_field = |name| request.form.contains_key(name) || !request.body[name].is_null();
         if request.name == "POST" && self.forbidden_field.is_some_and(has_field) {
             return reply(400, &json!({"error": "invalid_request"}));
@@ -167,7 +170,7 @@ impl State {
         }
     }
 
-    fn authorize(&mut self, request: &Seen) -> Answer {
+    fn authorize(&mut self, request: &ReceivedRequest) -> Answer {
         self.authorization = request.form.clone();
         let mut next = url::Url::parse(&self.authorization["redirect_uri"]).unwrap();
         let usual = [
@@ -180,7 +183,7 @@ impl State {
         Answer::http(302, &[&format!("Location: {next}")], "")
     }
 
-    fn token(&mut self, request: &Seen) -> Answer {
+    fn token(&mut self, request: &ReceivedRequest) -> Answer {
         self.token_requests.push(request.clone());
         if self.outages > 0 {
             self.outages -= 1;

@@ -12,15 +12,17 @@ use crate::rig::{Answer, EXPORT, FILE, Sandbox, export_envelope, job, wait_until
 fn slow_job(expire: fn(&mut State)) -> (OAuthServer, Sandbox) {
     let state = Arc::<Mutex<State>>::default();
     let shared = Arc::clone(&state);
-    let script = move |request: &crate::rig::Seen| match (request.name.as_str(), request.earlier) {
-        ("status", earlier @ 0..3) => {
-            if earlier == 1 {
-                expire(&mut shared.lock().unwrap());
+    let script =
+        move |request: &crate::rig::ReceivedRequest| match (request.name.as_str(), request.earlier)
+        {
+            ("status", earlier @ 0..3) => {
+                if earlier == 1 {
+                    expire(&mut shared.lock().unwrap());
+                }
+                Answer::content(json!({"status": "RUNNING"}))
             }
-            Answer::content(json!({"status": "RUNNING"}))
-        }
-        _ => job(request),
-    };
+            _ => job(request),
+        };
     let server = OAuthServer::with_token_hook(state, |_| {}, script);
     let sandbox = logged_in(&server);
     sandbox.write("e.json", export_envelope(&server.mcp.url).to_string());
@@ -77,7 +79,7 @@ fn processes_that_renew_at_once_share_one_refresh() {
     const PROCESSES: usize = 3;
     let is_open = Arc::new(Mutex::new(false));
     let gate = Arc::clone(&is_open);
-    let hold = move |request: &crate::rig::Seen| {
+    let hold = move |request: &crate::rig::ReceivedRequest| {
         if request.form["grant_type"] == "refresh_token" {
             wait_until("the gate", || *gate.lock().unwrap());
         }

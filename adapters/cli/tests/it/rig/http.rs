@@ -12,7 +12,7 @@ use super::wait_until;
 
 /// One request.
 #[derive(Clone, Debug)]
-pub(crate) struct Seen {
+pub(crate) struct ReceivedRequest {
     /// The tool of a call, the method of any other MCP request, or `GET`.
     pub(crate) name: String,
     /// How many requests of that name came before.
@@ -27,7 +27,7 @@ pub(crate) struct Seen {
     pub(crate) form: BTreeMap<String, String>,
 }
 
-impl Seen {
+impl ReceivedRequest {
     pub(crate) fn args(&self) -> &Value {
         &self.body["params"]["arguments"]
     }
@@ -71,14 +71,14 @@ impl Answer {
     }
 }
 
-type Script = dyn Fn(&Seen) -> Answer + Send + Sync;
-type Gate = dyn Fn(&Seen) -> Option<Answer> + Send + Sync;
+type Script = dyn Fn(&ReceivedRequest) -> Answer + Send + Sync;
+type Gate = dyn Fn(&ReceivedRequest) -> Option<Answer> + Send + Sync;
 
 struct Shared {
     gate: Box<Gate>,
     script: Box<Script>,
     tools: Value,
-    seen: Mutex<BTreeMap<String, Vec<Seen>>>,
+    seen: Mutex<BTreeMap<String, Vec<ReceivedRequest>>>,
 }
 
 pub(crate) struct HttpServer {
@@ -88,23 +88,25 @@ pub(crate) struct HttpServer {
 
 impl HttpServer {
     /// `script` answers tool calls and GETs.
-    pub(crate) fn start(script: impl Fn(&Seen) -> Answer + Send + Sync + 'static) -> Self {
+    pub(crate) fn start(
+        script: impl Fn(&ReceivedRequest) -> Answer + Send + Sync + 'static,
+    ) -> Self {
         Self::listing(json!([]), script)
     }
 
     /// A server that lists `tools`.
     pub(crate) fn listing(
         tools: Value,
-        script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+        script: impl Fn(&ReceivedRequest) -> Answer + Send + Sync + 'static,
     ) -> Self {
         Self::gated(|_| None, tools, script)
     }
 
     /// `gate` sees every request first, and may answer it.
     pub(crate) fn gated(
-        gate: impl Fn(&Seen) -> Option<Answer> + Send + Sync + 'static,
+        gate: impl Fn(&ReceivedRequest) -> Option<Answer> + Send + Sync + 'static,
         tools: Value,
-        script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+        script: impl Fn(&ReceivedRequest) -> Answer + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());
@@ -124,7 +126,7 @@ impl HttpServer {
         Self { url, shared }
     }
 
-    pub(crate) fn seen(&self, name: &str) -> Vec<Seen> {
+    pub(crate) fn seen(&self, name: &str) -> Vec<ReceivedRequest> {
         let seen = self.shared.seen.lock().unwrap();
         seen.get(name).cloned().unwrap_or_default()
     }
@@ -172,7 +174,7 @@ impl Shared {
         }
     }
 
-    fn answer(&self, request: &Seen) -> Answer {
+    fn answer(&self, request: &ReceivedRequest) -> Answer {
         match request.name.as_str() {
             "server/discover" => Answer::Result(
                 json!({"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}),
@@ -183,7 +185,7 @@ impl Shared {
     }
 }
 
-fn read_request(reader: &mut impl BufRead) -> io::Result<Seen> {
+fn read_request(reader: &mut impl BufRead) -> io::Result<ReceivedRequest> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         if reader.read_until(b'\n', &mut head)? == 0 {
@@ -211,7 +213,7 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Seen> {
     let name = (body["params"]["name"].as_str())
         .or(body["method"].as_str())
         .or(request.method);
-    Ok(Seen {
+    Ok(ReceivedRequest {
         name: name.unwrap().to_owned(),
         earlier: 0,
         path: request.path.unwrap().to_owned(),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, HttpServer, Sandbox, Seen};
+use super::{Answer, HttpServer, ReceivedRequest, Sandbox};
 
 /// Runs the usual pipeline.
 pub(crate) const EXPORT: [&str; 5] = ["run", "e.json", "export", "--output", "out/"];
@@ -34,7 +34,7 @@ pub(crate) fn export_command(envelope: &mut Value) -> &mut Value {
 }
 
 /// Answers for a job that is done at the first poll.
-pub(crate) fn job(request: &Seen) -> Answer {
+pub(crate) fn job(request: &ReceivedRequest) -> Answer {
     match request.name.as_str() {
         "submit" => Answer::content(json!({"jobId": "J1"})),
         "status" => {
@@ -46,7 +46,7 @@ pub(crate) fn job(request: &Seen) -> Answer {
 }
 
 /// Like [`job`], but the first request called `name` is never answered.
-pub(crate) fn stuck_once(name: &'static str) -> impl Fn(&Seen) -> Answer {
+pub(crate) fn stuck_once(name: &'static str) -> impl Fn(&ReceivedRequest) -> Answer {
     move |request| match request.earlier {
         0 if request.name == name => Answer::HANG,
         _ => job(request),
@@ -75,7 +75,7 @@ pub(crate) fn tolerant_envelope(url: &str, count: usize) -> Value {
 }
 
 /// Like [`job`], but item 7 is the job `J7.`. The dot keeps one id from being part of another.
-pub(crate) fn numbered_job(request: &Seen) -> Answer {
+pub(crate) fn numbered_job(request: &ReceivedRequest) -> Answer {
     match request.name.as_str() {
         "submit" => Answer::content(json!({"jobId": format!("J{}.", request.args()["node"])})),
         _ => job(request),
@@ -83,8 +83,8 @@ pub(crate) fn numbered_job(request: &Seen) -> Answer {
 }
 
 /// A server that follows `script`, and a sandbox with the usual pipeline on it.
-pub(crate) fn scene(
-    script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+pub(crate) fn fixture(
+    script: impl Fn(&ReceivedRequest) -> Answer + Send + Sync + 'static,
 ) -> (HttpServer, Sandbox) {
     let server = HttpServer::start(script);
     let sandbox = Sandbox::with(&export_envelope(&server.url));

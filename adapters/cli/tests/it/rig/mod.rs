@@ -15,12 +15,12 @@ use std::{env, fs, thread};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub(crate) use http::{Answer, HttpServer, Seen};
+pub(crate) use http::{Answer, HttpServer, ReceivedRequest};
 pub(crate) use jobs::{
-    EXPORT, FILE, export_command, export_envelope, for_each_envelope, job, numbered_job, scene,
+    EXPORT, FILE, export_command, export_envelope, fixture, for_each_envelope, job, numbered_job,
     stuck_once, tolerant_envelope, with,
 };
-pub(crate) use process::{Ran, Running, is_alive};
+pub(crate) use process::{Exited, Running, is_alive};
 pub(crate) use terminal::Terminal;
 
 /// A working directory and a home of their own.
@@ -105,8 +105,8 @@ impl Sandbox {
     }
 
     /// Runs a [`script`](Self::script).
-    pub(crate) fn shell(&self, script: &str) -> Ran {
-        Ran::of(&mut self.script(script))
+    pub(crate) fn shell(&self, script: &str) -> Exited {
+        Exited::of(&mut self.script(script))
     }
 
     fn program(&self, program: &str) -> Command {
@@ -125,8 +125,8 @@ impl Sandbox {
         command
     }
 
-    pub(crate) fn run(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Ran {
-        Ran::of(&mut self.command(args))
+    pub(crate) fn run(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Exited {
+        Exited::of(&mut self.command(args))
     }
 
     pub(crate) fn spawn(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Running {

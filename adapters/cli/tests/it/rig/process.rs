@@ -11,14 +11,14 @@ use super::wait_until;
 
 /// A process that has ended.
 #[derive(Debug)]
-pub(crate) struct Ran {
+pub(crate) struct Exited {
     /// `None` if a signal ended it.
     pub(crate) code: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
 }
 
-impl Ran {
+impl Exited {
     pub(crate) fn of(command: &mut Command) -> Self {
         Running::start(command).finish()
     }
@@ -99,19 +99,19 @@ impl Running {
     }
 
     /// Sends `signal` and waits for the end.
-    pub(crate) fn stop(self, signal: Signal) -> Ran {
+    pub(crate) fn stop(self, signal: Signal) -> Exited {
         self.signal(signal);
         self.finish()
     }
 
-    pub(crate) fn finish(mut self) -> Ran {
+    pub(crate) fn finish(mut self) -> Exited {
         let mut status = None;
         wait_until("the process to end", || {
             status = self.child.try_wait().unwrap();
             status.is_some()
         });
         let text = |file| String::from_utf8(fs::read(file).unwrap()).unwrap();
-        Ran {
+        Exited {
             code: status.as_ref().and_then(ExitStatus::code),
             stdout: text(&self.stdout),
             stderr: text(&self.stderr),

@@ -9,7 +9,7 @@ use std::{io, thread};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::{Ran, Running, Sandbox};
+use crate::rig::{Exited, Running, Sandbox};
 
 pub(crate) struct Client {
     process: Running,
@@ -127,7 +127,7 @@ impl Client {
     }
 
     /// Ends the input. Gives the process and the messages that nobody took.
-    pub(crate) fn close(mut self) -> (Ran, Vec<Value>) {
+    pub(crate) fn close(mut self) -> (Exited, Vec<Value>) {
         drop(self.input);
         let ran = self.process.finish();
         self.others.extend(self.output);
@@ -150,7 +150,7 @@ impl Client {
         &self.process
     }
 
-    pub(super) fn stop(self, signal: Signal) -> Ran {
+    pub(super) fn stop(self, signal: Signal) -> Exited {
         self.process.stop(signal)
     }
 }

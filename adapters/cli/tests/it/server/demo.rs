@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::client::{Client, assert_holds};
-use crate::rig::{Ran, Running, Sandbox, wait_until};
+use crate::rig::{Exited, Running, Sandbox, wait_until};
 
 const EXAMPLE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -111,15 +111,15 @@ impl RestApi {
         }
     }
 
-    fn export(&self, flags: &[&str]) -> Ran {
+    fn export(&self, flags: &[&str]) -> Exited {
         let envelope = example("demo-api.jsonc");
         let run = ["run", "--poll-interval", "0.01", &envelope, "export"];
         let mut command = self.sandbox.command([&run, flags].concat());
-        Ran::of(command.env("DEMO_API_URL", &self.url))
+        Exited::of(command.env("DEMO_API_URL", &self.url))
     }
 
     /// Runs a pipeline of one HTTP call, which prints the call's value.
-    fn run(&self, call: Value) -> Ran {
+    fn run(&self, call: Value) -> Exited {
         let command = json!({"pipeline": [call], "result": "$step.0"});
         let envelope =
             json!({"apis": {"demo": {"url": self.url}}, "toolOverrides": {"send": command}});

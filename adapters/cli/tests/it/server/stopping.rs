@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::client::{Client, assert_holds};
 use crate::rig::{
-    Answer, FILE, HttpServer, Latch, Sandbox, export_envelope, job, numbered_job, scene,
+    Answer, FILE, HttpServer, Latch, Sandbox, export_envelope, fixture, job, numbered_job,
     stuck_once, tolerant_envelope, wait_until,
 };
 
@@ -65,7 +65,7 @@ fn the_result_of_a_cancelled_call_goes_to_the_log() {
 
 #[test]
 fn a_second_signal_stops_the_calls_without_waiting() {
-    let (server, sandbox) = scene(stuck_once("submit"));
+    let (server, sandbox) = fixture(stuck_once("submit"));
     let mut client = Client::serving(&sandbox);
     client.begin_call("export", json!({}));
     server.await_count("submit", 1);

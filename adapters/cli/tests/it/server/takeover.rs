@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::client::{Client, assert_holds};
 use super::slow_jobs::{SlowJobs, job_of};
-use crate::rig::{Answer, FILE, HttpServer, Latch, Sandbox, job, scene, stuck_once};
+use crate::rig::{Answer, FILE, HttpServer, Latch, Sandbox, fixture, job, stuck_once};
 
 /// Makes a call whose job is `job`, and cancels it.
 fn abandon(jobs: &SlowJobs, client: &mut Client, arguments: Value, job: &str) {
@@ -181,7 +181,7 @@ fn a_result_that_came_after_its_caller_left_waits_for_the_next_call() {
 fn a_run_that_is_still_draining_in_the_old_process_is_waited_for() {
     let latch = Latch::default();
     let gate = latch.clone();
-    let (server, sandbox) = scene(move |request| {
+    let (server, sandbox) = fixture(move |request| {
         gate.wait();
         job(request)
     });
@@ -198,7 +198,7 @@ fn a_run_that_is_still_draining_in_the_old_process_is_waited_for() {
 
 #[test]
 fn a_doubt_is_given_to_every_identical_call_until_it_is_settled() {
-    let (server, sandbox) = scene(stuck_once("submit"));
+    let (server, sandbox) = fixture(stuck_once("submit"));
     let mut client = Client::serving(&sandbox);
     client.begin_call("export", json!({}));
     server.await_count("submit", 1);
@@ -267,7 +267,7 @@ fn a_run_that_is_taken_over_gets_its_secrets_and_headers_again() {
 
 #[test]
 fn without_a_state_folder_calls_work_and_wait_is_refused() {
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     std::fs::write(sandbox.state(), "in the way").unwrap();
     let mut client = Client::start(&sandbox, &["serve", "--output-dir", "files", "e.json"]);
     assert_eq!(

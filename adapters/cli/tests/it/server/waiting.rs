@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::client::{Client, assert_holds};
 use super::slow_jobs::{SlowJobs, job_of};
-use crate::rig::{EXPORT, FILE, Sandbox, export_command, export_envelope, job, scene, wait_until};
+use crate::rig::{
+    EXPORT, FILE, Sandbox, export_command, export_envelope, fixture, job, wait_until,
+};
 
 /// Makes a call that takes too long, and gives the arguments for the two tools.
 fn detach(client: &mut Client) -> Value {
@@ -28,7 +30,7 @@ fn call_until_done(client: &mut Client, tool: &str, arguments: &Value) -> Value 
 
 #[test]
 fn a_quick_call_is_answered_as_ever() {
-    let (_server, sandbox) = scene(job);
+    let (_server, sandbox) = fixture(job);
     let mut client = Client::connect(&sandbox, &["serve", "--wait", "600", "e.json"]);
     let result = client.call("export", json!({}));
     assert_eq!(

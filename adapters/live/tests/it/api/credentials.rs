@@ -4,13 +4,13 @@ use serde_json::json;
 use stepgraph_engine::{Cause, Request};
 
 use super::{Api, KEY, TOKEN, accepting, download, merged, submit};
-use crate::loopback::{Loopback, Seen};
+use crate::loopback::{Loopback, ReceivedRequest};
 use crate::mcp::rig::assert_fault;
 
 const SENT_KEY: &str = "key=k3y%2Fof%2Bthe-api";
 
 /// Whether `seen` has the token and the key. It must have both or neither.
-fn is_authorized(seen: &Seen) -> bool {
+fn is_authorized(seen: &ReceivedRequest) -> bool {
     let text = format!("{seen:?}");
     assert_eq!(text.contains(TOKEN), text.contains("k3y"), "{text}");
     text.contains(TOKEN)
@@ -45,7 +45,7 @@ fn a_steps_header_beats_the_apis_which_beats_the_default() {
         "method": "POST", "url": "/", "form": {"a": 1},
         "headers": {"accept": "application/json", "x-a": "step"},
     }));
-    let headers = |seen: &Seen| {
+    let headers = |seen: &ReceivedRequest| {
         ["accept", "content-type", "x-a"].map(|name| seen.header(name).unwrap().to_owned())
     };
     assert_eq!(headers(&server.seen()[0]), ["a/api", "b/api", "api"]);

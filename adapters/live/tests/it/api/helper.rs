@@ -12,7 +12,7 @@ use stepgraph_schema::Server;
 use tempfile::NamedTempFile;
 
 use super::{Api, accepting, requests, submit};
-use crate::loopback::{Loopback, Seen};
+use crate::loopback::{Loopback, ReceivedRequest};
 use crate::mcp::rig::{Client, assert_fault, finish, serve};
 
 /// A helper whose token ends in the number of its runs, and a server's idea of that number.
@@ -45,7 +45,7 @@ impl Tokens {
         self.valid.store(number, Ordering::SeqCst);
     }
 
-    fn accepts(&self, seen: &Seen) -> bool {
+    fn accepts(&self, seen: &ReceivedRequest) -> bool {
         let valid = format!("Bearer minted-{}", self.valid.load(Ordering::SeqCst));
         seen.header("authorization") == Some(&valid)
     }

@@ -7,7 +7,7 @@ use stepgraph_engine::{Cause, Update};
 use tempfile::TempDir;
 
 use super::{BODY, Folder, begin_body, download, whole};
-use crate::loopback::{Loopback, Seen, Wire};
+use crate::loopback::{Loopback, ReceivedRequest, Wire};
 use crate::mcp::rig::{assert_fault, finish, until};
 
 const TAG: (&str, &str) = ("ETag", "\"v1\"");
@@ -15,7 +15,7 @@ const DATE: (&str, &str) = ("Last-Modified", "Wed, 21 Oct 2015 07:28:00 GMT");
 const PARTIAL: &str = ".stepgraph-key.part";
 
 /// `/cut` breaks off, `/stall` goes quiet, a request with a range goes to `ranged`.
-fn server(ranged: impl Fn(&Seen, &mut Wire) + Send + Sync + 'static) -> Loopback {
+fn server(ranged: impl Fn(&ReceivedRequest, &mut Wire) + Send + Sync + 'static) -> Loopback {
     Loopback::start(move |seen, wire| match seen.target.as_str() {
         "/cut" => begin_body(wire, &[TAG]),
         "/stall" => {
@@ -27,7 +27,7 @@ fn server(ranged: impl Fn(&Seen, &mut Wire) + Send + Sync + 'static) -> Loopback
     })
 }
 
-fn rest(_: &Seen, wire: &mut Wire) {
+fn rest(_: &ReceivedRequest, wire: &mut Wire) {
     wire.reply(206, &[TAG, ("Content-Range", "bytes 4-9/10")], "456789");
 }
 

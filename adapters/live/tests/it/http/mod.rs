@@ -9,7 +9,7 @@ use stepgraph_engine::{Fault, Reply, Request};
 use stepgraph_live::LiveTransport;
 use stepgraph_schema::Server;
 
-use crate::loopback::{Loopback, Seen};
+use crate::loopback::{Loopback, ReceivedRequest};
 use crate::mcp::rig::Client;
 
 const JSON: (&str, &str) = ("Content-Type", "application/json");
@@ -26,7 +26,7 @@ fn submit() -> Request {
 }
 
 /// The JSON-RPC response to `call`.
-fn response_to(call: &Seen) -> String {
+fn response_to(call: &ReceivedRequest) -> String {
     let call: Value = serde_json::from_slice(&call.body).unwrap();
     json!({"jsonrpc": "2.0", "id": call["id"], "result": {"content": []}}).to_string()
 }

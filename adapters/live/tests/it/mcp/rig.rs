@@ -9,7 +9,7 @@ use stepgraph_engine::{Cause, Fault, Progress, Reply, Request, Transport, Update
 use stepgraph_live::LiveTransport;
 use stepgraph_schema::Server;
 
-use crate::loopback::{Loopback, Seen, Wire};
+use crate::loopback::{Loopback, ReceivedRequest, Wire};
 
 pub(super) const NAME: &str = "s";
 /// Only a test that fails waits this long.
@@ -124,7 +124,7 @@ pub(super) fn assert_done(outcome: Result<Reply, Fault>) {
 
 /// One HTTP request, seen as MCP.
 pub(crate) struct Exchange<'a> {
-    pub(crate) seen: &'a Seen,
+    pub(crate) seen: &'a ReceivedRequest,
     pub(crate) wire: &'a mut Wire,
     pub(super) message: Value,
     /// The JSON-RPC method, `answer` for a response, or the HTTP method if it is not POST.
@@ -231,11 +231,11 @@ pub(super) fn serve_calls(handler: impl Fn(&mut Exchange<'_>) + Send + Sync + 's
     })
 }
 
-pub(super) fn message(seen: &Seen) -> Value {
+pub(super) fn message(seen: &ReceivedRequest) -> Value {
     serde_json::from_slice(&seen.body).unwrap_or_default()
 }
 
-fn method(seen: &Seen) -> String {
+fn method(seen: &ReceivedRequest) -> String {
     match seen.method.as_str() {
         "POST" => message(seen)["method"]
             .as_str()
@@ -250,7 +250,7 @@ pub(super) fn methods(server: &Loopback) -> Vec<String> {
     server.seen().iter().map(method).collect()
 }
 
-pub(super) fn received(server: &Loopback, wanted: &str) -> Vec<Seen> {
+pub(super) fn received(server: &Loopback, wanted: &str) -> Vec<ReceivedRequest> {
     let mut seen = server.seen();
     seen.retain(|seen| method(seen) == wanted);
     seen
