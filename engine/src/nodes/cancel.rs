@@ -5,8 +5,11 @@ use stepgraph_schema::model::Action;
 
 use super::retry::{CALL_ATTEMPTS, RetryState};
 use super::{Context, Next, Node, NodeInput, NodeResult, Outgoing, Purpose, failure};
+use crate::eval::excerpt;
+use crate::protocol::{content, has_error};
+use crate::rules::Rules;
 use crate::time::Millis;
-use crate::{FailureKind, Request};
+use crate::{Failure, FailureKind, Request};
 
 const TASK_TIMEOUT: Millis = Millis::seconds(30);
 
@@ -25,7 +28,13 @@ impl Cancel {
         match (self, input) {
             (Self::Job(node), input) => match &cx.step.action {
                 Action::Call(call) if let Some(step) = &call.cancel => {
-                    cx.run_as(step, cx.scope, node, input)
+                    let next = cx.run_as(step, cx.scope, node, input)?;
+                    match (&next, &step.action) {
+                        (Next::Done(reply), Action::Call(call)) if call.check_success => {
+                            check_accepted(reply, cx.scope.rules).map(|()| next)
+                        }
+                        _ => Ok(next),
+                    }
                 }
                 _ => Err(failure(FailureKind::Invalid, "the step has no `cancel`")),
             },
@@ -44,4 +53,24 @@ impl Cancel {
             }
         }
     }
+}
+
+/// A job counts as stopped from here on, so a refusal under a status of 200 must not pass.
+fn check_accepted(reply: &Value, rules: &Rules) -> Result<(), Box<Failure>> {
+    let content = content(reply, rules);
+    // A cancelled job may itself come back with an `error` that says so.
+    let is_job = ["id", "status", "state"]
+        .iter()
+        .any(|name| content[*name].is_string() && content[*name] != "error");
+    let content_type = reply["raw"]["headers"]["content-type"].as_str();
+    let is_page = content_type.is_some_and(|name| name.starts_with("text/html"))
+        && content
+            .as_str()
+            .is_some_and(|text| text.trim_start().starts_with('<'));
+    let cause = match (is_page, has_error(&content) && !is_job) {
+        (true, _) => "the reply is a web page, perhaps to sign in".into(),
+        (_, true) => format!("the server said {}", excerpt(&content.to_string(), 200)),
+        _ => return Ok(()),
+    };
+    Err(failure(FailureKind::Failed, cause))
 }

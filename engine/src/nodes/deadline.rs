@@ -11,6 +11,8 @@ const GRACE: Millis = Millis::seconds(5);
 
 pub(super) struct Deadline {
     started: Millis,
+    /// How long before `started` an earlier process began to poll the job.
+    earlier: Millis,
     at: Millis,
     /// No further poll may start: the last one has, or the server asked for a pause that lasts until the end.
     closed: bool,
@@ -20,14 +22,20 @@ impl Deadline {
     pub(super) fn new(started: Millis, at: Millis) -> Self {
         Self {
             started,
+            earlier: Millis(0),
             at,
             closed: false,
         }
     }
 
+    /// The same for a job that was first polled `earlier` than the start.
+    pub(super) fn first_polled(self, earlier: Millis) -> Self {
+        Self { earlier, ..self }
+    }
+
     /// Whether polling goes on after `fault`. A new job may take a moment to become visible.
     pub(super) fn tolerates(&self, cx: &Context<'_>, fault: &Fault) -> bool {
-        let is_new = cx.now < self.started + cx.scope.rules.not_found_grace;
+        let is_new = cx.now + self.earlier < self.started + cx.scope.rules.not_found_grace;
         fault.is_transient() || (is_new && fault.cause == Cause::Http(404))
     }
 

@@ -147,7 +147,8 @@ fn check_empty(
     if is_accepted_error {
         return Ok(());
     }
-    if has_error(&content) || (lacks_path && content.is_string() && exists(&content)) {
+    let is_prose = lacks_path && content.is_string() && exists(&content);
+    if has_error(&content) || is_prose || reply["raw"]["status"] == 202 {
         let shown = excerpt(&text_of(&content), 200).into_owned();
         return Err(SearchError {
             reason: format!("the lookup's reply is no list of jobs: {shown}"),
@@ -162,7 +163,27 @@ fn check_empty(
         let why = missing.map_or("it is empty".into(), |missing| missing.to_string());
         return Err(format!("the lookup's reply has the key, but in `found`, {why}").into());
     }
+    if let Some(missing) = missing.filter(|_| lacks_path && lists_jobs(&content)) {
+        return Err(format!("the lookup's reply lists jobs, but in `found`, {missing}").into());
+    }
+    let says_more = |name: &&str| content[*name] == true;
+    if let Some(name) = ["has_more", "hasMore"].into_iter().find(says_more) {
+        return Err(format!("the lookup's reply says `{name}`, so it needs `paginate`").into());
+    }
     Ok(())
+}
+
+/// Whether `content`, or one of its fields, is a list of objects with ids.
+fn lists_jobs(content: &Value) -> bool {
+    let fields = content.as_object().into_iter().flat_map(|all| all.values());
+    let mut first_items = fields
+        .chain([content])
+        .filter_map(|list| list[0].as_object());
+    first_items.any(|item| item.keys().any(|name| is_id_name(name)))
+}
+
+fn is_id_name(name: &str) -> bool {
+    name.to_lowercase().ends_with("id")
 }
 
 fn has_key_in_list(value: &Value, key: &str, in_list: bool) -> bool {
@@ -181,7 +202,7 @@ fn has_key_beside_id(value: &Value, key: &str) -> bool {
     let Value::Object(fields) = value else {
         return false;
     };
-    let is_id = |(name, id): (&String, &Value)| name.to_lowercase().ends_with("id") && id != key;
+    let is_id = |(name, id): (&String, &Value)| is_id_name(name) && id != key;
     (fields.iter().any(is_id) && has_key_in_list(value, key, true))
         || fields.values().any(|field| has_key_beside_id(field, key))
 }

@@ -218,6 +218,9 @@ fn next_cursor<'a>(
         "false" | "[]" | "{}" => None,
         // Salesforce gives its cursor in a header, and this text after the last page.
         "null" if is_http => None,
+        links if paging.arg.is_none() && links.starts_with('<') => {
+            http::next_link(links, scope.reply)?.map(Value::from)
+        }
         _ if paging.arg.is_none() => Some(http::evaluate_url(&scope, next, None)?.into()),
         _ => Some(Value::clone(&cursor)),
     })

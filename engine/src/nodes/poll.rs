@@ -11,6 +11,7 @@ use super::intervals::Intervals;
 use super::retry::{CALL_ATTEMPTS, RetryState};
 use super::verdict::{Verdict, job_failure, judge, reason, rejection};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, advised};
+use crate::calendar::Timestamp;
 use crate::eval::{Scope, equal, excerpt, text_of, unwrap_single};
 use crate::protocol::{FaultClass, call_failure, call_value, content, http};
 use crate::time::Millis;
@@ -24,6 +25,8 @@ pub(crate) struct Poll {
     exchange: Exchange,
     /// Set by the first poll.
     deadline: Option<Deadline>,
+    /// Outlasts a resume, or a detached run would take a job that has gone for a new one for ever.
+    first_poll: Option<Timestamp>,
     intervals: Intervals,
     /// Kept from poll to poll, unless it reads `$reply`.
     request: Option<Request>,
@@ -44,6 +47,7 @@ impl Poll {
         Self {
             exchange: Exchange::new(Purpose::Poll),
             deadline: None,
+            first_poll: None,
             intervals: Intervals::default(),
             request: None,
             newest: None,
@@ -59,6 +63,7 @@ impl Poll {
                 status: None,
                 ..seen
             }),
+            first_poll: self.first_poll,
             ..Self::new()
         };
     }
@@ -74,9 +79,11 @@ impl Poll {
         match self.exchange.handle(cx, call, timeout, input) {
             ExchangeOutcome::Pending(next) => Ok(next),
             ExchangeOutcome::Idle { delayed } => {
-                let deadline = self
-                    .deadline
-                    .get_or_insert_with(|| Deadline::new(cx.now, cx.now + limit(cx, poll)));
+                let deadline = self.deadline.get_or_insert_with(|| {
+                    let first = *self.first_poll.get_or_insert(cx.calendar.stamp(cx.now));
+                    let earlier = cx.calendar.age(first, cx.now).unwrap_or_default();
+                    Deadline::new(cx.now, cx.now + limit(cx, poll)).first_polled(earlier)
+                });
                 let Some(timeout) = deadline.start_poll(cx.now, delayed, timeout) else {
                     return Err(self.timed_out(cx, poll));
                 };

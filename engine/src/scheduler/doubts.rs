@@ -1,8 +1,9 @@
 //! The calls in doubt, and what a resume may do about each.
 
+use serde_json::Value;
 use stepgraph_schema::model::{Action, Call, MAX_DEPTH};
 
-use super::state::Work;
+use super::state::{Checked, InternalError, Slot, Status, Work, step_of};
 use super::{ResumeInput, Scheduler};
 use crate::eval::deeper_than;
 use crate::nodes::{Delivery, Node, RUN_STOPPED, doubt};
@@ -42,7 +43,8 @@ impl Scheduler {
             let node = self.call_node(*id);
             node.is_some_and(|(node, _)| node.is_held_back(resume.rules))
         };
-        let mut named = resume.resend_steps.iter().chain(resume.adopt.keys());
+        let adopted = resume.adopt.keys().filter(|id| !self.can_adopt_again(**id));
+        let mut named = resume.resend_steps.iter().chain(adopted);
         if let Some(id) = named.find(|id| !is_held(id)) {
             let held = self.top.ids().filter(is_held).take(20);
             let held: Vec<_> = held.map(|id| id.to_string()).collect();
@@ -60,6 +62,49 @@ impl Scheduler {
             }
         }
         Ok(())
+    }
+
+    /// Takes `reply` for that of the call `id`, also in place of one that was adopted before.
+    pub(super) fn adopt(&mut self, id: StepId, reply: Value) -> Checked {
+        if self.can_adopt_again(id) {
+            let node = Node::new(step_of(&self.plan, id)?).ok_or(InternalError(id))?;
+            *self.top.value_mut(id)? = None;
+            let slot = self.top.slot_mut(id)?;
+            (slot.work, slot.job, slot.has_own_job) = (Work::Node(node), None, false);
+            for reader in self.readers_of(id) {
+                let slot = self.top.slot_mut(reader)?;
+                (slot.work, slot.failure, slot.is_cancelled) = (Work::None, None, false);
+                slot.generation += 1;
+                self.reopen_step(reader)?;
+            }
+        }
+        self.top.node_mut(id)?.adopt(reply);
+        let slot = self.top.slot_mut(id)?;
+        (slot.failure, slot.is_adopted) = (None, true);
+        self.reopen_step(id)
+    }
+
+    /// Whether the step's reply was adopted, and no step has made anything of it yet.
+    fn can_adopt_again(&self, id: StepId) -> bool {
+        let has_no_effect = |reader: &StepId| {
+            self.top.slot(*reader).is_ok_and(|slot| {
+                let has_begun_work = slot.items().is_some() || slot.task_id().is_some();
+                self.top.value(*reader).is_none()
+                    && slot.delivery() == Delivery::Unsent
+                    && !has_begun_work
+            })
+        };
+        let is_adopted = |slot: &Slot| slot.is_adopted && slot.status == Status::Done;
+        let readers = self.readers_of(id);
+        self.top.slot(id).is_ok_and(is_adopted)
+            && !readers.is_empty()
+            && readers.iter().all(has_no_effect)
+    }
+
+    fn readers_of(&self, id: StepId) -> Vec<StepId> {
+        let graph = self.plan.graph_of(id).into_iter();
+        let readers = graph.flat_map(|graph| graph.readers(id.position()));
+        readers.map(|position| id.sibling(position)).collect()
     }
 
     /// The failure of a call that was in flight when the run stopped.

@@ -40,9 +40,7 @@ impl Scheduler {
         let old_plan = (input.plan).map(|plan| std::mem::replace(&mut self.plan, plan));
         let required = self.required_steps();
         for (id, given) in input.adopt {
-            self.top.node_mut(id)?.adopt(given);
-            self.top.slot_mut(id)?.failure = None;
-            self.reopen_step(id)?;
+            self.adopt(id, given)?;
         }
         let retries_rejected = old_plan.is_some() || !self.open_jobs(false).is_empty();
         let old_plan = old_plan.filter(|_| self.rules.reload_rebuilds_steps);
@@ -113,7 +111,7 @@ impl Scheduler {
     }
 
     /// Makes a step that had ended idle again, and the for-each around it.
-    fn reopen_step(&mut self, id: StepId) -> Checked {
+    pub(super) fn reopen_step(&mut self, id: StepId) -> Checked {
         let mut steps = std::iter::once(id).chain(id.parent());
         steps.try_for_each(|id| self.set_status(id, Status::Idle))
     }

@@ -52,6 +52,8 @@ pub(super) struct Slot {
     pub(super) failure: Option<Box<Failure>>,
     /// The server agreed to cancel the job that it waited for.
     pub(super) is_cancelled: bool,
+    /// Its reply was typed by the user, who may have to correct it.
+    pub(super) is_adopted: bool,
     /// How often it has started over for another file, which must not continue the earlier one.
     pub(super) generation: u32,
     /// The list or value that it used before a resume reopened a step that it reads.

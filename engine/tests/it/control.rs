@@ -1,5 +1,7 @@
 //! Adopting, resending, detaching, cancelling, and a run's status.
 
+use std::time::{Duration, SystemTime};
+
 use serde_json::{Value, json};
 use stepgraph_engine::{Cause, Event, Recording, Reply, Report, Signal, StepId, StepState};
 
@@ -58,6 +60,78 @@ fn doubts_are_settled_one_by_one() {
         );
         assert_eq!(rig.count("submit"), 4);
     }
+}
+
+#[test]
+fn a_mistyped_reply_can_be_adopted_again_until_it_has_been_used() {
+    let nested = jobs(json!(["a"]), json!({"onError": "continue"}));
+    for (steps, id) in [(export()["pipeline"].clone(), "0"), (nested, "0[0].0")] {
+        let replies = [status("FAILED"), status("SUCCESS")];
+        let mut rig = Rig::steps(steps)
+            .on("submit", [fault(Cause::Lost)])
+            .on("status", replies);
+        rig.run();
+        let mut adopt = |reply| rig.resume(|resume| _ = resume.adopt.insert(step(id), reply));
+        assert!(adopt(json!({"id": "J7"})).files.is_empty());
+        assert!(adopt(json!({"jobId": "J8"})).files.is_empty());
+        assert_eq!(adopt(json!({"jobId": "J7"})).files.len(), 1);
+        assert_eq!(
+            (rig.arguments("status"), rig.count("submit")),
+            (vec![json!({"id": "J8"}), json!({"id": "J7"})], 1)
+        );
+        let refusal = rig.refused_resume(|resume| _ = resume.adopt.insert(step(id), json!({})));
+        assert!(refusal.contains("is not in doubt"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_detached_run_finds_out_that_its_job_has_gone() {
+    let mut rig = Rig::new(export()).on("status", [fault(Cause::Http(404))]);
+    rig.policy.detach = true;
+    let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+    rig.events.push((0.0, Event::SystemTime(at(100))));
+    assert_eq!(rig.run().exit_code(), 75);
+    let mut exit_code_at = |seconds| rig.resume(|r| r.now = Some(at(seconds))).exit_code();
+    assert_eq!(exit_code_at(105), 75);
+    assert_ne!(exit_code_at(111), 75);
+}
+
+#[test]
+fn a_refusal_under_status_200_cancels_nothing() {
+    let page = response(
+        200,
+        &[("Content-Type", "text/html")],
+        "<html>Sign in</html>",
+    );
+    for (answer, expected) in [
+        (ok(json!({"error": "cannot cancel"})), 0),
+        (page, 0),
+        (ok(json!({"status": "canceled", "error": "by the user"})), 1),
+    ] {
+        let mut rig = cancellable(json!({"url": "/ping"})).on("HTTP DELETE", [answer]);
+        assert_eq!(rig.run().cancelled.len(), expected);
+    }
+}
+
+/// A submit, a step `between`, and a poll that never ends. Any failure cancels the job.
+fn cancellable(between: Value) -> Rig {
+    let job = "/jobs/${step.0.id}";
+    let poll = json!({"url": job, "pollUntilField": "status", "pollUntilValue": "done",
+                      "cancel": {"method": "DELETE", "url": job}});
+    let mut rig = Rig::steps(json!([{"method": "POST", "url": "/jobs"}, between, poll]))
+        .on("HTTP POST", [ok(json!({"id": "J1"}))])
+        .on("HTTP GET", [ok(json!({"status": "running"}))])
+        .on("HTTP DELETE", [response(204, &[], "")]);
+    (rig.policy.cancel_on_timeout, rig.policy.cancel_on_failure) = (true, true);
+    rig
+}
+
+#[test]
+fn a_job_is_cancelled_although_a_step_before_its_poll_has_failed() {
+    let upload = json!({"method": "PUT", "url": "/jobs/${step.0.id}/input", "idempotent": true});
+    let mut rig = cancellable(upload).on("HTTP PUT", [response(400, &[], "no")]);
+    let report = rig.run();
+    assert_eq!((cancelled(&report), report.jobs.len()), (vec!["J1"], 0));
 }
 
 #[test]

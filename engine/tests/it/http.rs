@@ -224,6 +224,19 @@ fn pages_go_by_a_body_key_a_query_or_a_url() {
 }
 
 #[test]
+fn pages_go_by_a_link_header() {
+    let page = |links: &str, row: u8| response(200, &[("Link", links)], json!([row]));
+    let paginate = json!({"next": "$reply.raw.headers.link", "items": "$reply.content"});
+    let pages = [
+        page(r#"<?p=9>; rel="last", <?p=2&f=a,b>; rel="next""#, 1),
+        page(r#"<?p=1>; rel="prev"; title="next""#, 2),
+    ];
+    let mut rig = Rig::steps(json!([{"url": "/rows", "paginate": paginate}])).on("HTTP GET", pages);
+    assert_eq!(rig.run().result["response"]["content"], json!([1, 2]));
+    assert_eq!(urls(&rig, "GET")[1], "https://api.test/v1/jobs/?p=2&f=a,b");
+}
+
+#[test]
 fn a_misspelt_list_is_no_empty_page() {
     let paginate = json!({"next": "$reply.next", "items": "$reply.rwos"});
     let mut rig = Rig::steps(json!([{"url": "/rows", "paginate": paginate}]))

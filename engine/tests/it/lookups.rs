@@ -136,6 +136,9 @@ fn only_a_reply_that_really_lists_no_job_leads_to_a_resend() {
         (content(json!({"ok": false, "error": "ratelimited"})), 1),
         (content(json!({"jobs": [job]})), 1),
         (content(json!({"job": job})), 1),
+        (content(json!({"data": [{"id": 7}]})), 1),
+        (content(json!({"jobs": [], "has_more": true})), 1),
+        (content(json!({"jobs": [{"id": 8, "tag": "other"}]})), 2),
         (content(json!({"query": {"tag": key()}, "error": null})), 2),
         (
             content(json!({"jobs": [], "tag": key(), "requestId": "r"})),
@@ -145,5 +148,18 @@ fn only_a_reply_that_really_lists_no_job_leads_to_a_resend() {
         let mut rig = lost(json!({"resend": true})).on("list", [answer]);
         let report = rig.run();
         assert_eq!(rig.count("submit"), submits, "{:?}", report.failure);
+    }
+}
+
+#[test]
+fn a_search_that_is_only_accepted_has_found_nothing_yet() {
+    let lookup = json!({"keyArg": "tag", "url": "/jobs", "query": {"tag": "$key"},
+                        "found": "$reply.data[0]", "settleSec": 5, "resend": true});
+    for (status, submits) in [(202, 1), (200, 2)] {
+        let mut rig = Rig::steps(json!([{"method": "POST", "url": "/jobs", "lookup": lookup}]))
+            .on("HTTP POST", [fault(Cause::Lost), ok(json!({}))])
+            .on("HTTP GET", [response(status, &[], json!({}))]);
+        rig.run();
+        assert_eq!(rig.count("HTTP POST"), submits);
     }
 }

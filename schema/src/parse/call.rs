@@ -18,7 +18,12 @@ impl Parser<'_> {
     pub(super) fn call(&mut self, fields: &Fields<'_>, polls: bool) -> Option<Call> {
         self.calls.push(fields.node.place());
         let read = |parser: &mut Self| match is_http_call(fields) {
-            true => parser.http(fields).map(Box::new).map(Operation::Http),
+            true => {
+                parser.scope.in_http_request = true;
+                let http = parser.http(fields);
+                parser.scope.in_http_request = false;
+                http.map(Box::new).map(Operation::Http)
+            }
             false => parser.tool(fields).map(Operation::Tool),
         };
         let operation = if polls {

@@ -73,6 +73,8 @@ struct Scope {
     in_url: bool,
     /// `$key` is a reference only inside a lookup.
     has_key: bool,
+    /// Elsewhere in an HTTP request it is an error. A tool gets it as plain text.
+    in_http_request: bool,
 }
 
 /// One list of steps.

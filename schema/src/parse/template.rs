@@ -94,6 +94,12 @@ impl Parser<'_> {
         if !text.contains('$') {
             return Some(Template::Literal(text.into()));
         }
+        // As plain text it would be the same key in every run, and fetch the first run's job.
+        let names_key = text.trim() == "$key" || text.contains("${key}");
+        if names_key && self.scope.in_http_request && !self.scope.has_key {
+            let help = format!("have `idempotencyKey` or `keyArg` send the key. Or, {AS_LITERAL}");
+            return (self.report).fail(node, "`$key` can only be read inside `lookup`", help);
+        }
         if let Some(body) = text.trim().strip_prefix('$') {
             if is_reference(text) || (self.scope.has_key && body == "key") {
                 return self.reference(node, body).map(Template::Reference);

@@ -24,6 +24,14 @@ fn mistakes_in_keys_lookups_and_cancel_calls_are_named() {
             "remove `idempotent`",
         ),
         (
+            json!({"method": "POST", "url": "/a", "headers": {"Idempotency-Key": "$key"}}),
+            "only be read inside `lookup`",
+        ),
+        (
+            json!({"method": "POST", "url": "/a", "json": {"tag": "job-${key}"}}),
+            "only be read inside `lookup`",
+        ),
+        (
             json!({"tool": "t", "cancel": {"tool": "stop"}}),
             "belongs on the poll",
         ),

@@ -183,6 +183,11 @@ fn forms(plain: &str) -> Vec<(String, String)> {
         text.replace(escape, &escape.to_lowercase())
     });
     let with_slashes = percent.replace("%2F", "/");
+    // A link inside a link is encoded twice, and Go leaves some signs alone in a path.
+    let in_other_urls = [
+        percent.replace('%', "%25"),
+        percent.replace("%2B", "+").replace("%3D", "="),
+    ];
     let in_urls = [
         plain.to_owned(),
         percent,
@@ -200,7 +205,8 @@ fn forms(plain: &str) -> Vec<(String, String)> {
     ];
     let in_urls = in_urls.into_iter().map(|text| (text.clone(), text));
     let in_json = in_json.into_iter().map(|text| (text, plain.to_owned()));
-    in_urls.chain(in_json).collect()
+    let in_other_urls = in_other_urls.into_iter().map(|text| (text.clone(), text));
+    in_urls.chain(in_json).chain(in_other_urls).collect()
 }
 
 #[cfg(test)]
@@ -223,6 +229,8 @@ mod tests {
             ("a%2Fb%2Bcdefg%3D", "a%2Fb%2Bcdefg%3D"),
             ("a%2fb%2bcdefg%3d", "a%2fb%2bcdefg%3d"),
             ("a/b%2Bcdefg%3D", "a/b%2Bcdefg%3D"),
+            ("a%252Fb%252Bcdefg%253D", "a%252Fb%252Bcdefg%253D"),
+            ("a%2Fb+cdefg=", "a%2Fb+cdefg="),
             (r"a\/b+cdefg=", "a/b+cdefg="),
             (r"a/b\u002Bcdefg=", "a/b+cdefg="),
             (r"a/b+cdefg\u003d", "a/b+cdefg="),

@@ -10,8 +10,8 @@ const MAX_TAGS: usize = 100;
 /// The fields that hold a reason. S3's others repeat the request, with its credentials.
 #[rustfmt::skip]
 const REASON_FIELDS: [&str; 17] = [
-    "error", "errors", "code", "errorCode", "title", "field", "message", "msg", "errorMessage",
-    "errorMsg", "error_message", "error_description", "description", "reason", "detail", "details",
+    "error", "code", "errorCode", "title", "field", "message", "msg", "errorMessage", "errorMsg",
+    "error_message", "error_description", "description", "reason", "detail", "details", "errors",
     "invalid-params",
 ];
 

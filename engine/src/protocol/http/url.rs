@@ -91,6 +91,21 @@ fn check_segment(url: &str, start: usize, reference: &Reference) -> Result<(), B
     }
 }
 
+/// The URL with `rel="next"` in the `Link` header of `page`, as RFC 8288 writes it.
+pub(crate) fn next_link(links: &str, page: Option<&Value>) -> Result<Option<String>, Box<Failure>> {
+    let is_next = |parameter: &str| {
+        parameter.split_once('=').is_some_and(|(name, value)| {
+            let mut relations = value.split([' ', '"', ',']);
+            name.trim().eq_ignore_ascii_case("rel")
+                && relations.any(|relation| relation.eq_ignore_ascii_case("next"))
+        })
+    };
+    let mut links = links.split('<').filter_map(|link| link.split_once('>'));
+    let next = links.find(|(_, parameters)| parameters.split(';').any(is_next));
+    let base = page.and_then(|page| page["raw"]["url"].as_str().map(str::to_owned));
+    next.map(|(url, _)| resolve(&url.into(), base)).transpose()
+}
+
 /// A URL that a value gives. A relative one is resolved against the request that gave it.
 fn resolve(value: &Value, base: Option<String>) -> Result<String, Box<Failure>> {
     let value = unwrap_single(value);
