@@ -123,9 +123,17 @@ impl Recorder {
     ) -> (Option<Effect>, Option<Box<Report>>) {
         let ends_submit =
             matches!(&input, Input::Settled(attempt, _) if scheduler.is_submit(*attempt));
+        let doubted = match &input {
+            Input::Settled(attempt, _) => {
+                Some(attempt.step).filter(|id| scheduler.is_in_doubt(*id))
+            }
+            _ => None,
+        };
         let resumes = matches!(input, Input::Resume(_));
         let event = self.event(&input);
         let report = scheduler.handle(now, input);
+        // The job that a lookup has found may not be listed for ever.
+        let ends_submit = ends_submit || doubted.is_some_and(|id| !scheduler.is_in_doubt(id));
         let record = event.map(|event| {
             let starts_submit = |output: &Output| {
                 matches!(

@@ -72,6 +72,12 @@ impl Replayed {
         self.scheduler.status()
     }
 
+    /// The value of a step that is done, with placeholders for secrets. For the simulator.
+    #[doc(hidden)]
+    pub fn value(&self, step: StepId) -> Option<Value> {
+        self.scheduler.value(step)
+    }
+
     /// The journal's length without a torn last line. Cut it to this before appending.
     pub fn intact_len(&self) -> u64 {
         self.intact_len

@@ -36,6 +36,8 @@ struct Recovery {
     /// When the first lookup since the last attempt began.
     since: Option<Timestamp>,
     lookup: Option<Lookup>,
+    /// The lost attempt was made before a resume, which has attempts of its own.
+    is_resumed: bool,
     /// The user has said what the reply was.
     adopted: Option<Adopted>,
 }
@@ -92,8 +94,9 @@ impl Call {
 
     pub(super) fn reopen(&mut self, purpose: Purpose, reopen: Reopen) {
         self.retries = RetryState::default();
-        if let Some(recovery) = &mut self.recovery {
-            recovery.lookup = None;
+        if self.recovery.is_some() || self.is_in_doubt() {
+            let recovery = self.recovery.get_or_insert_default();
+            (recovery.lookup, recovery.is_resumed) = (None, true);
         }
         // A server keeps its answer to a key, so a call that it has failed needs a new one.
         let fault = self.recovery.as_ref().and_then(|r| r.fault.as_ref());
@@ -248,6 +251,7 @@ impl Call {
         let key = self.submission.as_ref().and_then(|sent| sent.key(call));
         let recovery = self.recovery.get_or_insert_default();
         let mut lookup = recovery.lookup.take().unwrap_or(Lookup::new(cx.now));
+        let is_resumed = recovery.is_resumed;
         let why = match lookup.handle(cx, model, key, input) {
             LookupOutcome::Pending(next) => {
                 recovery.lookup = Some(lookup);
@@ -257,7 +261,7 @@ impl Call {
             LookupOutcome::NotFound if model.resend => {
                 self.exchange.reset();
                 let cause = format!("{cause}; the lookup shows that the call did not run");
-                if self.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
+                if is_resumed || self.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
                     return Ok(cx.retry_at(cx.now, cause));
                 }
                 let failure = Fault::new(Cause::NotSent, cause).to_failure();

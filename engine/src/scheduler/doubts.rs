@@ -27,6 +27,10 @@ impl Scheduler {
         in_doubt.filter_map(|(id, _)| describe(id)).collect()
     }
 
+    pub(crate) fn is_in_doubt(&self, id: StepId) -> bool {
+        (self.top.slot(id)).is_ok_and(|slot| slot.delivery() == Delivery::InDoubt)
+    }
+
     /// Whether a key or a lookup can tell if the step's call ran.
     pub(super) fn can_settle(&self, id: StepId) -> bool {
         let call = self.call_node(id);

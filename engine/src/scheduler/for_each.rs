@@ -36,7 +36,11 @@ impl Scheduler {
 
     /// Appends the items that `list` has and `previous` lacked. The others keep their indexes.
     pub(super) fn add_new_items(&mut self, id: StepId, previous: &Value, list: Value) -> Checked {
-        let key = |item: &Value| without_queries(item).to_string();
+        // A save that was written again is the same item, although its size has changed.
+        let key = |item: &Value| match (&item["success"], &item["size"], &item["output"]) {
+            (Value::Bool(true), Value::Number(_), path @ Value::String(_)) => path.to_string(),
+            _ => without_queries(item).to_string(),
+        };
         let mut known = BTreeMap::<String, usize>::new();
         for item in items_of(previous.clone()) {
             *known.entry(key(&item)).or_default() += 1;

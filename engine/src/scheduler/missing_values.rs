@@ -39,6 +39,7 @@ impl Scheduler {
         for (id, slot) in self.top.slots() {
             if slot.status == Status::Idle || slot.status.is_active() {
                 open.extend(self.sure_inputs(id));
+                open.extend(self.sure_inputs_of_next_item(id));
             }
         }
         let mut required = BTreeSet::new();
@@ -50,11 +51,12 @@ impl Scheduler {
         required
     }
 
-    /// The steps that `id` is sure to read, if it has no `when` and its failure would end the run.
+    /// The steps that `id` is sure to read, if it is sure to run and its failure would end the run.
     fn sure_inputs(&self, id: StepId) -> Vec<StepId> {
-        let mut around =
-            (std::iter::once(id).chain(id.parent())).filter_map(|id| self.plan.step(id));
-        let is_sure = around.all(|step| step.when.is_none() && step.on_error == OnError::Fail);
+        let is_sure = std::iter::once(id).chain(id.parent()).all(|id| {
+            let step = self.plan.step(id);
+            step.is_some_and(|step| step.on_error == OnError::Fail && self.is_sure_to_run(id, step))
+        });
         let templates = match self.plan.step(id).filter(|_| is_sure) {
             Some(Step {
                 action: Action::Download(download),
@@ -71,6 +73,45 @@ impl Scheduler {
             });
         }
         sources
+    }
+
+    /// The top-level steps that the next item of the for-each `id` is sure to read, unless its list
+    /// is known to have no more.
+    fn sure_inputs_of_next_item(&self, id: StepId) -> Vec<StepId> {
+        let (Some(Action::ForEach(each)), Ok(slot)) = (
+            self.plan.step(id).map(|step| &step.action),
+            self.top.slot(id),
+        ) else {
+            return Vec::new();
+        };
+        let next = match slot.items() {
+            Some(all) => Some(all.frames.len()).filter(|opened| *opened < all.items.len()),
+            None => {
+                let list = self.scope(id).required(&each.items);
+                let is_empty = list.is_ok_and(|list| list.as_array().is_some_and(Vec::is_empty));
+                (!is_empty).then_some(0)
+            }
+        };
+        let steps = next.into_iter().flat_map(|item| {
+            (0..each.steps.len()).map(move |position| id.in_item(item).sibling(position))
+        });
+        let inputs = steps.flat_map(|step| self.sure_inputs(step));
+        inputs.filter(|input| input.item().is_none()).collect()
+    }
+
+    /// Whether the step's `when` holds, and reads no step whose value may yet change.
+    fn is_sure_to_run(&self, id: StepId, step: &Step) -> bool {
+        step.when.as_ref().is_none_or(|when| {
+            let mut is_decided = true;
+            when.visit(&mut |reference| {
+                is_decided &= match reference.root {
+                    Root::Step(source) => self.top.value(resolve(id, source)).is_some(),
+                    Root::Item | Root::Index => self.top.item(id).is_some(),
+                    _ => true,
+                };
+            });
+            is_decided && self.scope(id).holds(when)
+        })
     }
 
     /// The calls that are safe to repeat and whose reply lacks what an unfinished step needs.

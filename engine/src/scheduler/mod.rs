@@ -1,5 +1,6 @@
 //! Decides which step does what, and when. It sees no secret and writes no journal.
 
+mod awaited;
 mod cancel;
 mod doubts;
 mod failures;
@@ -152,6 +153,10 @@ impl Scheduler {
                 was_sent || matches!(slot.status, Status::Done | Status::Skipped)
             })
         })
+    }
+
+    pub(crate) fn value(&self, id: StepId) -> Option<Value> {
+        Some(self.top.value(id)?.to_value())
     }
 
     pub(crate) fn deadline(&self) -> Option<Millis> {

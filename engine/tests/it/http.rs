@@ -402,3 +402,23 @@ fn a_header_that_is_matched_out_of_a_text_replays() {
     assert_succeeds(&rig.run());
     assert_eq!(rig.http_calls("GET")[0].headers[0].1, "J1");
 }
+
+#[test]
+fn a_list_of_one_object_gives_its_fields() {
+    let mut rig = Rig::steps(json!([
+        {"url": "/forms"},
+        {"method": "POST", "url": "/upload", "form": "$step.0.forms[?@.name == 'b'].fields"},
+    ]))
+    .on(
+        "HTTP GET",
+        [ok(
+            json!({"forms": [{"name": "a"}, {"name": "b", "fields": {"k": "v"}}]}),
+        )],
+    )
+    .on("HTTP POST", [ok(json!({}))]);
+    assert_succeeds(&rig.run());
+    assert_eq!(
+        rig.http_calls("POST")[0].to_json()["form"],
+        json!({"k": "v"})
+    );
+}

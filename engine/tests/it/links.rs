@@ -83,6 +83,20 @@ fn any_refusal_renews_the_link_with_the_downloads_delays() {
 }
 
 #[test]
+fn a_link_that_keeps_answering_408_or_429_is_renewed() {
+    for code in [408, 429] {
+        let links = [link("https://f.test/old"), link("https://f.test/new")];
+        let gets = std::iter::repeat_with(|| fault(Cause::Http(code))).take(5);
+        let mut rig = Rig::new(export())
+            .on("status", links)
+            .on(GET, gets.chain([file()]));
+        assert_succeeds(&rig.run());
+        let urls: Vec<_> = rig.downloads().iter().map(|get| get.url.clone()).collect();
+        assert_eq!(urls[4..], ["https://f.test/old", "https://f.test/new"]);
+    }
+}
+
+#[test]
 fn a_resume_begins_with_a_fresh_link_and_falls_back_on_the_old() {
     for (answer, expected) in [
         (link("https://f.test/new"), "https://f.test/new"),

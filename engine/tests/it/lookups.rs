@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
-use stepgraph_engine::{Cause, Event};
+use stepgraph_engine::{Cause, Effect, Event, Fault, Reply};
 
 use crate::rig::*;
 
@@ -162,4 +162,41 @@ fn a_search_that_is_only_accepted_has_found_nothing_yet() {
         rig.run();
         assert_eq!(rig.count("HTTP POST"), submits);
     }
+}
+
+#[test]
+fn a_resume_may_resend_a_call_that_has_one_attempt() {
+    let lookup = json!({"keyArg": "tag", "tool": "list", "args": {"tag": "$key"},
+                        "found": "$reply.jobs", "resend": true});
+    let fields = json!({"lookup": lookup, "retry": {"attempts": 1}});
+    let mut rig = Rig::new(export_with(0, fields))
+        .on("submit", [silence()].into_iter().chain(job_ids(1)))
+        .on("list", [listing(&[])]);
+    rig.stop_at = Some(1.0);
+    rig.run();
+    assert_succeeds(&rig.resume(|_| ()));
+    assert_eq!(rig.count("submit"), 2);
+}
+
+#[test]
+fn a_job_that_was_found_is_synced_before_it_is_polled() {
+    let mut machine = lost(json!({})).machine().unwrap().journaled(Value::Null);
+    let found =
+        json!({"content": [], "structuredContent": {"jobs": [{"jobId": "J", "tag": key()}]}});
+    let outcomes = [
+        Err(Fault::new(Cause::Lost, "lost")),
+        Ok(Reply::result(found)),
+    ];
+    let (mut outcomes, mut syncs) = (outcomes.into_iter(), Vec::new());
+    machine.handle(Duration::ZERO, Event::Tick);
+    while let Some(effect) = machine.poll_effect() {
+        match effect {
+            Effect::Record { sync, .. } => syncs.push(sync),
+            Effect::Send(attempt, _) if let Some(outcome) = outcomes.next() => {
+                machine.handle(Duration::ZERO, Event::Settled(attempt, outcome));
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(syncs, [false, true, true, true]);
 }

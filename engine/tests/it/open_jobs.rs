@@ -86,6 +86,32 @@ fn a_job_is_open_while_a_poll_has_its_id_from_a_saved_file() {
 }
 
 #[test]
+fn a_job_is_open_while_a_poll_has_its_id_from_the_commands_job_id() {
+    let pipeline = json!([
+        {"tool": "submit"},
+        {"type": "save", "value": "a note", "outputFlag": "output"},
+        {"tool": "reserve", "idempotent": true},
+        {"tool": "status", "args": {"id": "$step.1.jobId", "slot": "$step.2.slot"},
+         "pollUntilField": "status", "pollUntilValue": "SUCCESS", "onError": "continue"},
+    ]);
+    let mut tolerant = pipeline.clone();
+    tolerant[2]["onError"] = json!("continue");
+    // In the second, the poll cannot start, since the step before it has failed.
+    for (pipeline, reserved) in [
+        (pipeline, content(json!({"slot": 1}))),
+        (tolerant, tool_error("no slot")),
+    ] {
+        let mut rig = Rig::new(json!({"pipeline": pipeline, "jobId": "$step.0.ticket"}))
+            .on("submit", [content(json!({"ticket": "T7"}))])
+            .on("reserve", [reserved])
+            .on("status", [status("doing")]);
+        let report = rig.run();
+        assert_eq!((report.exit_code(), report.is_resumable()), (0, true));
+        assert_eq!(open_jobs(&report), ["T7"]);
+    }
+}
+
+#[test]
 fn the_job_of_a_fallback_is_open_although_the_first_choice_failed() {
     let mut rig = Rig::steps(json!([
         {"tool": "primary", "onError": "continue"},
@@ -110,4 +136,28 @@ fn a_job_is_open_when_another_submit_keeps_its_poll_from_starting() {
     ]))
     .on("reserve", [tool_error("no slot")]);
     assert_eq!(open_jobs(&rig.run()), ["J1"]);
+}
+
+#[test]
+fn a_job_that_failed_is_not_open_for_a_later_call_that_reads_only_its_submit() {
+    let mut command = export();
+    command["pipeline"][2] =
+        json!({"tool": "result", "args": {"id": "$step.0.jobId"}, "idempotent": true});
+    for (state, expected) in [("FAILED", vec![]), ("doing", vec!["J1"])] {
+        let mut rig = Rig::new(command.clone()).on("status", [status(state)]);
+        assert_eq!(open_jobs(&rig.run()), expected);
+    }
+}
+
+#[test]
+fn a_job_is_open_when_its_item_fails_at_another_step_and_so_never_reaches_its_poll() {
+    let mut rig = Rig::steps(json!([
+        {"forEach": [1], "onError": "continue",
+         "steps": [{"tool": "log"}, {"tool": "submit", "after": []}]},
+        {"forEach": "$step.0", "tool": "status", "args": {"id": "$item.jobId"},
+         "pollUntilField": "status", "pollUntilValue": "SUCCESS"},
+    ]))
+    .on("log", [tool_error("no").after(1.0)]);
+    let report = rig.run();
+    assert_eq!((report.exit_code(), open_jobs(&report)), (0, vec!["J1"]));
 }

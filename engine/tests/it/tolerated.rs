@@ -158,3 +158,67 @@ fn a_rejected_submit_is_sent_again_for_a_reader_that_has_not_started() {
     assert_eq!(rig.run().exit_code(), 3);
     assert_eq!(rig.resume(|_| ()).exit_code(), 0);
 }
+
+#[test]
+fn a_rejected_step_is_tried_again_for_a_reader_whose_condition_holds() {
+    for (exists, submits) in [(true, 2), (false, 1)] {
+        let mut reader = poll("$step.1.jobId");
+        reader["when"] = json!({"value": "$step.0.go", "exists": exists});
+        let mut rig = Rig::steps(json!([
+            {"tool": "check", "idempotent": true},
+            {"tool": "submit", "idempotent": true, "onError": "continue"},
+            {"tool": "log", "idempotent": true},
+            reader,
+        ]))
+        .on("check", [content(json!({"go": 1}))])
+        .on(
+            "submit",
+            [tool_error("no"), content(json!({"jobId": "J1"}))],
+        )
+        .on("log", [fault(Cause::Http(400)), content(json!({}))]);
+        assert_eq!(rig.run().exit_code(), 3);
+        assert_eq!(rig.resume(|_| ()).exit_code(), 0);
+        assert_eq!(rig.count("submit"), submits);
+    }
+}
+
+#[test]
+fn a_rejected_submit_is_sent_again_for_a_for_each_that_has_not_started() {
+    for (items, submits) in [(json!([1]), 2), (json!([]), 1)] {
+        let mut rig = Rig::steps(json!([
+            {"tool": "submit", "onError": "continue"},
+            {"tool": "log", "args": {"id": {"$first": ["$step.0.jobId", "none"]}}},
+            {"forEach": items, "steps": [poll("$step.0.jobId")]},
+        ]))
+        .on(
+            "submit",
+            [fault(Cause::Http(400)), content(json!({"jobId": "J1"}))],
+        )
+        .on("log", [fault(Cause::Http(400)), content(json!({}))]);
+        assert_eq!(rig.run().exit_code(), 3);
+        assert_eq!(rig.resume(|_| ()).exit_code(), 0);
+        assert_eq!(rig.count("submit"), submits);
+    }
+}
+
+#[test]
+fn a_file_that_a_resume_writes_again_is_no_new_item_for_a_later_for_each() {
+    let value = json!({"$first": ["$step.0.note", "none"]});
+    let saved = |size| Answer::of(Some(Ok(stepgraph_engine::Reply::file("out/0.json", size))));
+    let mut rig = Rig::steps(json!([
+        {"tool": "log", "idempotent": true, "onError": "continue", "retry": {"attempts": 1}},
+        {"forEach": [1], "type": "save", "value": value, "outputFlag": "output"},
+        {"forEach": "$step.1", "tool": "submit", "args": {"file": "$item.output"}},
+    ]))
+    .on(
+        "log",
+        [
+            fault(Cause::Lost),
+            content(json!({"note": "a longer note"})),
+        ],
+    )
+    .on(SAVE, [saved(6), saved(15)]);
+    assert!(rig.run().is_resumable());
+    assert_succeeds(&rig.resume(|_| ()));
+    assert_eq!((rig.saves().len(), rig.count("submit")), (2, 1));
+}

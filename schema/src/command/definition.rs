@@ -8,7 +8,7 @@ use super::Command;
 use crate::flags::{Flag, RESERVED, Rule};
 use crate::json::{Document, Entry, Kind, Node};
 use crate::mask::MASK;
-use crate::model::{Action, Operation, Root, Step, Template};
+use crate::model::{Action, Operation, Root, SaveAs, Step, Template};
 use crate::parse::{Piece, is_reference, pieces};
 use crate::{Diagnostics, Envelope, Inputs, UsageError};
 
@@ -106,9 +106,19 @@ impl Command {
         let apis = about.api.as_deref().map_or(String::new(), |api| {
             format!(",\"apis\":{}", json!({api: {"url": "https://api.invalid"}}))
         });
+        // A command without tool calls may still read a resource from its MCP server.
+        let steps = self.pipeline().steps.iter();
+        let mut steps = steps.flat_map(|step| match &step.action {
+            Action::ForEach(each) => &each.steps[..],
+            _ => std::slice::from_ref(step),
+        });
+        let link_server = steps.find_map(|step| match &step.action {
+            Action::Save(save) if matches!(save.format, SaveAs::Block) => Some(&save.server),
+            _ => None,
+        });
         let mut out = format!(
             "{{\"id\":{}{apis},\"toolOverrides\":{{{}:{{\"cliName\":{}",
-            Value::from(&*about.server),
+            Value::from(&**link_server.unwrap_or(&about.server)),
             Value::from(&*about.label),
             Value::from(about.words.join(" ")),
         );

@@ -203,6 +203,10 @@ fn members<'a>(
     match value.transpose()?.flatten().map(Cow::into_owned) {
         None | Some(Value::Null) => Ok(Map::new()),
         Some(Value::Object(members)) => Ok(members),
+        // That is what a filter gives.
+        Some(Value::Array(ref items)) if let [Value::Object(members)] = &items[..] => {
+            Ok(members.clone())
+        }
         Some(other) => Err(mistake(format!(
             "`{field}` must give an object, and gives {}",
             excerpt(&other.to_string(), 200)
