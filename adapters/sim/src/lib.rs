@@ -52,7 +52,7 @@ pub use transport::ScriptedTransport;
 /// For the `stepgraph` binary and this crate's tests. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::explore::{Explorer, Trial, Violation};
+    pub use crate::explore::{Explorer, KeyUse, Trial, Violation};
     pub use crate::scenario::{Recorded, RecordedError, looks_like_scenario};
     pub use crate::timeline::notice_line as timeline_line;
 }

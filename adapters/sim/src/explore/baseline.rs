@@ -6,20 +6,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use stepgraph_engine::{Reply, Request, StepId, call_value};
+use stepgraph_engine::{Reply, Request, StepId};
 
 use super::announcements::Announcements;
+use super::calls::{content_and_headers, error_of, request_strings, result_strings};
 use super::declarations::{Declarations, in_same_item};
+use super::keyed_jobs::JobReply;
 use super::links::replace_link;
-use super::server::Exchange;
+use super::server::{Exchange, Role};
 use crate::playback::Playback;
 
 type StepSets = BTreeMap<StepId, BTreeSet<StepId>>;
 
 #[derive(Debug, Default)]
 pub(super) struct Baseline {
-    /// By step, and then by the request's key.
+    /// By step, and then by the request's text.
     responses: BTreeMap<StepId, BTreeMap<String, Vec<Playback>>>,
+    /// The jobs of the keyed submits that got done, by step and then by the request's text.
+    keyed_jobs: BTreeMap<StepId, BTreeMap<String, JobReply>>,
     /// The command and its flags as text. A value that is in it need not come from a server.
     constants: String,
     /// For each step, the steps whose replies it quoted in a request.
@@ -44,6 +48,7 @@ impl Baseline {
         announced: Announcements,
         declared: Declarations<'_>,
         constants: String,
+        value_of: impl Fn(StepId) -> Option<Value>,
     ) -> Self {
         let mut own = exchanges.iter().map(|(_, exchange)| exchange);
         let mut baseline = Self {
@@ -54,11 +59,17 @@ impl Baseline {
         };
         baseline.trace_values(&exchanges, declared);
         for (request, exchange) in exchanges {
+            let step = exchange.step();
+            if exchange.role == Role::Submit && declared.is_keyed(step) && baseline.is_done(step) {
+                let job = job_reply(&request, &exchange.playback, || value_of(step));
+                let jobs = baseline.keyed_jobs.entry(step).or_default();
+                jobs.insert(exchange.text.clone(), job);
+            }
             if let Request::Download(download) = request {
                 baseline.links.insert(download.url);
             }
-            let by_key = baseline.responses.entry(exchange.step()).or_default();
-            let responses = by_key.entry(exchange.key).or_default();
+            let by_text = baseline.responses.entry(exchange.step()).or_default();
+            let responses = by_text.entry(exchange.text).or_default();
             responses.push(exchange.playback);
         }
         baseline
@@ -88,10 +99,8 @@ impl Baseline {
                 }
                 jobs_of.entry(step).or_default().extend(jobs);
             }
-            let mut given = BTreeSet::new();
-            if let Some(result) = result_of(&exchange.playback) {
-                collect_strings(&call_value(result), &mut given);
-            }
+            let result = result_of(&exchange.playback);
+            let given = result.map_or_else(BTreeSet::new, |result| result_strings(request, result));
             for text in given.into_iter().filter(|text| !quoted.contains(text)) {
                 givers.entry(text).or_default().insert(step);
             }
@@ -102,9 +111,16 @@ impl Baseline {
         self.responses.keys().copied()
     }
 
-    pub(super) fn responses(&self, step: StepId, key: &str) -> &[Playback] {
-        let responses = self.responses.get(&step).and_then(|by_key| by_key.get(key));
+    pub(super) fn responses(&self, step: StepId, text: &str) -> &[Playback] {
+        let responses = self
+            .responses
+            .get(&step)
+            .and_then(|by_text| by_text.get(text));
         responses.map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn keyed_job(&self, step: StepId, text: &str) -> Option<&JobReply> {
+        self.keyed_jobs.get(&step)?.get(text)
     }
 
     pub(super) fn is_done(&self, step: StepId) -> bool {
@@ -135,8 +151,8 @@ impl Baseline {
     /// may have given it, and only in a form that the simulated server can replace.
     pub(super) fn can_renew(&self, url: &str, declared: Declarations<'_>) -> bool {
         let mut is_given = false;
-        for (step, by_key) in &self.responses {
-            for result in by_key.values().flatten().filter_map(result_of) {
+        for (step, by_text) in &self.responses {
+            for result in by_text.values().flatten().filter_map(result_of) {
                 if result.to_string().contains(url) {
                     let mut replaced = result.clone();
                     replace_link(&mut replaced, url, "");
@@ -148,6 +164,32 @@ impl Baseline {
             }
         }
         is_given && !self.constants.contains(url)
+    }
+}
+
+/// If the submit gave no result, a task or a scripted lookup has given the step its `value`.
+fn job_reply(
+    request: &Request,
+    playback: &Playback,
+    value: impl FnOnce() -> Option<Value>,
+) -> JobReply {
+    let error = (playback.outcome.as_ref()).and_then(|outcome| error_of(request, outcome));
+    let ([content, headers], url) = match result_of(playback).filter(|_| error.is_none()) {
+        Some(result) => (content_and_headers(request, result), result["url"].clone()),
+        None => {
+            let value = value().unwrap_or_default();
+            let raw = &value["raw"];
+            (
+                [value["content"].clone(), raw["headers"].clone()],
+                raw["url"].clone(),
+            )
+        }
+    };
+    JobReply {
+        playback: playback.clone(),
+        content,
+        headers,
+        url: url.as_str().map(Into::into),
     }
 }
 
@@ -168,25 +210,4 @@ fn sole_giver(givers: &BTreeSet<StepId>, reader: StepId) -> Option<StepId> {
         nearest.extend(others().take(2));
     }
     nearest.pop().filter(|_| nearest.is_empty())
-}
-
-pub(super) fn request_strings(request: &Request) -> BTreeSet<String> {
-    let mut strings = BTreeSet::new();
-    match request {
-        Request::Call(call) => collect_strings(&call.arguments, &mut strings),
-        Request::Download(download) => _ = strings.insert(download.url.clone()),
-        _ => {}
-    }
-    strings
-}
-
-fn collect_strings(value: &Value, strings: &mut BTreeSet<String>) {
-    match value {
-        Value::String(text) => _ = strings.insert(text.clone()),
-        Value::Array(items) => items.iter().for_each(|item| collect_strings(item, strings)),
-        Value::Object(fields) => fields
-            .values()
-            .for_each(|field| collect_strings(field, strings)),
-        _ => {}
-    }
 }

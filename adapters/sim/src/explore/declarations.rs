@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use stepgraph_engine::StepId;
+use stepgraph_engine::{Request, StepId};
 use stepgraph_schema::Timing;
 use stepgraph_schema::model::{Action, Call, OnError, Pipeline, Root, Step, StepRef};
+
+use crate::request_source::RequestSource;
 
 /// The documented time limit of a call that sets none.
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -35,6 +37,17 @@ impl<'a> Declarations<'a> {
     pub(super) fn is_submit(self, id: StepId) -> bool {
         self.call(id)
             .is_some_and(|call| call.poll.is_none() && !call.idempotent)
+    }
+
+    /// The step is a submit that carries a key, for the server or for a lookup.
+    pub(super) fn is_keyed(self, id: StepId) -> bool {
+        self.call(id)
+            .is_some_and(|call| call.idempotency_key.is_some() || call.lookup.is_some())
+    }
+
+    /// The key in `request`, if it is the submit of a keyed step.
+    pub(super) fn key_in(self, id: StepId, request: &Request) -> Option<String> {
+        RequestSource::of(self.pipeline, id, request)?.key_in(request)
     }
 
     pub(super) fn is_poll(self, id: StepId) -> bool {

@@ -4,7 +4,7 @@ use std::future::{pending, poll_fn};
 use std::io;
 use std::sync::{Mutex, MutexGuard};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use stepgraph_engine::{
     AttemptId, Cause, Clock, Fault, JournalSink, Progress, Reply, Request, Signal, Transport,
@@ -17,12 +17,17 @@ use super::fault_injection::{FaultSchedule, InjectedFault};
 use super::invariant::Violation;
 use super::journal_disk::JournalDisk;
 use super::judge::Judge;
+use super::keyed_jobs::Lateness;
 use super::output_disk::OutputDisk;
 use super::process::Process;
 use super::server::{Exchange, Origin, Server};
+use super::wall_clock::WallClock;
 use crate::playback::Playback;
 use crate::script::default_fault;
 use crate::{VirtualClock, lock};
+
+/// Between two processes, in seconds. The longest outlasts a key's default life.
+const PAUSES: [u64; 8] = [0, 0, 0, 1, 10, 60, 3600, 90_000];
 
 #[derive(Debug)]
 pub(super) struct Environment<'a> {
@@ -39,6 +44,7 @@ pub(super) struct State<'a> {
     pub(super) journal: JournalDisk,
     pub(super) output: OutputDisk,
     pub(super) process: Process,
+    pub(super) wall_clock: WallClock,
     pub(super) judge: Judge<'a>,
     /// A request broke an invariant, which ends the trial.
     pub(super) violation: Option<Violation>,
@@ -57,6 +63,7 @@ impl<'a> Environment<'a> {
             journal: JournalDisk::default(),
             output: OutputDisk::default(),
             process: Process::default(),
+            wall_clock: WallClock::default(),
             judge: Judge::new(baseline, declared),
             violation: None,
             recording: None,
@@ -89,7 +96,8 @@ impl State<'_> {
     }
 
     fn handle_request(&mut self, now: Duration, attempt: AttemptId, request: &Request) -> Exchange {
-        let mut exchange = self.server.respond(attempt, request);
+        let real_time = self.wall_clock.real_time(now);
+        let mut exchange = self.server.respond(real_time, attempt, request);
         let writes = matches!(request, Request::Download(_) | Request::Save(_));
         let mut fault = self.faults.at_request(attempt.step(), request);
         if writes && self.process.is_output_full {
@@ -102,6 +110,7 @@ impl State<'_> {
         } else if exchange.origin != Origin::Injected {
             self.server.advance(&exchange);
         }
+        self.start_keyed_job(real_time, &mut exchange);
         if let Request::Download(download) = request
             && let Some(transfer) = &mut exchange.playback.transfer
         {
@@ -114,6 +123,7 @@ impl State<'_> {
         // A fresh link may be quoted in a form that the server does not recognize.
         let is_comparable =
             matches!(request, Request::Download(_)) || !self.server.links.any_expired();
+        self.judge.note_attempt(exchange.owner, real_time);
         let checked =
             self.judge
                 .check_request(now, &self.process, request, &exchange, is_comparable);
@@ -122,6 +132,41 @@ impl State<'_> {
             recording.push((request.clone(), exchange.clone()));
         }
         exchange
+    }
+
+    /// Leaves `exchange.ran` true for a keyed submit only if it starts a job.
+    fn start_keyed_job(&mut self, real_time: Duration, exchange: &mut Exchange) {
+        let Some((key, call)) = (exchange.key.as_ref()).zip(self.declared.call(exchange.owner))
+        else {
+            return;
+        };
+        let job = self.baseline.keyed_job(exchange.owner, &exchange.text);
+        let job = job.filter(|_| exchange.ran && !exchange.is_repeat);
+        exchange.ran = job.is_some();
+        if let Some(job) = job {
+            let lateness = match exchange.origin {
+                Origin::Injected => Lateness::pick(call, &mut self.faults),
+                _ => Lateness::default(),
+            };
+            (self.server.keyed_jobs).start(real_time, key, job.clone(), lateness);
+        }
+    }
+
+    /// Lets real time pass before the next process, and returns how much, and whether the system's
+    /// clock was set back. With `until_settled`, the server has caught up by then.
+    pub(super) fn pause(&mut self, now: Duration, until_settled: bool) -> (Duration, bool) {
+        let mut length = Duration::from_secs(self.faults.pick(&PAUSES));
+        if until_settled {
+            let settled_at = self.server.keyed_jobs.settled_at();
+            length = length.max(settled_at.saturating_sub(self.wall_clock.real_time(now)));
+        }
+        let goes_back = self.faults.pick(&[0, 1, 2, 3, 4, 5, 6, 7]) == 7;
+        if goes_back {
+            self.wall_clock.set_back(now);
+        }
+        self.wall_clock.pause(length);
+        self.process.started_at = self.wall_clock.real_time(now);
+        (length, goes_back)
     }
 
     fn deliver(
@@ -163,7 +208,25 @@ impl State<'_> {
     }
 }
 
+impl Clock for Environment<'_> {
+    fn now(&self) -> Duration {
+        self.clock.now()
+    }
+
+    fn system_time(&self) -> Option<SystemTime> {
+        self.state().wall_clock.system_time(self.clock.now())
+    }
+
+    fn sleep_until(&self, deadline: Duration) -> impl Future<Output = ()> + Send {
+        self.clock.sleep_until(deadline)
+    }
+}
+
 impl Transport for Environment<'_> {
+    fn supports_http(&self) -> bool {
+        true
+    }
+
     async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
         if self.state().has_stopped() {
             return pending().await;

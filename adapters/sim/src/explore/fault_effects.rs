@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use stepgraph_engine::{Cause, Fault, Reply, Request};
 
+use super::calls::{accepts, error_response};
 use super::environment::State;
 use super::fault_injection::InjectedFault;
 use super::links::without_links;
-use super::server::{Exchange, Origin, PROXY_ERRORS, can_follow_start};
+use super::server::{Exchange, Origin, PROXY_ERRORS, failing, may_have_run};
 use crate::playback::Playback;
-use crate::script::{default_fault, tool_result};
+use crate::script::tool_result;
 
 const SERVER_ERRORS: [u16; 4] = [503, 500, 502, 504];
 const REJECTIONS: [u16; 7] = [404, 400, 401, 403, 409, 410, 413];
+const ERRORS_AFTER_REDIRECT: [u16; 5] = [404, 403, 409, 429, 503];
 const RPC_CODES: [i64; 8] = [-32601, -32700, -32600, -32602, -32603, -32000, -32042, 1];
 
 /// In seconds, on both sides of the default time limits.
@@ -42,12 +44,9 @@ impl State<'_> {
             _ => Origin::Injected,
         };
         if exchange.origin == Origin::Injected {
-            let may_have_run = match &playback.outcome {
-                Some(Err(fault)) => can_follow_start(fault.cause),
-                _ => true,
-            };
             // The client sees the same error whether or not the job has started behind it.
-            exchange.ran = may_have_run && self.faults.pick(&[true, true, true, false]);
+            exchange.ran =
+                may_have_run(request, &playback) && self.faults.pick(&[true, true, true, false]);
         }
         if matches!(fault, InjectedFault::ToolError | InjectedFault::MissingLink) {
             self.judge.allow_different_requests();
@@ -64,7 +63,7 @@ impl State<'_> {
         exchange: &Exchange,
     ) -> Option<Playback> {
         let (faults, scripted) = (&mut self.faults, &exchange.playback);
-        let failing = |cause| Playback::fault(default_fault(cause));
+        let error = |cause| failing(request, cause, None);
         let delayed = |extra| Playback {
             delay: scripted.delay.saturating_add(extra),
             ..scripted.clone()
@@ -76,15 +75,20 @@ impl State<'_> {
         Some(match fault {
             InjectedFault::LostReply => Playback {
                 delay: scripted.delay,
-                ..failing(Cause::Lost)
+                ..error(Cause::Lost)?
             },
-            InjectedFault::ServerError => failing(Cause::Http(faults.pick(&SERVER_ERRORS))),
+            InjectedFault::ServerError => {
+                let wait = faults.pick(&[None, None, Some(3)]).map(Duration::from_secs);
+                failing(request, Cause::Http(faults.pick(&SERVER_ERRORS)), wait)?
+            }
             InjectedFault::TooManyRequests => {
                 let wait = faults.pick(&[Some(1), None, Some(7), Some(60)]);
-                let fault = default_fault(Cause::Http(429));
-                Playback::fault(fault.retry_after(wait.map(Duration::from_secs)))
+                failing(request, Cause::Http(429), wait.map(Duration::from_secs))?
             }
-            InjectedFault::NoConnection => failing(Cause::NotSent),
+            InjectedFault::FailedRedirect => {
+                failed_redirect(request, faults.pick(&ERRORS_AFTER_REDIRECT))?
+            }
+            InjectedFault::NoConnection => error(Cause::NotSent)?,
             InjectedFault::Hang => Playback::hang(),
             InjectedFault::Delay => delayed(Duration::from_secs(faults.pick(&DELAYS))),
             InjectedFault::CutDownload | InjectedFault::ChangedFile => {
@@ -95,16 +99,16 @@ impl State<'_> {
                 self.process.has_crashed = true;
                 Playback::hang()
             }
-            InjectedFault::Rejection => failing(Cause::Http(faults.pick(&REJECTIONS))),
-            InjectedFault::ProxyError => failing(Cause::Http(faults.pick(&PROXY_ERRORS))),
-            InjectedFault::RpcError => failing(Cause::Rpc(faults.pick(&RPC_CODES))),
+            InjectedFault::Rejection => error(Cause::Http(faults.pick(&REJECTIONS)))?,
+            InjectedFault::ProxyError => error(Cause::Http(faults.pick(&PROXY_ERRORS)))?,
+            InjectedFault::RpcError => error(Cause::Rpc(faults.pick(&RPC_CODES)))?,
             InjectedFault::ToolError => {
                 Playback::reply(Reply::result(tool_result("an injected error".into(), true)))
             }
             InjectedFault::GarbledReply => {
                 Playback::fault(Fault::new(Cause::Protocol, "the reply is not JSON"))
             }
-            InjectedFault::ExpiredLink => failing(self.expire_link(url)?),
+            InjectedFault::ExpiredLink => error(self.expire_link(url)?)?,
             InjectedFault::MissingLink => Playback {
                 outcome: Some(Ok(self.reply_without_links(exchange)?)),
                 ..scripted.clone()
@@ -112,7 +116,7 @@ impl State<'_> {
             InjectedFault::FullDisk => {
                 self.process.is_output_full = true;
                 self.process.is_journal_full |= faults.pick(&[false, true]);
-                failing(Cause::File)
+                error(Cause::File)?
             }
             InjectedFault::Signal | InjectedFault::TwoSignals => {
                 let mut pause = || Duration::from_millis(faults.pick(&SIGNAL_DELAYS));
@@ -151,4 +155,14 @@ impl State<'_> {
             _ => None,
         }
     }
+}
+
+fn failed_redirect(request: &Request, status: u16) -> Option<Playback> {
+    let Request::Http(call) = request else {
+        return None;
+    };
+    let mut response = error_response(call, status, None);
+    response.redirected = true;
+    // A step that accepts the 303 does not follow it.
+    (!accepts(call, status) && !accepts(call, 303)).then(|| Playback::reply(response.into()))
 }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use stepgraph_engine::{Request, StepId};
 
+use super::calls::is_call;
 use super::envelope_edit::Edit;
 use super::journal_disk::JournalDisk;
 
@@ -21,6 +22,8 @@ pub(super) enum InjectedFault {
     /// A 4xx with which the server rejects the request.
     Rejection,
     ProxyError,
+    /// An HTTP call gets a 303, and the request that follows it fails.
+    FailedRedirect,
     RpcError,
     /// A result with `isError`.
     ToolError,
@@ -37,7 +40,7 @@ pub(super) enum InjectedFault {
 }
 
 impl InjectedFault {
-    pub(super) const ALL: [Self; 19] = [
+    pub(super) const ALL: [Self; 20] = [
         Self::LostReply,
         Self::ServerError,
         Self::TooManyRequests,
@@ -48,6 +51,7 @@ impl InjectedFault {
         Self::Crash,
         Self::Rejection,
         Self::ProxyError,
+        Self::FailedRedirect,
         Self::RpcError,
         Self::ToolError,
         Self::GarbledReply,
@@ -71,6 +75,7 @@ impl InjectedFault {
             Self::Crash => "a crash",
             Self::Rejection => "a 4xx",
             Self::ProxyError => "a proxy's error",
+            Self::FailedRedirect => "an error after a redirect",
             Self::RpcError => "a JSON-RPC error",
             Self::ToolError => "a tool's error",
             Self::GarbledReply => "a garbled reply",
@@ -90,13 +95,17 @@ impl InjectedFault {
 
     fn can_strike(self, request: &Request) -> bool {
         let is_download = matches!(request, Request::Download(_));
+        let is_http = matches!(request, Request::Http(_));
         let is_save = matches!(request, Request::Save(_));
         match self {
             Self::Crash | Self::Signal | Self::TwoSignals => true,
             Self::FullDisk => is_download || is_save,
             Self::CutDownload | Self::ExpiredLink | Self::ChangedFile => is_download,
-            Self::ToolError | Self::MissingLink => matches!(request, Request::Call(_)),
-            Self::RpcError | Self::GarbledReply => !is_download && !is_save,
+            Self::ToolError => matches!(request, Request::Call(_)),
+            Self::MissingLink => is_call(request),
+            Self::FailedRedirect => is_http,
+            Self::RpcError => !is_download && !is_save && !is_http,
+            Self::GarbledReply => !is_download && !is_save,
             _ => !is_save,
         }
     }
@@ -200,6 +209,14 @@ impl FaultSchedule {
             return None;
         }
         Some((self.rng.choice(Edit::ALL)?, *self.rng.choice(steps)?))
+    }
+
+    /// How many processes in a row run with `--detach`: some in a fifth of the random schedules.
+    pub(super) fn pick_detaches(&mut self) -> u32 {
+        match self.pick(&[false, false, false, false, true]) {
+            true => self.pick(&[1, 2, 6]),
+            false => 0,
+        }
     }
 
     pub(super) fn at_request(&mut self, step: StepId, request: &Request) -> Option<InjectedFault> {

@@ -5,6 +5,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Invariant {
     NoRepeat,
+    ExactlyOnce,
     NoForgottenJob,
     NoDeadEnd,
     NoNeedlessDoubt,
@@ -43,6 +44,7 @@ impl fmt::Display for Violation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let promise = match self.invariant {
             Invariant::NoRepeat => "a call that may have run is never repeated",
+            Invariant::ExactlyOnce => "a key or a lookup settles every doubt",
             Invariant::NoForgottenJob => "no job is forgotten",
             Invariant::NoDeadEnd => "once the faults stop, one resume finishes the run",
             Invariant::NoNeedlessDoubt => "no call is in doubt without need",

@@ -83,7 +83,7 @@ pub(super) fn replace_link(value: &mut Value, url: &str, new: &str) {
     }
 }
 
-/// A tool's `result` without the fields that hold one of `links`, if it has any.
+/// A call's `result` without the fields that hold one of `links`, if it has any.
 pub(super) fn without_links(result: &Value, links: &BTreeSet<String>) -> Option<Value> {
     let mut stripped = result.clone();
     let blocks = stripped.get_mut("content").and_then(Value::as_array_mut);
@@ -91,6 +91,7 @@ pub(super) fn without_links(result: &Value, links: &BTreeSet<String>) -> Option<
         remove_links(block.get_mut("text"), links);
     }
     remove_links(stripped.get_mut("structuredContent"), links);
+    remove_links(stripped.get_mut("body"), links);
     (stripped != *result).then_some(stripped)
 }
 

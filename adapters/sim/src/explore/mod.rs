@@ -6,6 +6,7 @@
 
 mod announcements;
 mod baseline;
+mod calls;
 mod declarations;
 mod envelope_edit;
 mod environment;
@@ -14,17 +15,20 @@ mod fault_injection;
 mod invariant;
 mod journal_disk;
 mod judge;
+mod keyed_jobs;
 mod links;
 mod output_disk;
 mod process;
 mod server;
 mod summary;
 mod trial;
+mod wall_clock;
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
-use stepgraph_engine::StepId;
+use stepgraph_engine::{Plan, Recording, StepId};
 use stepgraph_schema::mask::{DISTINCTIVE_LENGTH, encodings};
 
 use crate::servers::{ScriptCursors, ScriptedServers};
@@ -35,6 +39,7 @@ use declarations::Declarations;
 use environment::Environment;
 use fault_injection::{FaultSchedule, InjectedFault, site};
 pub use invariant::Violation;
+pub use judge::KeyUse;
 pub use summary::Exploration;
 pub use trial::Trial;
 use trial::TrialRunner;
@@ -45,7 +50,8 @@ const MAX_SITES: usize = 100;
 /// A simulation and its script, prepared for many faulted runs.
 #[derive(Debug)]
 pub struct Explorer<'a> {
-    simulation: &'a Simulation,
+    /// Once the baseline is recorded, its lookups read the simulated server's lists.
+    simulation: Simulation,
     declared: Declarations<'a>,
     /// The script as the baseline has left it.
     script: ScriptedServers<'a>,
@@ -70,7 +76,7 @@ impl<'a> Explorer<'a> {
             .map(|(_, form)| form);
         let secrets = forms.filter(|form| !definition.contains(form)).collect();
         let mut explorer = Self {
-            simulation,
+            simulation: simulation.clone(),
             declared: Declarations {
                 pipeline: command.pipeline(),
                 timing: inputs.timing,
@@ -86,18 +92,30 @@ impl<'a> Explorer<'a> {
         explorer.steps = baseline.steps().collect();
         explorer.script.cursors = cursors;
         explorer.baseline = baseline;
+        explorer.simulate_lookups();
         Ok(explorer)
+    }
+
+    fn simulate_lookups(&mut self) {
+        if let Some(command) = envelope_edit::with_simulated_lookups(&self.simulation.command) {
+            self.simulation.plan = Plan::compile(&command);
+            self.simulation.command = command;
+        }
     }
 
     fn record_baseline(&self, constants: String) -> (Baseline, ScriptCursors) {
         let environment = Environment::new(self, FaultSchedule::none());
         environment.state().recording = Some(Vec::new());
+        environment.state().server.has_scripted_lookups = true;
         // An invariant that breaks here breaks again in the trial without faults.
         let report = TrialRunner::new(self, &environment, None).run_to_end();
         let state = &mut *environment.state();
         let exchanges = state.recording.take().unwrap_or_default();
         let announced = std::mem::take(&mut state.judge.announced);
-        let mut baseline = Baseline::new(exchanges, announced, self.declared, constants);
+        let replay = || Recording::read(&state.journal.bytes[..])?.replay(|_, _| ());
+        let replayed = LazyCell::new(replay);
+        let value_of = |step| replayed.as_ref().ok()?.value(step);
+        let mut baseline = Baseline::new(exchanges, announced, self.declared, constants, value_of);
         baseline.is_comparable &= !state.judge.has_raced_job_id;
         baseline.succeeded = report.is_ok_and(|report| report.failure.is_none());
         let files = state.output.files.iter();
@@ -125,7 +143,7 @@ impl<'a> Explorer<'a> {
     pub(crate) fn explore(&self, seeds: impl IntoIterator<Item = u64>) -> Exploration {
         let mut exploration = Exploration::default();
         for seed in seeds {
-            exploration.add_seeded(self.simulation, seed, self.run_seed(seed, None));
+            exploration.add_seeded(&self.simulation, seed, self.run_seed(seed, None));
         }
         let unfaulted = self.run_without_faults();
         exploration.add_violation(unfaulted.violation, None);
@@ -135,7 +153,7 @@ impl<'a> Explorer<'a> {
         for (site, step) in sites.into_iter().take(MAX_SITES) {
             for fault in InjectedFault::ALL {
                 let trial = self.run_trial(FaultSchedule::single(site, fault), None);
-                exploration.add_single(self.simulation, step, fault, usual_exit, trial);
+                exploration.add_single(&self.simulation, step, fault, usual_exit, trial);
             }
         }
         exploration

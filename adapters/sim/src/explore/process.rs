@@ -5,6 +5,8 @@ use std::time::Duration;
 
 #[derive(Debug, Default)]
 pub(super) struct Process {
+    /// In real time.
+    pub(super) started_at: Duration,
     /// Nothing that the process still does has any effect.
     pub(super) has_crashed: bool,
     pub(super) is_output_full: bool,

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use stepgraph_engine::{AttemptId, Cause, Reply, Request, StepId};
 
-use super::baseline::{Baseline, request_strings};
+use super::baseline::Baseline;
+use super::calls::{accepts, error_of, error_response, is_call, request_strings};
 use super::declarations::{Declarations, in_same_item};
+use super::keyed_jobs::KeyedJobs;
 use super::links::Links;
 use crate::playback::Playback;
 use crate::script::default_fault;
@@ -18,14 +21,28 @@ pub(super) struct Exchange {
     pub(super) attempt: AttemptId,
     /// The step whose request this is. A step may repeat an earlier step's, to get a fresh value.
     pub(super) owner: StepId,
-    /// The request as text. Equal requests have equal keys.
-    pub(super) key: String,
+    pub(super) role: Role,
+    /// The request as text, which is the same for requests that differ only in their key.
+    pub(super) text: String,
+    /// The key that a submit carries.
+    pub(super) key: Option<String>,
+    /// The server knows the key already, and starts no job.
+    pub(super) is_repeat: bool,
     pub(super) playback: Playback,
     pub(super) origin: Origin,
     /// The server carried the request out, whatever the client gets to hear.
     pub(super) ran: bool,
     /// The submits whose job ids or links the request quotes.
     pub(super) quoted_jobs: Vec<StepId>,
+}
+
+/// What a request is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It starts a job.
+    Submit,
+    Lookup,
+    Other,
 }
 
 /// Where a response comes from.
@@ -60,6 +77,27 @@ pub(super) fn can_follow_start(cause: Cause) -> bool {
     }
 }
 
+/// Whether the server can have started the work that `playback` answers.
+pub(super) fn may_have_run(request: &Request, playback: &Playback) -> bool {
+    let error = (playback.outcome.as_ref()).and_then(|outcome| error_of(request, outcome));
+    error.is_none_or(can_follow_start)
+}
+
+/// An error as the transport reports it. `None` for a status that the step takes as a reply.
+pub(super) fn failing(
+    request: &Request,
+    cause: Cause,
+    retry_after: Option<Duration>,
+) -> Option<Playback> {
+    match (request, cause) {
+        (Request::Http(call), Cause::Http(status)) => (!accepts(call, status))
+            .then(|| Playback::reply(error_response(call, status, retry_after).into())),
+        _ => Some(Playback::fault(
+            default_fault(cause).retry_after(retry_after),
+        )),
+    }
+}
+
 /// Statuses other than 500, 502, 503 and 504 that proxies give for a request that they passed on.
 pub(super) const PROXY_ERRORS: [u16; 9] = [408, 424, 444, 460, 499, 501, 520, 524, 599];
 
@@ -78,8 +116,12 @@ pub(super) struct Server<'a> {
     /// Answers what the baseline has no response for.
     pub(super) script: ScriptedServers<'a>,
     pub(super) links: Links,
+    pub(super) keyed_jobs: KeyedJobs,
+    /// The script answers the lookups only while the baseline is recorded.
+    pub(super) has_scripted_lookups: bool,
+    pub(super) had_http_call: bool,
     cursors: BTreeMap<(StepId, String), Cursor>,
-    /// For each key, the steps that own such a request.
+    /// For each request's text, the steps that own such a request.
     owners: BTreeMap<String, BTreeSet<StepId>>,
 }
 
@@ -94,30 +136,56 @@ impl<'a> Server<'a> {
             declared,
             script,
             links: Links::default(),
+            keyed_jobs: KeyedJobs::default(),
+            has_scripted_lookups: false,
+            had_http_call: false,
             cursors: BTreeMap::new(),
             owners: BTreeMap::new(),
         }
     }
 
     /// The same request gets the same response until [`advance`](Self::advance) is called.
-    pub(super) fn respond(&mut self, attempt: AttemptId, request: &Request) -> Exchange {
-        let (step, key) = (attempt.step(), self.links.original(&key(request)));
-        let owner = self.find_owner(step, request, &key);
-        self.owners.entry(key.clone()).or_default().insert(owner);
+    pub(super) fn respond(
+        &mut self,
+        real_time: Duration,
+        attempt: AttemptId,
+        request: &Request,
+    ) -> Exchange {
+        let (step, mut text) = (attempt.step(), self.links.original(&to_text(request)));
+        self.had_http_call |= matches!(request, Request::Http(_));
+        let owner = self.find_owner(step, request, &text);
+        self.owners.entry(text.clone()).or_default().insert(owner);
+        let role = self.role(owner, request, &text);
+        let key = (role == Role::Submit).then(|| self.declared.key_in(owner, request));
+        let key = key.flatten();
+        let mut repeat = None;
+        if let Some((key, call)) = key.as_ref().zip(self.declared.call(owner)) {
+            text = text.replace(key, "KEY");
+            repeat = (self.keyed_jobs).answer_repeat(real_time, (owner, key), call, request);
+        }
+        let is_repeat = repeat.is_some();
         let expiry = match request {
             Request::Download(download) => self.links.expiry(&download.url),
             _ => None,
         };
-        let (mut playback, origin) = match expiry {
-            Some(cause) => (Playback::fault(default_fault(cause)), Origin::Injected),
-            None => self.next_response(step, owner, &key, request),
+        let (mut playback, origin) = match (expiry, repeat) {
+            (Some(cause), _) => (Playback::fault(default_fault(cause)), Origin::Injected),
+            (_, Some(repeat)) => repeat,
+            _ if role == Role::Lookup && !self.has_scripted_lookups => {
+                self.keyed_jobs.list(real_time, owner, request)
+            }
+            _ => self.next_response(step, owner, &text, request),
         };
         if let Some(Ok(Reply::Result(result))) = &mut playback.outcome
             && self.links.any_expired()
         {
             self.links.refresh(Arc::make_mut(result));
         }
-        let ran = !matches!(&playback.outcome, Some(Err(fault)) if !can_follow_start(fault.cause));
+        // What a script answers to a key before its last reply has started no job.
+        let ran = match key {
+            Some(_) => origin == Origin::Final,
+            None => may_have_run(request, &playback),
+        };
         let quoted = request_strings(request);
         let quoted = quoted.iter().map(|text| self.links.original(text));
         let mut quoted_jobs = Vec::new();
@@ -126,7 +194,10 @@ impl<'a> Server<'a> {
             quoted_jobs,
             attempt,
             owner,
+            role,
+            text,
             key,
+            is_repeat,
             playback,
             origin,
             ran,
@@ -135,20 +206,43 @@ impl<'a> Server<'a> {
 
     /// Moves on to the next response, since no fault has replaced this one.
     pub(super) fn advance(&mut self, exchange: &Exchange) {
-        let cursor = (exchange.step(), exchange.key.clone());
+        let cursor = (exchange.step(), exchange.text.clone());
         let cursor = self.cursors.entry(cursor).or_default();
         cursor.next += 1;
         cursor.pending = None;
     }
 
-    fn find_owner(&self, step: StepId, request: &Request, key: &str) -> StepId {
+    fn role(&self, owner: StepId, request: &Request, text: &str) -> Role {
+        let is_submit = is_call(request) && self.declared.is_submit(owner);
+        let Some(call) = self.declared.call(owner).filter(|_| is_submit) else {
+            return Role::Other;
+        };
+        let (is_repeatable, is_other_method) = match request {
+            Request::Call(sent) => (sent.repeatable, false),
+            Request::Http(sent) => {
+                let is_own_method = call.http().is_some_and(|own| own.method == sent.method);
+                (sent.repeatable, !is_own_method)
+            }
+            _ => (false, false),
+        };
+        // The pages after a POST may be fetched by their URLs.
+        let is_page = is_other_method
+            && (call.paginate.as_ref()).is_some_and(|pages| pages.arg.is_none())
+            && (call.lookup.is_none() || !self.baseline.responses(owner, text).is_empty());
+        match (is_page, is_repeatable && call.lookup.is_some()) {
+            (true, _) => Role::Other,
+            (_, true) => Role::Lookup,
+            _ => Role::Submit,
+        }
+    }
+
+    fn find_owner(&self, step: StepId, request: &Request, text: &str) -> StepId {
         let declared = self.declared.call(step);
         let is_own = match request {
-            Request::Call(call) => declared.is_some_and(|own| own.label() == &*call.tool),
-            Request::Task { .. } => declared.is_some(),
+            Request::Call(_) | Request::Http(_) | Request::Task { .. } => declared.is_some(),
             _ => true,
         };
-        let Some(owners) = self.owners.get(key).filter(|_| !is_own) else {
+        let Some(owners) = self.owners.get(text).filter(|_| !is_own) else {
             return step;
         };
         let likeliest = owners.iter().copied().max_by_key(|owner| {
@@ -163,20 +257,26 @@ impl<'a> Server<'a> {
         &mut self,
         step: StepId,
         owner: StepId,
-        key: &str,
+        text: &str,
         request: &Request,
     ) -> (Playback, Origin) {
         let baseline = self.baseline;
-        let cursor = self.cursors.entry((step, key.into())).or_default();
-        let recorded = baseline.responses(step, key);
+        let cursor = self.cursors.entry((step, text.into())).or_default();
+        let recorded = baseline.responses(step, text);
         let last_of = |step| {
-            let last = baseline.responses(step, key).last();
+            let last = baseline.responses(step, text).last();
             last.filter(|_| baseline.is_done(step))
+        };
+        let is_reply = |playback: &Playback| {
+            (playback.outcome.as_ref()).is_some_and(|outcome| error_of(request, outcome).is_none())
         };
         let has_ended = cursor.next + 1 >= recorded.len();
         let last = last_of(step).or_else(|| last_of(owner).filter(|_| recorded.is_empty()));
         match (last.filter(|_| has_ended), recorded.get(cursor.next)) {
-            (Some(last), _) if matches!(last.outcome, Some(Ok(_))) => (last.clone(), Origin::Final),
+            // A keyed submit may get done by a lookup, after an error.
+            (Some(last), _) if is_reply(last) || baseline.keyed_job(step, text).is_some() => {
+                (last.clone(), Origin::Final)
+            }
             (Some(response), _) | (None, Some(response)) => (response.clone(), Origin::Script),
             (None, None) => {
                 let next = || self.script.respond(step, request);
@@ -189,9 +289,10 @@ impl<'a> Server<'a> {
     }
 }
 
-fn key(request: &Request) -> String {
+fn to_text(request: &Request) -> String {
     match request {
         Request::Call(call) => format!("call {} {} {}", call.server, call.tool, call.arguments),
+        Request::Http(call) => format!("http {:?} {}", call.server, call.to_json()),
         Request::Task { id, .. } => format!("task {id}"),
         Request::Resource { uri, .. } => format!("resource {uri}"),
         Request::Download(download) => format!("download {}", download.url),

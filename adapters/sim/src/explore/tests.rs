@@ -31,7 +31,8 @@ fn assert_caught(declared: Value, actual: Value, invariant: Invariant) {
     let mut explorer = Explorer::new(&declared, &script).unwrap();
     let exploration = explorer.explore(0..20);
     assert!(exploration.passed(), "{exploration}");
-    explorer.simulation = &actual;
+    explorer.simulation = actual;
+    explorer.simulate_lookups();
     let violation = |seed| explorer.run_seed(seed, None).violation;
     let breaks = |seed: &u64| violation(*seed).is_some_and(|found| found.invariant == invariant);
     let seed = (0..500).find(breaks).unwrap();
@@ -103,4 +104,40 @@ fn a_missing_file_is_caught() {
     let declared = json!([submit(), poll("status"), download()]);
     let actual = json!([submit(), poll("status"), unsaved]);
     assert_caught(declared, actual, Invariant::WholeFiles);
+}
+
+fn keyed(valid: u32) -> Value {
+    let key = json!({"arg": "key", "validSec": valid});
+    json!([with(submit(), "idempotencyKey", key)])
+}
+
+fn searchable(settle: u32, resend: bool) -> Value {
+    let lookup = json!({"keyArg": "tag", "tool": "list", "args": {"tag": "$key"},
+                        "found": "$reply.jobs", "settleSec": settle, "resend": resend});
+    json!([with(submit(), "lookup", lookup)])
+}
+
+#[test]
+fn a_repeat_of_an_expired_key_is_caught() {
+    assert_caught(keyed(5), keyed(86_400), Invariant::NoRepeat);
+}
+
+#[test]
+fn a_doubt_that_a_valid_key_could_settle_is_caught() {
+    assert_caught(keyed(86_400), keyed(1), Invariant::ExactlyOnce);
+}
+
+#[test]
+fn a_resend_before_the_settling_time_is_caught() {
+    assert_caught(
+        searchable(30, true),
+        searchable(29, true),
+        Invariant::NoRepeat,
+    );
+}
+
+#[test]
+fn a_doubt_that_a_resend_could_settle_is_caught() {
+    let (declared, actual) = (searchable(30, true), searchable(30, false));
+    assert_caught(declared, actual, Invariant::ExactlyOnce);
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 use stepgraph_engine::{
-    Clock, Driver, Failure, FailureKind, Machine, Notice, Plan, Recording, Replayed, Report, Resume,
+    Clock, Driver, Failure, FailureKind, Machine, Notice, Plan, Recording, Replayed, Report,
+    Resume, StopPolicy,
 };
 use stepgraph_schema::Command;
 
@@ -17,6 +18,7 @@ use super::envelope_edit::Edit;
 use super::environment::Environment;
 use super::fault_injection::FaultSchedule;
 use super::invariant::{Checked, Invariant, Violation};
+use super::judge::KeyUse;
 use crate::simulation::{Trace, trace_notice};
 use crate::{SimError, timeline};
 
@@ -35,6 +37,12 @@ pub struct Trial {
     pub reloaded: bool,
     /// One step was given `onError: continue`.
     pub continued_on_error: bool,
+    /// A process ended early because of `--detach`.
+    pub detached: bool,
+    /// It sent an HTTP call.
+    pub had_http_call: bool,
+    /// What keys and lookups had to do.
+    pub key_use: KeyUse,
     /// The first invariant that broke.
     pub violation: Option<Violation>,
     /// The faults led to a request that the script has no reply for.
@@ -51,6 +59,10 @@ pub(super) struct TrialRunner<'a, 't> {
     trial: Trial,
     /// The envelope as a resume finds it.
     command: Command,
+    /// How many of the next processes run with `--detach`.
+    detaches: u32,
+    /// The faults have stopped.
+    is_calm: bool,
     /// The journal as the last process left it, unless it has not even a header.
     replayed: Option<(Replayed, Announcements)>,
 }
@@ -63,6 +75,8 @@ impl Explorer<'_> {
         let mut state = environment.state();
         Trial {
             violation,
+            had_http_call: state.server.had_http_call,
+            key_use: state.judge.key_use,
             unscripted: state.server.script.script_error.take(),
             journal: std::mem::take(&mut state.journal.bytes),
             ..runner.trial
@@ -93,6 +107,8 @@ impl<'a, 't> TrialRunner<'a, 't> {
             trace,
             trial: Trial::default(),
             command: explorer.simulation.command.clone(),
+            detaches: 0,
+            is_calm: false,
             replayed: None,
         }
     }
@@ -100,6 +116,7 @@ impl<'a, 't> TrialRunner<'a, 't> {
     fn run(&mut self) -> Checked {
         let report = self.run_to_end()?;
         self.environment.state().faults.stop();
+        (self.detaches, self.is_calm) = (0, true);
         let report = self.trial.report.insert(report);
         if report.failure.is_none() && !report.is_resumable() {
             return Ok(());
@@ -115,6 +132,7 @@ impl<'a, 't> TrialRunner<'a, 't> {
     /// Runs the command, and resumes it after each crash and signal.
     pub(super) fn run_to_end(&mut self) -> Checked<Report> {
         let first_plan = self.edit_envelope();
+        self.detaches = self.environment.state().faults.pick_detaches();
         let mut machine = self.start(first_plan)?;
         let mut scripted_signal = self.explorer.simulation.interrupt_at;
         let mut has_mistake = self.trial.reloaded;
@@ -124,6 +142,7 @@ impl<'a, 't> TrialRunner<'a, 't> {
                 None => self.crash()?,
             };
             match report {
+                Some(report) if is_detached(&report) => self.trial.detached = true,
                 Some(report) if has_mistake && report.failure.is_some() => {}
                 Some(report) if !is_interrupted(&report) => return Ok(report),
                 _ => self.trial.restarts += 1,
@@ -148,18 +167,29 @@ impl<'a, 't> TrialRunner<'a, 't> {
         Some(plan)
     }
 
-    fn start(&self, plan: Option<Plan>) -> Checked<Machine> {
-        let simulation = self.explorer.simulation;
+    fn next_policy(&mut self) -> StopPolicy {
+        let mut policy = StopPolicy::default();
+        policy.detach = self.detaches > 0;
+        self.detaches = self.detaches.saturating_sub(1);
+        policy
+    }
+
+    fn start(&mut self, plan: Option<Plan>) -> Checked<Machine> {
+        let simulation = &self.explorer.simulation;
         let machine = simulation.machine(plan.as_ref().unwrap_or(&simulation.plan));
         let machine = machine.map_err(|error| Invariant::Replay.violation(error))?;
-        Ok(machine.journaled(Value::Null))
+        Ok(machine
+            .stop_policy(self.next_policy())
+            .journaled(Value::Null))
     }
 
     fn resume_without_faults(&mut self, resend_after: Option<&Report>) -> Checked<Report> {
         let machine = self.resume(resend_after)?;
         let report = self.run_process(machine, None)?;
         let report = report.ok_or_else(|| Invariant::Ends.violation("it crashed by itself"))?;
-        self.environment.state().judge.check_recovery(&report)?;
+        let (now, state) = (self.environment.now(), &mut *self.environment.state());
+        state.judge.check_recovery(&report)?;
+        (state.judge).check_settled(now, &state.wall_clock, &state.server.keyed_jobs, &report)?;
         Ok(report)
     }
 
@@ -187,7 +217,7 @@ impl<'a, 't> TrialRunner<'a, 't> {
                 );
             }
         };
-        let driver = Driver::new(clock, environment)
+        let driver = Driver::new(environment, environment)
             .journal(&mut sink)
             .observe(observer)
             .drain_on(environment.signal(|process| process.drain_at))
@@ -253,6 +283,13 @@ impl<'a, 't> TrialRunner<'a, 't> {
             state.server.links.retire_versions();
         }
         state.judge.restart(&ended, announced.unwrap_or_default())?;
+        let (pause, is_set_back) = state.pause(self.environment.now(), self.is_calm);
+        if !pause.is_zero() {
+            self.trace_line(&format!("{} s pass", pause.as_secs_f64()));
+        }
+        if is_set_back {
+            self.trace_line("the system's clock is set back");
+        }
         let Some(replayed) = replayed else {
             // Without a journal to resume, a user runs the command again.
             return self.start(Some(Plan::compile(&self.command)));
@@ -265,6 +302,8 @@ impl<'a, 't> TrialRunner<'a, 't> {
         }
         let mut resume = Resume::default();
         resume.resend = resend_after.is_some();
+        resume.now = state.wall_clock.system_time(self.environment.now());
+        resume.policy = self.next_policy();
         resume.command = Some(self.command.clone());
         let secrets = self.explorer.simulation.secrets();
         resume.secrets = secrets
@@ -283,6 +322,10 @@ impl<'a, 't> TrialRunner<'a, 't> {
 
 fn failures(report: &Report) -> impl Iterator<Item = &Failure> {
     report.failure.iter().chain(&report.other_failures)
+}
+
+fn is_detached(report: &Report) -> bool {
+    failures(report).any(|failure| failure.kind == FailureKind::Pending)
 }
 
 fn is_interrupted(report: &Report) -> bool {

@@ -108,3 +108,54 @@ fn a_resume_syncs_the_journal_before_it_relies_on_it() {
         "{first:?}"
     );
 }
+
+#[test]
+fn a_command_without_tool_calls_replays_the_read_of_a_resource() {
+    let link = json!({"type": "resource_link", "uri": "job://notes", "name": "notes"});
+    let steps = json!([{"type": "save", "as": "block", "value": link, "outputFlag": "out"}]);
+    let mut scenario = with_steps(steps, json!({}), json!({"exit": 0}));
+    scenario["envelope"]["mcpServers"] = json!({"jobs": {"url": "https://jobs.example/mcp"}});
+    scenario["envelope"]["apis"] = json!({"api": {"url": "https://api.example"}});
+    scenario["resources"] = json!({"*": {"text": "linked"}});
+    assert!(explore(&scenario, 0..1).passed());
+}
+
+/// The lookup has a shape of its own, and the script knows of the job only through it.
+#[test]
+fn no_single_fault_stops_a_submit_with_a_key_or_a_lookup_that_resends() {
+    let lookup = json!({
+        "keyArg": "meta.tag", "url": "/jobs", "resend": true,
+        "paginate": {"next": "$reply.next", "items": "$reply.rows"},
+        "failWhen": {"value": "$reply.ok", "exists": false},
+        "found": "$reply.content[?@.tag == $key]",
+        "foundHeaders": {"Location": "$reply.content[0].link"},
+    });
+    let row = json!({"tag": "${key}", "link": "/jobs/J1"});
+    let accepted = json!({"http": 202, "headers": {"Location": "/jobs/J1"}});
+    let key = json!({"header": "Idempotency-Key"});
+    for (field, value, requests) in [
+        (
+            "idempotencyKey",
+            &key,
+            json!({"0": [{"drop": true}, {"http": 409}, accepted]}),
+        ),
+        ("lookup", &lookup, json!({"0": accepted})),
+        (
+            "lookup",
+            &lookup,
+            json!({"0": {"http": 502}, "0.lookup": {"content": {"ok": true, "rows": [row]}}}),
+        ),
+    ] {
+        let steps = json!([
+            {"method": "POST", "url": "https://api.example/jobs", "json": {}, field: value},
+            {"url": "$step.0.raw.headers.location", "pollUntilField": "s", "pollUntilValue": "done"},
+        ]);
+        let mut scenario = with_steps(steps, json!({}), json!({"exit": 0}));
+        scenario["envelope"]["apis"] = json!({"api": {"url": "https://api.example"}});
+        scenario["requests"] = requests;
+        scenario["requests"]["1"] = json!({"content": {"s": "done"}});
+        let summary = explore(&scenario, 0..150).to_string();
+        assert_contains(&summary, &["no single fault"]);
+        assert!(!summary.contains("left the script"), "{summary}");
+    }
+}

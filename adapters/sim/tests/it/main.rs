@@ -5,6 +5,7 @@
 mod exploring;
 mod generate;
 mod http;
+mod long_run;
 mod properties;
 mod recorded;
 mod recorded_http;

@@ -3,12 +3,10 @@
 //! The explorer checks its invariants in every trial, so a trial without a violation has kept them.
 
 use std::collections::BTreeSet;
-use std::io::{Write, stderr};
-use std::thread;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
+use proptest::test_runner::{Config, RngSeed, TestCaseResult};
 use serde_json::Value;
 use stepgraph_engine::{Notice, Recording, Resume, StepId};
 use stepgraph_sim::Scenario;
@@ -18,7 +16,7 @@ use crate::generate::{SECRET_CORE, StepSpec, dependencies, pipeline, scenario};
 use crate::{FIXTURES, parse};
 
 /// Fault schedules for each generated pipeline.
-const SCHEDULES: u64 = 20;
+pub(crate) const SCHEDULES: u64 = 20;
 
 /// `PROPTEST_CASES` scales the number of cases as it would the usual 256.
 fn config(cases: u32) -> Config {
@@ -57,7 +55,7 @@ fn check_trial(trial: &Trial, which: &str) -> TestCaseResult {
     Ok(())
 }
 
-fn check_schedules(specs: &[StepSpec], first: u32) -> TestCaseResult {
+pub(crate) fn check_schedules(specs: &[StepSpec], first: u32) -> TestCaseResult {
     with_explorer(specs, |explorer| {
         let mut seeds = (0..SCHEDULES).map(|run| u64::from(first) + run);
         seeds.try_for_each(|seed| {
@@ -292,31 +290,4 @@ proptest! {
             Ok(())
         })?;
     }
-}
-
-/// The long run is cut into chunks of this many schedules, which the threads share.
-const CHUNK: u64 = 10_000;
-
-fn run_chunk(number: u64) {
-    let mut config = config(0);
-    config.cases = (CHUNK / SCHEDULES) as u32;
-    config.rng_seed = RngSeed::Fixed(number);
-    let cases = (pipeline(false), any::<u32>());
-    let check = |(specs, first): (Vec<_>, _)| check_schedules(&specs, first);
-    if let Err(failure) = TestRunner::new(config).run(&cases, check) {
-        panic!("chunk {number}: {failure}");
-    }
-    writeln!(stderr(), "chunk {number}: {CHUNK} schedules held").unwrap();
-}
-
-#[test]
-#[ignore = "takes minutes even with --release"]
-fn a_million_fault_schedules_break_no_invariant() {
-    let threads = thread::available_parallelism().unwrap().get();
-    thread::scope(|scope| {
-        for first in 0..threads as u64 {
-            let numbers = (first..1_000_000 / CHUNK).step_by(threads);
-            scope.spawn(move || numbers.for_each(run_chunk));
-        }
-    });
 }

@@ -5,6 +5,7 @@
 //! request, and the others those at the end of a process.
 
 mod files;
+mod keys;
 mod recovery;
 mod report;
 
@@ -15,12 +16,14 @@ use stepgraph_engine::{AttemptId, Cause, Fault, Notice, Reply, Request, StepId};
 
 use super::announcements::Announcements;
 use super::baseline::Baseline;
+use super::calls::{error_of, is_call};
 use super::declarations::Declarations;
 use super::fault_injection::{Site, site};
 use super::invariant::{Checked, Invariant};
 use super::process::Process;
-use super::server::{Exchange, Origin, can_follow_start};
+use super::server::{Exchange, Origin, Role, can_follow_start};
 use crate::servers::MAX_REQUESTS;
+pub use keys::KeyUse;
 
 /// A call that is not safe to repeat, and that the server ran.
 #[derive(Debug)]
@@ -55,7 +58,7 @@ pub(super) struct Judge<'a> {
     declared: Declarations<'a>,
     pub(super) announced: Announcements,
     requests: u64,
-    /// By step and then by the request's key, since each page is a call of its own.
+    /// By step and then by the request's text, since each page is a call of its own.
     jobs: BTreeMap<StepId, BTreeMap<String, Job>>,
     last_responses: BTreeMap<StepId, LastResponse>,
     /// Which step has asked about a job at each place in the envelope.
@@ -66,6 +69,13 @@ pub(super) struct Judge<'a> {
     uncertain: BTreeSet<StepId>,
     /// Submits whose last call was answered with an error that a running job can give.
     answered_with_error: BTreeSet<StepId>,
+    /// The real time before which each step had sent nothing.
+    first_tried: BTreeMap<StepId, Duration>,
+    /// Steps whose last request was a lookup.
+    searching: BTreeSet<StepId>,
+    pub(super) key_use: KeyUse,
+    /// The user has given `--resend`.
+    may_resend: bool,
     /// When each step that is polling began to.
     polling_since: BTreeMap<StepId, Duration>,
     /// Every step has had the same values as in the baseline.
@@ -88,6 +98,10 @@ impl<'a> Judge<'a> {
             awaited: BTreeMap::new(),
             uncertain: BTreeSet::new(),
             answered_with_error: BTreeSet::new(),
+            first_tried: BTreeMap::new(),
+            searching: BTreeSet::new(),
+            key_use: KeyUse::default(),
+            may_resend: false,
             polling_since: BTreeMap::new(),
             follows_baseline: baseline.is_comparable,
             has_raced_job_id: false,
@@ -115,6 +129,10 @@ impl<'a> Judge<'a> {
         }
     }
 
+    pub(super) fn note_attempt(&mut self, step: StepId, real_time: Duration) {
+        self.first_tried.entry(step).or_insert(real_time);
+    }
+
     pub(super) fn check_request(
         &mut self,
         now: Duration,
@@ -128,6 +146,12 @@ impl<'a> Judge<'a> {
         if self.requests > MAX_REQUESTS {
             return Invariant::Ends.fail(format!("it made {MAX_REQUESTS} requests"));
         }
+        if exchange.role == Role::Lookup {
+            self.searching.insert(step);
+            self.key_use.lookup = true;
+            self.note_timeout(step);
+            return Ok(());
+        }
         let response = LastResponse {
             origin: exchange.origin,
             is_recent: true,
@@ -136,19 +160,26 @@ impl<'a> Judge<'a> {
         for job in &exchange.quoted_jobs {
             self.askers.insert((*job, site(step)), step);
         }
-        if matches!(request, Request::Call(_)) {
+        if is_call(request) {
             self.check_deadline(now, exchange)?;
-            if self.declared.is_submit(exchange.owner) {
+            if exchange.role == Role::Submit {
                 self.check_submit(now, process, exchange)?;
             }
         }
         let is_new = self.baseline.announced.is_finished(step)
-            && self.baseline.responses(step, &exchange.key).is_empty();
+            && self.baseline.responses(step, &exchange.text).is_empty();
         if is_new && exchange.is_own() && is_comparable && self.follows_baseline {
             let detail = format!("step {step} sent a request that it does not send without faults");
             return Invariant::SameRequests.fail(detail);
         }
         Ok(())
+    }
+
+    /// The step has stopped waiting for its submit, so the reply was not in time.
+    fn note_timeout(&mut self, step: StepId) {
+        if self.awaited.remove(&step) == Some(None) {
+            self.uncertain.insert(step);
+        }
     }
 
     fn check_deadline(&mut self, now: Duration, exchange: &Exchange) -> Checked {
@@ -173,8 +204,20 @@ impl<'a> Judge<'a> {
         }
         let call = self.declared.call(step);
         let has_retry_when = call.is_some_and(|call| call.retry_when.is_some());
+        self.key_use.keyed_call |= call.is_some_and(|call| call.idempotency_key.is_some());
+        self.key_use.searchable_call |= call.is_some_and(|call| call.lookup.is_some());
+        self.key_use.resent_after_lookup |= self.searching.remove(&step) && !self.may_resend;
+        // To a server that knows the key, only a second job is a repeat. And a refusal of a later
+        // attempt says nothing about an earlier one.
+        let is_keyed = self.declared.is_keyed(step);
+        if is_keyed {
+            self.note_timeout(step);
+        } else {
+            self.uncertain.remove(&step);
+        }
         let jobs = self.jobs.entry(step).or_default();
-        if let Some(earlier) = jobs.remove(&exchange.key)
+        if (exchange.ran || !is_keyed)
+            && let Some(earlier) = jobs.remove(&exchange.text)
             && !(has_retry_when && earlier.known == Knowledge::OtherResult)
         {
             let detail = format!("step {step} sent its call again after the server had run it");
@@ -185,13 +228,12 @@ impl<'a> Judge<'a> {
                 attempt: exchange.attempt,
                 known: Knowledge::Nothing,
             };
-            jobs.insert(exchange.key.clone(), job);
+            jobs.insert(exchange.text.clone(), job);
         }
         let (playback, timeout) = (&exchange.playback, self.declared.call_timeout(step));
         let comes = playback.outcome.is_some() && playback.delay <= timeout;
         let due = comes.then(|| now.saturating_add(playback.delay));
         self.awaited.insert(step, due);
-        self.uncertain.remove(&step);
         self.answered_with_error.remove(&step);
         Ok(())
     }
@@ -204,20 +246,32 @@ impl<'a> Judge<'a> {
         outcome: &Result<Reply, Fault>,
     ) {
         let step = exchange.owner;
-        if !self.declared.is_submit(step) {
+        let error = error_of(request, outcome);
+        let is_task = matches!(request, Request::Task { .. }) && self.declared.is_submit(step);
+        // The list may have only an earlier page's job, if this page's call never left.
+        let mut jobs = self.jobs.get(&step).into_iter().flat_map(BTreeMap::values);
+        let is_found = exchange.role == Role::Lookup
+            && exchange.origin == Origin::Final
+            && error.is_none()
+            && jobs.any(|job| job.known != Knowledge::FinalResult);
+        let is_call = exchange.role == Role::Submit || is_found;
+        if !is_call && !is_task {
             return;
         }
-        let known = match outcome {
-            Ok(Reply::Task(_)) => Knowledge::RunningTask,
-            Ok(_) if exchange.origin == Origin::Final => Knowledge::FinalResult,
-            Ok(_) => Knowledge::OtherResult,
-            Err(fault) if matches!(fault.cause, Cause::Rpc(_) | Cause::Failed) => Knowledge::Error,
-            Err(_) => Knowledge::Nothing,
+        let known = match (outcome, error) {
+            (_, Some(Cause::Rpc(_) | Cause::Failed)) => Knowledge::Error,
+            (_, Some(_)) => Knowledge::Nothing,
+            (Ok(Reply::Task(_)), _) => Knowledge::RunningTask,
+            _ if exchange.origin == Origin::Final => Knowledge::FinalResult,
+            _ => Knowledge::OtherResult,
         };
-        let is_call = matches!(request, Request::Call(_));
+        // With a key, a result speaks for the job that an earlier attempt started.
+        let settles = error.is_none() && (is_found || exchange.is_repeat);
+        self.key_use.found_by_lookup |= is_found;
+        self.key_use.settled_by_key |= settles && !is_found && exchange.origin == Origin::Final;
         if is_call {
             self.awaited.remove(&step);
-            if matches!(outcome, Err(fault) if can_follow_start(fault.cause)) {
+            if error.is_some_and(can_follow_start) {
                 self.uncertain.insert(step);
             }
         } else if known == Knowledge::Nothing || exchange.origin == Origin::Injected {
@@ -231,7 +285,12 @@ impl<'a> Judge<'a> {
         }
         let jobs = self.jobs.entry(step).or_default().values_mut();
         let newest = jobs.max_by_key(|job| job.attempt);
-        if let Some(job) = newest.filter(|job| !is_call || job.attempt == exchange.attempt) {
+        if let Some(job) =
+            newest.filter(|job| is_task || settles || job.attempt == exchange.attempt)
+        {
+            if settles {
+                job.attempt = exchange.attempt;
+            }
             job.known = known;
         }
     }
@@ -245,7 +304,11 @@ impl<'a> Judge<'a> {
             response.is_recent = false;
         }
         if ended.has_crashed || ended.has_lost_records {
-            self.uncertain.extend(self.announced.unanswered());
+            for step in self.announced.unanswered() {
+                self.uncertain.insert(step);
+                // The journal may have a request that never left.
+                self.first_tried.entry(step).or_insert(ended.started_at);
+            }
         }
         for (step, jobs) in &mut self.jobs {
             let jobs = jobs.values_mut();
@@ -265,6 +328,7 @@ impl<'a> Judge<'a> {
     /// `--resend` permits a repeat of the last call of each of `steps` that is not done, and of
     /// each call that the server answered with an error.
     pub(super) fn allow_resend(&mut self, steps: impl Iterator<Item = StepId>) {
+        self.may_resend = true;
         let steps = steps.chain(self.answered_with_error.iter().copied());
         for step in steps.filter(|step| !self.announced.done.contains(step)) {
             let jobs = self.jobs.entry(step).or_default();

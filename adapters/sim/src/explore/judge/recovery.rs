@@ -10,7 +10,7 @@ use crate::explore::invariant::{Checked, Invariant};
 use crate::explore::server::Origin;
 
 /// This many calls in doubt may stop a run, and with it the items that have none.
-const MAX_DOUBTS: usize = 10;
+pub(super) const MAX_DOUBTS: usize = 10;
 
 impl Judge<'_> {
     /// Checks that each failure in `report` has a cause that a resume cannot remove.

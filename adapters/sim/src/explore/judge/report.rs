@@ -134,7 +134,10 @@ impl Judge<'_> {
                         }
                         Some(step) => pending.extend(Some(step).filter(is_pending)),
                         None if self.may_be_skipped(*collector) => {}
-                        None => pending.push(*submit),
+                        None => match self.collector_in_moved_item(*submit, *collector) {
+                            Some(step) => pending.extend(Some(step).filter(is_pending)),
+                            None => pending.push(*submit),
+                        },
                     }
                 }
                 pairs.extend(pending.into_iter().map(|step| (*submit, step)));
@@ -155,6 +158,16 @@ impl Judge<'_> {
             true => self.askers.get(&(submit, site(collector))).copied(),
             false => Some(collector),
         }
+    }
+
+    /// A moved item may ask for its job by an id that the baseline knows as another item's. An
+    /// earlier step of the item then shows which job it has.
+    fn collector_in_moved_item(&self, submit: StepId, collector: StepId) -> Option<StepId> {
+        let position = collector.nested()?;
+        let mut sites = (0..position).map(|earlier| (collector.index(), Some(earlier)));
+        let asker = sites.find_map(|site| self.askers.get(&(submit, site)))?;
+        let (index, item) = (asker.index(), asker.item()?);
+        StepId::parse(&format!("{index}[{item}].{position}"))
     }
 
     /// The envelope's `when` has skipped the for-each of `step`, or something in it.

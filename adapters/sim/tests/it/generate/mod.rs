@@ -3,6 +3,8 @@
 //! A pipeline is drawn as a list of [`StepSpec`]s, any of which is valid at any position. That
 //! lets proptest shrink a failure to the few steps that matter.
 
+mod http;
+mod keys;
 mod scenario;
 
 use proptest::collection::vec;
@@ -30,6 +32,10 @@ pub(crate) struct StepSpec {
     timeout: Option<f64>,
     latency: f64,
     first_error: Option<Value>,
+    /// A call goes to an HTTP API, unless it becomes a task.
+    is_http: bool,
+    /// Used if the step is a submit.
+    keys: keys::KeySpec,
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +47,15 @@ enum Kind {
     Download { expired: bool },
     Save(&'static str),
     ForEach(u32, u32, Vec<StepSpec>),
+}
+
+impl Kind {
+    fn is_submit(&self) -> bool {
+        match self {
+            Self::Call { idempotent, .. } | Self::Pages { idempotent, .. } => !idempotent,
+            other => matches!(other, Self::Task { .. }),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +77,7 @@ fn leaf_kind(always_succeeds: bool) -> impl Strategy<Value = Kind> {
     let polling = (0..6u32, any::<[bool; 2]>(), intervals, select(timeouts));
     let formats = vec!["json", "jsonl", "text", "base64", "block"];
     prop_oneof![
-        3 => (any::<bool>(), select(vec![0, 0, 0, 1, 2]))
+        4 => (prop::bool::weighted(0.35), select(vec![0, 0, 0, 1, 2]))
             .prop_map(|(idempotent, refusals)| Kind::Call { idempotent, refusals }),
         1 => (0..3u32, select(vec![0.5, 2.0]))
             .prop_map(|(polls, interval)| Kind::Task { polls, interval }),
@@ -113,8 +128,10 @@ fn step_spec(
         select(vec![0.0, 0.0, 0.5, 1.0, 2.0, 3.0]),
         weighted(0.15, select(errors)),
     );
-    (kind, order, error_handling, server).prop_map(move |(kind, order, error_handling, server)| {
-        StepSpec {
+    let call = (prop::bool::weighted(0.4), keys::key_spec());
+    let parts = (kind, order, error_handling, server, call);
+    parts.prop_map(
+        move |(kind, order, error_handling, server, call)| StepSpec {
             kind,
             after: order.0,
             reads: order.1,
@@ -126,10 +143,12 @@ fn step_spec(
             retry: error_handling.1,
             timeout: error_handling.2.filter(|_| !always_succeeds),
             secret: server.0,
+            is_http: call.0,
+            keys: call.1,
             latency: server.1,
             first_error: server.2.filter(|_| !always_succeeds),
-        }
-    })
+        },
+    )
 }
 
 /// With `always_succeeds`, only an injected fault can fail a step, and no step has `onError`.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Kind, Polling, StepSpec};
+use super::{Kind, Polling, StepSpec, http};
 
 /// No encoding changes this part of the secret flag.
 pub(crate) const SECRET_CORE: &str = "Zq7Kx9Wm";
@@ -25,10 +25,12 @@ pub(crate) fn scenario(specs: &[StepSpec]) -> Value {
         "envelope": {
             "id": "jobs",
             "mcpServers": {"jobs": server("jobs"), "other": server("other")},
+            "apis": {"api": {"url": "https://api.example/v1"}},
             "toolOverrides": {"job": command},
         },
         "argv": ["job", "--out", "out/", "--key", SECRET, "--on", "yes"],
         "tools": writer.tools,
+        "requests": writer.requests,
         "tasks": writer.tasks,
         "resources": {"*": [{"text": "linked"}]},
         "downloads": writer.downloads,
@@ -57,6 +59,7 @@ struct Source {
 struct Writer {
     dependencies: BTreeMap<String, Vec<String>>,
     tools: Map<String, Value>,
+    requests: Map<String, Value>,
     tasks: Map<String, Value>,
     downloads: Vec<Value>,
 }
@@ -84,7 +87,7 @@ impl Writer {
             let text = step.to_string();
             let is_read = |id: &String| {
                 ['.', '"']
-                    .map(|end| text.contains(&format!("$step.{id}{end}")))
+                    .map(|end| text.contains(&format!("step.{id}{end}")))
                     .contains(&true)
             };
             waits_for.extend(
@@ -180,32 +183,53 @@ impl Writer {
                 };
                 json!({"type": "save", "value": value, "as": format, "outputFlag": "out"})
             }
-            _ => {
-                let (mut step, replies) = self.call(spec, id);
-                // A task's error comes when it is polled.
-                let is_task = matches!(spec.kind, Kind::Task { .. });
-                let first_error = spec.first_error.clone().filter(|_| !is_task);
-                let replies = first_error.into_iter().chain(replies).map(|mut reply| {
-                    reply["afterSec"] = json!(spec.latency);
-                    reply["args"]["item"] = json!("*");
-                    reply
-                });
-                self.tools.insert(id.into(), replies.collect());
-                step["tool"] = json!(id);
-                step["args"] = args;
-                step
-            }
+            _ => self.scripted_call(spec, id, nested, args),
         }
+    }
+
+    /// Writes a call, and scripts its replies and those of its lookup.
+    fn scripted_call(&mut self, spec: &StepSpec, id: &str, nested: bool, args: Value) -> Value {
+        let (mut step, replies) = self.call(spec, id);
+        // A task's error comes when it is polled.
+        let is_task = matches!(spec.kind, Kind::Task { .. });
+        let first_error = spec.first_error.clone().filter(|_| !is_task);
+        let replies = first_error.into_iter().chain(replies).map(|mut reply| {
+            reply["afterSec"] = json!(spec.latency);
+            reply["args"]["item"] = json!("*");
+            reply
+        });
+        let mut replies: Vec<_> = replies.collect();
+        step["tool"] = json!(id);
+        step["args"] = args;
+        let is_http = spec.is_http && !is_task;
+        let mut listing = None;
+        if spec.kind.is_submit() {
+            let job = (!matches!(spec.kind, Kind::Pages { .. })).then(|| finished_job(id));
+            listing = spec.keys.apply(&mut step, is_http, job);
+        }
+        if !is_http {
+            self.tools.insert(id.into(), replies.into());
+            self.tools
+                .extend(listing.map(|list| (format!("{id}-list"), list)));
+            return step;
+        }
+        let method = if spec.kind.is_submit() { "POST" } else { "GET" };
+        http::convert_call(&mut step, method, spec.extra_fields);
+        for reply in &mut replies {
+            http::convert_reply(reply, method, nested);
+        }
+        self.requests.insert(id.into(), replies.into());
+        if let Some(mut listing) = listing {
+            http::convert_call(&mut step["lookup"], "GET", false);
+            http::convert_reply(&mut listing, "GET", nested);
+            self.requests.insert(format!("{id}.lookup"), listing);
+        }
+        step
     }
 
     /// The fields that are particular to a kind of call, and its replies.
     fn call(&mut self, spec: &StepSpec, id: &str) -> (Value, Vec<Value>) {
-        let done = json!({"content": {
-            "status": "done",
-            "jobId": format!("{id} ${{args.item}}"),
-            "url": format!("https://files.example/{id}.csv?sig=abc&for=${{args.item}}"),
-            "echo": "${args.key} and ${args.query}",
-        }});
+        let done = json!({"content": finished_job(id)});
         let then_done = |reply: Value, times: u32| {
             let mut replies = vec![reply; times as usize];
             replies.push(done.clone());
@@ -240,6 +264,15 @@ impl Writer {
             Kind::Download { .. } | Kind::Save(_) | Kind::ForEach(..) => unreachable!("not a call"),
         }
     }
+}
+
+fn finished_job(id: &str) -> Value {
+    json!({
+        "status": "done",
+        "jobId": format!("{id} ${{args.item}}"),
+        "url": format!("https://files.example/{id}.csv?sig=abc&for=${{args.item}}"),
+        "echo": "${args.key} and ${args.query}",
+    })
 }
 
 /// The items of a for-each: the results of an earlier one, or else `count` numbers.
