@@ -179,6 +179,28 @@ fn a_version_1_journal_replays_and_resumes() {
     );
 }
 
+/// Written by the command line: two detached runs, which leave a keyed HTTP call in doubt.
+/// The journal does not hold the key, so this also checks that it is derived as it was.
+#[test]
+fn a_version_2_journal_resumes_with_the_key_that_was_sent() {
+    let journal = include_bytes!("../fixtures/journal-v2.jsonl");
+    let job = json!({"id": "J2", "status": "succeeded", "fileUrl": "https://f.test/a"});
+    let mut rig = Rig::new(export())
+        .on("HTTP POST", [ok(job.clone())])
+        .on("HTTP GET", [ok(job)]);
+    rig.journal = journal.to_vec();
+    let recorded = replay(journal).unwrap().plan().command().clone();
+    let report = rig.resume(|resume| {
+        resume.command = Some(recorded);
+        resume.now = Some(std::time::UNIX_EPOCH + Duration::from_secs(1_798_280_000));
+    });
+    assert_succeeds(&report);
+    assert_eq!((report.files.len(), rig.count("HTTP POST")), (2, 1));
+    let key = "179a7f88-1b8f-4a62-b578-dbfbabe54a5a";
+    let headers = &rig.http_calls("POST")[0].headers;
+    assert!(headers.contains(&("Idempotency-Key".into(), key.into())));
+}
+
 /// Version 1 took this error to mean that the call did not run.
 #[test]
 fn an_old_rule_holds_for_old_records_and_not_for_the_resume() {
