@@ -27,6 +27,15 @@ impl FrameView<'_> {
         self.graph.readers(position).next().is_some()
     }
 
+    /// Whether a poll has cancelled the job of `submit`, and no other poll still waits for it.
+    pub(super) fn is_job_cancelled(self, submit: usize) -> bool {
+        let is_poll = |at: &usize| self.steps.get(*at).map(Kind::of) == Some(Kind::Poll);
+        let polls = self.graph.readers(submit).filter(is_poll);
+        let polls = polls.filter_map(|at| self.frame.slots.get(at));
+        let mut open = polls.filter(|poll| poll.status != Status::Done).peekable();
+        open.peek().is_some() && open.all(|poll| poll.is_cancelled)
+    }
+
     /// The steps that wait for a poll which has seen the job of `submit` fail, or cancelled it.
     fn steps_behind_failed_poll(self, submit: usize) -> BTreeSet<usize> {
         let has_failed = |poll: &usize| {

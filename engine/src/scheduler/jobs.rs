@@ -94,7 +94,10 @@ impl Scheduler {
             let id = Some(task.to_owned());
             return Some(Job { step, id });
         }
-        if !(is_awaited || only_in_result) || !self.starts_job(view, position) {
+        if !(is_awaited || only_in_result)
+            || !self.starts_job(view, position)
+            || view.is_job_cancelled(position)
+        {
             return None;
         }
         let own = slot.job.as_deref().filter(|_| slot.has_own_job);
