@@ -93,9 +93,10 @@ fn shrink(mut tree: impl ValueTree<Value = Vec<StepSpec>>, seed: u64, kind: &str
 
 fn check_pipeline(number: u64, totals: &Mutex<Totals>) {
     let draw = || {
-        let mut config = Config::default();
-        config.rng_seed = RngSeed::Fixed(number);
-        let mut runner = TestRunner::new(config);
+        let mut runner = TestRunner::new(Config {
+            rng_seed: RngSeed::Fixed(number),
+            ..Config::default()
+        });
         pipeline(false).new_tree(&mut runner).unwrap()
     };
     let seeds = number * SCHEDULES..(number + 1) * SCHEDULES;
