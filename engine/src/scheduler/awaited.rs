@@ -142,7 +142,8 @@ impl Scheduler {
             let has_work = slot.items().map_or(!has_ended, |all| {
                 all.frames.len() < all.items.len() || items.any(|item| self.has_work_left(item))
             });
-            if has_work {
+            // A for-each that a resume has reopened may yet get new items.
+            if has_work || slot.previous_input.is_some() {
                 remaining.unfinished.insert(position);
             }
         }

@@ -197,11 +197,15 @@ impl Scheduler {
 
     fn step(&mut self, input: Input) -> Checked<Option<Box<Report>>> {
         let at_once = matches!(input, Input::Stop(_));
+        // Another reply may have come in the same instant, so only the next tick ends a drain.
+        let is_reply = matches!(input, Input::Settled(..) | Input::Progress(..));
         self.dispatch(input)?;
         self.advance()?;
         let report = match &self.phase {
             Phase::Cancelling => return Ok(self.end_cancellation(at_once)),
-            Phase::Draining { until, cause } if self.in_flight == 0 || *until <= self.now => {
+            Phase::Draining { until, cause }
+                if self.in_flight == 0 || (*until <= self.now && !is_reply) =>
+            {
                 let cause = Failure::clone(cause);
                 self.stop(cause)
             }

@@ -1,9 +1,12 @@
 //! What fault exploration tells a user.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
-use stepgraph_engine::{Effect, Recording, Resume};
+use stepgraph_engine::{Clock, Driver, Effect, Machine, Plan, Recording, Resume, Signal};
+use stepgraph_schema::Envelope;
 use stepgraph_sim::internal::Explorer;
-use stepgraph_sim::{Exploration, Scenario};
+use stepgraph_sim::{Exploration, Response, Scenario, Script, ScriptedTransport, VirtualClock};
 
 use crate::{FIXTURES, assert_contains, export_scenario, parse, with_steps};
 
@@ -158,4 +161,24 @@ fn no_single_fault_stops_a_submit_with_a_key_or_a_lookup_that_resends() {
         assert_contains(&summary, &["no single fault"]);
         assert!(!summary.contains("left the script"), "{summary}");
     }
+}
+
+#[test]
+fn all_replies_that_come_at_the_very_end_of_a_drain_are_taken() {
+    let steps = json!([{"forEach": [1, 2], "tool": "submit"}]);
+    let envelope = json!({"toolOverrides": {"job": {"pipeline": steps}}}).to_string();
+    let envelope = Envelope::parse("e", envelope.as_bytes()).unwrap();
+    let call = envelope.invoke(["job"], &()).unwrap();
+    let machine = Machine::new(&Plan::compile(&call.command), call.inputs, 0).unwrap();
+    let reply = Response::content("ok").after(Duration::from_secs(6));
+    let (clock, script) = (VirtualClock::new(), Script::new().tool("submit", [reply]));
+    let transport = ScriptedTransport::new(&clock, &script);
+    let signal = async {
+        clock.sleep_until(Duration::from_secs(1)).await;
+        Signal::Interrupt
+    };
+    let run = Driver::new(&clock, &transport)
+        .drain_on(signal)
+        .run(machine);
+    assert_eq!(clock.block_on(run).unwrap().in_doubt, []);
 }
