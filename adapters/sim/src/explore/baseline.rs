@@ -59,6 +59,10 @@ impl Baseline {
         };
         baseline.trace_values(&exchanges, declared);
         for (request, exchange) in exchanges {
+            // In a faulted run the server answers these from its own list.
+            if exchange.role == Role::Lookup {
+                continue;
+            }
             let step = exchange.step();
             if exchange.role == Role::Submit && declared.is_keyed(step) && baseline.is_done(step) {
                 let job = job_reply(&request, &exchange.playback, || value_of(step));

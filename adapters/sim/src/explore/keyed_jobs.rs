@@ -143,6 +143,10 @@ impl KeyedJobs {
         self.jobs.contains_key(key)
     }
 
+    pub(super) fn quotes_key(&self, step: StepId, text: &str) -> bool {
+        (self.last_keys.get(&step)).is_some_and(|key| text.contains(key))
+    }
+
     fn job_of(&self, step: StepId) -> Option<(&String, &Job)> {
         self.jobs.get_key_value(self.last_keys.get(&step)?)
     }

@@ -225,10 +225,14 @@ impl<'a> Server<'a> {
             }
             _ => (false, false),
         };
+        let is_lookup = || match self.has_scripted_lookups {
+            true => self.keyed_jobs.quotes_key(owner, text),
+            false => self.baseline.responses(owner, text).is_empty(),
+        };
         // The pages after a POST may be fetched by their URLs.
         let is_page = is_other_method
             && (call.paginate.as_ref()).is_some_and(|pages| pages.arg.is_none())
-            && (call.lookup.is_none() || !self.baseline.responses(owner, text).is_empty());
+            && (call.lookup.is_none() || !is_lookup());
         match (is_page, is_repeatable && call.lookup.is_some()) {
             (true, _) => Role::Other,
             (_, true) => Role::Lookup,
