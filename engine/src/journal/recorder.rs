@@ -12,7 +12,8 @@ use crate::rules::Rules;
 use crate::scheduler::{Input, Output, ResumeInput, Scheduler};
 use crate::time::Millis;
 use crate::{
-    AttemptId, Effect, Fault, Plan, Reply, Report, Request, Signal, StepId, Task, ToolCall, Update,
+    AttemptId, Effect, Fault, FileName, Plan, Reply, Report, Request, Signal, StepId, Task,
+    ToolCall, Update,
 };
 
 /// Remembers each working step's last call and result, so that neither is stored twice in a row.
@@ -135,15 +136,6 @@ impl Recorder {
         // The job that a lookup has found may not be listed for ever.
         let ends_submit = ends_submit || doubted.is_some_and(|id| !scheduler.is_in_doubt(id));
         let record = event.map(|event| {
-            let starts_submit = |output: &Output| {
-                matches!(
-                    output,
-                    Output::Send {
-                        repeatable: false,
-                        ..
-                    }
-                )
-            };
             let effects = self.effects(&scheduler.outputs, report.as_deref());
             let effects = Some(effects).filter(|effects| !effects.is_empty());
             Effect::Record {
@@ -152,7 +144,7 @@ impl Recorder {
                     event,
                     effects,
                 }),
-                sync: resumes || ends_submit || scheduler.outputs.iter().any(starts_submit),
+                sync: resumes || ends_submit || scheduler.outputs.iter().any(needs_sync),
             }
         });
         (record, report)
@@ -387,4 +379,23 @@ impl Recorder {
             },
         }
     }
+}
+
+/// Whether `output` starts a submit, or claims a path. Claims go by order, so after a lost record
+/// another step could get the same path and replace the file.
+fn needs_sync(output: &Output) -> bool {
+    let Output::Send {
+        request,
+        repeatable,
+        ..
+    } = output
+    else {
+        return false;
+    };
+    let target = match request {
+        Request::Download(download) => &download.target,
+        Request::Save(save) => &save.target,
+        _ => return !repeatable,
+    };
+    matches!(target.name, FileName::Chosen(_)) || !target.names_directory()
 }

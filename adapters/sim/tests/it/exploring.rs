@@ -92,6 +92,17 @@ fn the_invariants_hold_for_unusual_pipelines_and_scripts() {
     }
 }
 
+#[test]
+fn items_that_choose_one_name_keep_their_files_through_a_crash() {
+    let path = format!("{FIXTURES}/same-filename.json");
+    let scenario = Scenario::load(path).unwrap();
+    let simulation = scenario.simulation().unwrap();
+    let exploration = simulation
+        .explore(scenario.script(), 383_020..383_021)
+        .unwrap();
+    assert!(exploration.passed(), "{exploration}");
+}
+
 /// A process that was killed between a write and its sync leaves lines that are read but not yet
 /// on disk.
 #[test]
