@@ -25,7 +25,7 @@ pub(crate) struct Poll {
     exchange: Exchange,
     /// Set by the first poll.
     deadline: Option<Deadline>,
-    /// Outlasts a resume, or a detached run would take a job that has gone for a new one for ever.
+    /// Kept across resumes, so that a detached run stops tolerating a 404.
     first_poll: Option<Timestamp>,
     intervals: Intervals,
     /// Kept from poll to poll, unless it reads `$reply`.

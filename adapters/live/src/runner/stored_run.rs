@@ -119,7 +119,7 @@ impl StoredRun {
         })
     }
 
-    /// The plan that the run had last, without the literal text of its download headers.
+    /// The plan that the run had last, without the literal text of its steps' headers.
     pub fn plan(&self) -> &Plan {
         self.replayed.plan()
     }

@@ -203,7 +203,7 @@ fn members<'a>(
     match value.transpose()?.flatten().map(Cow::into_owned) {
         None | Some(Value::Null) => Ok(Map::new()),
         Some(Value::Object(members)) => Ok(members),
-        // That is what a filter gives.
+        // A filter gives a list, even if only one object matches.
         Some(Value::Array(ref items)) if let [Value::Object(members)] = &items[..] => {
             Ok(members.clone())
         }
