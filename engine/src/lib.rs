@@ -4,6 +4,7 @@
 //! time, retries and failure. A [`Driver`] runs a machine against a [`Clock`] and a
 //! [`Transport`], and a [`Recording`] replays and resumes its journal.
 
+mod batch;
 mod calendar;
 mod checksum;
 mod driver;
@@ -29,6 +30,7 @@ mod secrets;
 mod status;
 mod time;
 
+pub use batch::{BatchPolicy, RowState};
 pub use checksum::Checksum;
 pub use driver::Driver;
 pub use fault::{Cause, Fault};
@@ -45,6 +47,7 @@ pub use request::{Download, FileName, Reply, Request, Save, Target, Task, ToolCa
 pub use status::{RunStatus, StepState, StepStatus};
 #[doc(hidden)]
 pub use {
+    batch::{RowOutcome, RowStart, run_rows},
     eval::{current_call_value as call_value, parse_server_json},
     protocol::http::error_reason,
 };

@@ -84,6 +84,14 @@ pub enum Notice {
         /// How many there are.
         total: usize,
     },
+    /// A call has started a job with a known id.
+    #[non_exhaustive]
+    JobStarted {
+        /// The call.
+        step: StepId,
+        /// The server's id for the job.
+        id: String,
+    },
     /// A step is done.
     #[non_exhaustive]
     Done {

@@ -34,6 +34,8 @@ pub struct Report {
     /// Some request may have reached a server.
     pub sent: bool,
     pub(crate) resumable: bool,
+    /// Some step is done, or has a call that may have run.
+    pub(crate) has_started: bool,
 }
 
 /// A call that may or may not have run, with what is needed to look its job up.
@@ -77,6 +79,7 @@ impl Report {
             elapsed: Duration::ZERO,
             sent: false,
             resumable: false,
+            has_started: false,
         }
     }
 
@@ -112,6 +115,8 @@ pub struct Failure {
     /// The step's call may have run, so a resume repeats it only when told to resend.
     pub needs_resend: bool,
     pub(crate) origin: FailureOrigin,
+    /// The status with which a server refused the call.
+    pub(crate) http_status: Option<u16>,
     /// The step whose value was required, and that has none.
     pub(crate) required_step: Option<StepRef>,
 }
@@ -139,6 +144,7 @@ impl Failure {
             job_id: None,
             needs_resend: false,
             origin: FailureOrigin::Other,
+            http_status: None,
             required_step: None,
         }
     }

@@ -151,6 +151,8 @@ pub(super) struct ResumeRecord {
     pub(super) resend: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) resend_steps: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) restart_failed_jobs: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) adopt: BTreeMap<String, Value>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -78,6 +78,7 @@ fn resume_record(resume: &ResumeInput) -> ResumeRecord {
         adopt: adopt
             .map(|(id, given)| (id.to_string(), given.clone()))
             .collect(),
+        restart_failed_jobs: resume.restart_failed_jobs,
         cancel: resume.cancel,
         policy: resume.policy,
         time: resume.unix_time,
@@ -100,6 +101,7 @@ fn resume_input(record: ResumeRecord) -> Result<ResumeInput, String> {
         adopt: adopt
             .map(|(id, given)| Ok((step(&id)?, given)))
             .collect::<Result<_, String>>()?,
+        restart_failed_jobs: record.restart_failed_jobs,
         cancel: record.cancel,
         policy: record.policy,
         unix_time: record.time,

@@ -30,6 +30,8 @@ pub struct Resume {
     pub resend: bool,
     /// Send again only these.
     pub resend_steps: BTreeSet<StepId>,
+    /// Submit again each job that its poll saw fail, and repeat the steps that read that submit.
+    pub restart_failed_jobs: bool,
     /// These calls did run, and this was the `content` of each. `raw.headers` in it gives headers.
     pub adopt: BTreeMap<StepId, Value>,
     /// Start nothing, and cancel the open jobs. The run ends as [`FailureKind::Cancelled`].
@@ -97,6 +99,7 @@ impl Replayed {
             rules: Rules::CURRENT,
             resend: resume.resend,
             resend_steps: resume.resend_steps,
+            restart_failed_jobs: resume.restart_failed_jobs,
             adopt,
             cancel: resume.cancel,
             policy: resume.policy,

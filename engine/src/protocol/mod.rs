@@ -66,8 +66,10 @@ impl Fault {
         };
         let mut failure = Failure::new(kind, &self.message);
         failure.advice = advice.map(str::to_owned);
-        if self.cause == Cause::File {
-            failure.origin = FailureOrigin::Local;
+        match self.cause {
+            Cause::File => failure.origin = FailureOrigin::Local,
+            Cause::Http(status) => failure.http_status = Some(status),
+            _ => {}
         }
         Box::new(failure)
     }

@@ -76,10 +76,7 @@ impl Scheduler {
             let slot = self.top.slot_mut(id)?;
             (slot.work, slot.job, slot.has_own_job) = (Work::Node(node), None, false);
             for reader in self.readers_of(id) {
-                let slot = self.top.slot_mut(reader)?;
-                (slot.work, slot.failure, slot.is_cancelled) = (Work::None, None, false);
-                slot.generation += 1;
-                self.reopen_step(reader)?;
+                self.clear_step(reader)?;
             }
         }
         self.top.node_mut(id)?.adopt(reply);
@@ -105,7 +102,7 @@ impl Scheduler {
             && readers.iter().all(has_no_effect)
     }
 
-    fn readers_of(&self, id: StepId) -> Vec<StepId> {
+    pub(super) fn readers_of(&self, id: StepId) -> Vec<StepId> {
         let graph = self.plan.graph_of(id).into_iter();
         let readers = graph.flat_map(|graph| graph.readers(id.position()));
         readers.map(|position| id.sibling(position)).collect()

@@ -100,11 +100,18 @@ impl Scheduler {
         {
             return None;
         }
-        let own = slot.job.as_deref().filter(|_| slot.has_own_job);
-        let id = (self.named_job_of(step).or_else(|| own.cloned()))
-            .or_else(|| self.polled_id(view, position))
-            .map(|id| text_of(&id).into_owned());
+        let id = self.job_id_at(view, position);
         (is_awaited || id.is_some()).then_some(Job { step, id })
+    }
+
+    /// The id of the job that the call at `position` has started.
+    pub(super) fn job_id_at(&self, view: FrameView<'_>, position: usize) -> Option<String> {
+        let slot = view.frame.slots.get(position)?;
+        let own = slot.job.as_deref().filter(|_| slot.has_own_job);
+        let named = self.named_job_of(view.first.sibling(position));
+        (named.or_else(|| own.cloned()))
+            .or_else(|| self.polled_id(view, position))
+            .map(|id| text_of(&id).into_owned())
     }
 
     /// What the command's `jobId` template finds, if it reads this step.

@@ -11,7 +11,7 @@ use super::{Output, Phase, Scheduler};
 use crate::eval::{Scope, StoredValue};
 use crate::nodes::Node;
 use crate::protocol::{job_id_in, job_id_of};
-use crate::{Plan, StepId};
+use crate::{Notice, Plan, StepId};
 
 impl Scheduler {
     /// Starts the idle siblings of `id` that wait for nothing, on a first run or a resume.
@@ -102,7 +102,14 @@ impl Scheduler {
         *self.top.value_mut(id)? = Some(value);
         self.end_failure_streak(id);
         self.outputs.push(Output::Done(id));
-        self.conclude(id, Status::Done)
+        self.conclude(id, Status::Done)?;
+        let view = self.frame_view(id.sibling(0));
+        let job = view.filter(|view| self.starts_job(*view, id.position()));
+        if let Some(job) = job.and_then(|view| self.job_id_at(view, id.position())) {
+            let started = Notice::JobStarted { step: id, id: job };
+            self.outputs.push(Output::Notice(started));
+        }
+        Ok(())
     }
 
     /// Gives a step its last status, and lets what waited for it go on.

@@ -12,6 +12,7 @@ mod output;
 mod reload;
 mod report;
 mod requests;
+mod restart;
 mod resume;
 mod state;
 mod status;
@@ -58,6 +59,7 @@ pub(crate) struct ResumeInput {
     pub(crate) rules: &'static Rules,
     pub(crate) resend: bool,
     pub(crate) resend_steps: BTreeSet<StepId>,
+    pub(crate) restart_failed_jobs: bool,
     pub(crate) adopt: BTreeMap<StepId, Value>,
     /// Only cancel the open jobs.
     pub(crate) cancel: bool,

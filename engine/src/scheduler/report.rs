@@ -100,6 +100,7 @@ impl Scheduler {
             elapsed: self.now.into(),
             sent: self.sent,
             resumable,
+            has_started: self.top.slots().any(|(_, slot)| slot.has_started()),
         })
     }
 

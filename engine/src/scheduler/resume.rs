@@ -42,6 +42,9 @@ impl Scheduler {
         for (id, given) in input.adopt {
             self.adopt(id, given)?;
         }
+        if input.restart_failed_jobs {
+            self.restart_failed_jobs()?;
+        }
         let retries_rejected = old_plan.is_some() || !self.open_jobs(false).is_empty();
         let old_plan = old_plan.filter(|_| self.rules.reload_rebuilds_steps);
         for id in self.top.ids().collect::<Vec<_>>() {
@@ -136,7 +139,7 @@ impl Scheduler {
             && slot.task_id().is_none()
             && graph.readers(id.position()).any(has_run);
         let is_rejected = (slot.failure.as_ref()).is_none_or(|f| f.kind == FailureKind::Failed);
-        slot.delivery() != Delivery::InDoubt
+        !self.is_in_doubt(id)
             && !slot.has_failed_for_good()
             && !was_replaced
             && (even_if_rejected || !is_rejected)

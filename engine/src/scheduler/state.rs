@@ -165,6 +165,13 @@ impl Slot {
         }
     }
 
+    /// It is done, or its call may have run.
+    pub(super) fn has_started(&self) -> bool {
+        self.status == Status::Done
+            || self.delivery() != Delivery::Unsent
+            || self.task_id().is_some()
+    }
+
     /// The server said that its job or call failed, so asking again would not help.
     pub(super) fn has_failed_for_good(&self) -> bool {
         self.is_cancelled
