@@ -17,6 +17,11 @@ pub trait Host {
         Err(io::Error::other("no files can be read here"))
     }
 
+    /// Whether `path` is an existing folder, which the rows of a batch may share as their output.
+    fn is_folder(&self, _path: &str) -> bool {
+        false
+    }
+
     /// The time, and how many seconds the local zone is ahead of UTC.
     fn now(&self) -> Option<(SystemTime, i32)> {
         None

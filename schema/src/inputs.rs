@@ -21,6 +21,9 @@ pub struct Inputs {
     pub secrets: BTreeSet<String>,
     /// Overrides of the steps' own times.
     pub timing: Timing,
+    /// For a row of a batch, its key as a safe name. The files that the run saves in a folder
+    /// start with it, and replace no other file.
+    pub file_prefix: Option<String>,
     /// The names in `flags` whose values are a `runtimeDefault`.
     pub(crate) from_clock: BTreeSet<String>,
 }
@@ -67,6 +70,7 @@ impl PartialEq for Inputs {
             && self.arguments == other.arguments
             && self.secrets == other.secrets
             && self.timing == other.timing
+            && self.file_prefix == other.file_prefix
     }
 }
 

@@ -27,6 +27,7 @@ pub mod mask;
 #[doc(hidden)]
 pub mod model;
 mod parse;
+mod rows;
 mod server;
 mod servers;
 #[doc(hidden)]
@@ -39,6 +40,7 @@ pub use diagnostics::{Diagnostic, Diagnostics};
 pub use envelope::Envelope;
 pub use host::Host;
 pub use inputs::{Inputs, Timing};
+pub use rows::{Row, Rows, Sheet};
 pub use server::{ApiEndpoint, Endpoint, HttpEndpoint, Server, StdioEndpoint};
 pub use servers::{McpConfig, ServerError};
 pub use usage::UsageError;

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::help;
 use super::words::Early;
-use crate::flags::{Flag, FlagKind, Flags, Given, RESERVED};
+use crate::flags::{Flag, FlagKind, Flags, RESERVED, Typed};
+use crate::text::quoted;
 use crate::{Command, UsageError};
 
 /// Options that take a JSON object of arguments. The later one wins.
@@ -95,7 +96,7 @@ impl<'a> Line<'a> {
         self,
         early: &[Early],
         argv: &[String],
-    ) -> Result<(Given, ArgMatches), UsageError> {
+    ) -> Result<(Typed, ArgMatches), UsageError> {
         let mut words: Vec<String> = early
             .iter()
             .filter_map(|option| self.spell(option))
@@ -106,25 +107,54 @@ impl<'a> Line<'a> {
             .map_err(|error| refusal(&error, has_secrets))?;
         let texts = |id: String| {
             let values = matches.try_get_many::<String>(&id).ok().flatten()?;
-            Some(values.map(String::as_str).collect::<Vec<_>>())
+            Some(values.cloned().collect::<Vec<_>>())
         };
-        let mut given = Given::default();
-        for (index, flag) in self.flags.all.iter().enumerate() {
-            let typed = texts(flag_id(index)).or_else(|| texts(position_id(index)));
-            given.typed(index, flag, &typed.unwrap_or_default());
-        }
-        for (name, _) in OBJECT_OPTIONS {
-            for text in texts(object_id(name)).unwrap_or_default() {
-                match FlagKind::Json.parse(text) {
-                    Ok(Value::Object(object)) => given.extra.extend(object),
-                    Ok(_) => given
-                        .mistakes
-                        .push(format!("--{name} takes an object, such as {{\"a\": 1}}")),
-                    Err(wanted) => given.mistakes.push(format!("--{name} takes {wanted}")),
-                }
+        let flags = (0..self.flags.all.len())
+            .map(|index| texts(flag_id(index)).or_else(|| texts(position_id(index))))
+            .map(Option::unwrap_or_default);
+        let objects = OBJECT_OPTIONS.into_iter().flat_map(|(name, _)| {
+            let texts = texts(object_id(name)).unwrap_or_default();
+            texts.into_iter().map(move |text| (name, text))
+        });
+        let typed = Typed {
+            flags: flags.collect(),
+            objects: objects.collect(),
+        };
+        Ok((typed, matches))
+    }
+
+    /// Refuses a name in `argv` that is both one of `options` and a flag of the command.
+    pub(super) fn refuse_shared_names(
+        &self,
+        argv: &[String],
+        options: &clap::Command,
+    ) -> Result<(), UsageError> {
+        let words = self.attach_values(argv);
+        for word in words.iter().take_while(|word| *word != "--") {
+            let name = match word.strip_prefix('-') {
+                Some(rest) if rest.starts_with('-') => word.split('=').next().unwrap_or(word),
+                Some(_) => word.get(..word.ceil_char_boundary(2)).unwrap_or(word),
+                None => continue,
+            };
+            let Some(id) = self.find(name).map(Arg::get_id) else {
+                continue;
+            };
+            let mut flags = self.flags.all.iter().enumerate();
+            if let Some((_, flag)) = flags.find(|(index, _)| *id == flag_id(*index))
+                && find_in(options, name).is_some()
+            {
+                let object =
+                    ["--json", "--params"][usize::from(self.flags.named("json").is_some())];
+                return Err(UsageError::mistake(format!(
+                    "{name} is both an option of stepgraph and a flag of this command\n\
+                     for the option, type it before the envelope\n\
+                     for the flag, give the rows a column {}, or type {object} '{{{}: VALUE}}'",
+                    quoted(&flag.name),
+                    Value::from(flag.parameter.as_str()),
+                )));
             }
         }
-        Ok((given, matches))
+        Ok(())
     }
 
     /// An early option under the name that it has beside the command's flags.
@@ -173,15 +203,19 @@ impl<'a> Line<'a> {
         joined
     }
 
-    /// The option that `word` is the name of.
     fn find(&self, word: &str) -> Option<&Arg> {
-        let mut args = self.clap.get_arguments();
-        match word.strip_prefix("--") {
-            Some(long) => args.find(|arg| has_long(arg, long)),
-            None => {
-                let short = word.strip_prefix('-')?.parse().ok()?;
-                args.find(|arg| arg.get_short() == Some(short))
-            }
+        find_in(&self.clap, word)
+    }
+}
+
+/// The option that `word` is the name of.
+fn find_in<'a>(clap: &'a clap::Command, word: &str) -> Option<&'a Arg> {
+    let mut args = clap.get_arguments();
+    match word.strip_prefix("--") {
+        Some(long) => args.find(|arg| has_long(arg, long)),
+        None => {
+            let short = word.strip_prefix('-')?.parse().ok()?;
+            args.find(|arg| arg.get_short() == Some(short))
         }
     }
 }

@@ -9,7 +9,7 @@ use clap::ArgMatches;
 use serde_json::{Map, Value};
 
 use crate::flags::Given;
-use crate::{Command, Diagnostics, Envelope, Host, Inputs, Timing, UsageError};
+use crate::{Command, Diagnostics, Envelope, Host, Inputs, Rows, Sheet, Timing, UsageError};
 use line::Line;
 
 /// A command and what it was given: all that a run needs.
@@ -56,11 +56,46 @@ impl Envelope {
         Ok(self.invoke_with(argv, host, &options)?.0)
     }
 
+    /// Chooses a command as [`Self::invoke`] does, and checks every row of `sheet` against it.
+    ///
+    /// A column sets the flag of its name. The flags in `argv` are the rows' defaults, and
+    /// `{COLUMN}` in one stands for the row's cell. The error names the line and the column of the
+    /// first 20 mistakes, and says how many there are.
+    ///
+    /// ```
+    /// use stepgraph_schema::{Envelope, Sheet};
+    ///
+    /// let text = r#"{"toolOverrides": {"draw": {"flags": {"prompt": {}, "title": {}}}}}"#;
+    /// let envelope = Envelope::parse("draw.json", text.as_bytes())?;
+    /// let sheet = Sheet::new("rows.csv", b"id,Prompt\n007,a cat\n".to_vec()).key("id");
+    /// let rows = envelope.invoke_rows(["draw", "--title", "No. {id}"], sheet, &())?;
+    /// assert_eq!(rows.iter().map(|row| row.key()).collect::<Vec<_>>(), ["007"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn invoke_rows(
+        &self,
+        argv: impl IntoIterator<Item = impl AsRef<str>>,
+        sheet: Sheet,
+        host: &impl Host,
+    ) -> Result<Rows, UsageError> {
+        let argv = owned(argv);
+        let options = clap::Command::new(crate::printable(self.file_name()).into_owned());
+        let options = timing::added_to(&options);
+        let choice = words::choose(self, &argv, &options)?;
+        let line = Line::of_command(&choice.command, &options);
+        let (typed, matches) = line.parse(&choice.options, choice.rest)?;
+        let timing = Timing::from_matches(&matches);
+        Rows::new(choice.command, &typed, timing, sheet, host)
+    }
+}
+
+// For the command line.
+#[doc(hidden)]
+impl Envelope {
     /// Like [`Self::invoke`], and also parses the caller's `options`, whose name starts the usage.
     ///
     /// An option gives way to a flag of the same name, unless it is typed before the command's
     /// last word. It keeps its id in the matches either way.
-    #[doc(hidden)]
     pub fn invoke_with(
         &self,
         argv: impl IntoIterator<Item = impl AsRef<str>>,
@@ -71,11 +106,34 @@ impl Envelope {
         let options = timing::added_to(options);
         let choice = words::choose(self, &argv, &options)?;
         let line = Line::of_command(&choice.command, &options);
-        let (given, matches) = line.parse(&choice.options, choice.rest)?;
+        let (typed, matches) = line.parse(&choice.options, choice.rest)?;
+        let given = Given::from_typed(&typed, choice.command.flag_set());
         let mut inputs = choice.command.bind(given, host)?;
         inputs.timing = Timing::from_matches(&matches);
         let command = choice.command;
         Ok((Invocation { command, inputs }, matches))
+    }
+
+    /// Like [`Self::invoke_rows`], and also parses the caller's `options`, which may name the sheet.
+    ///
+    /// A name in `argv` that is both one of `options` and a flag of the command is refused.
+    pub fn invoke_rows_with(
+        &self,
+        argv: impl IntoIterator<Item = impl AsRef<str>>,
+        sheet: impl FnOnce(&ArgMatches) -> Result<Sheet, String>,
+        host: &impl Host,
+        options: &clap::Command,
+    ) -> Result<(Rows, ArgMatches), UsageError> {
+        let argv = owned(argv);
+        let options = timing::added_to(options);
+        let choice = words::choose(self, &argv, &options)?;
+        let line = Line::of_command(&choice.command, &options);
+        line.refuse_shared_names(&argv, &options)?;
+        let (typed, matches) = line.parse(&choice.options, choice.rest)?;
+        let sheet = sheet(&matches).map_err(UsageError::mistake)?;
+        let timing = Timing::from_matches(&matches);
+        let rows = Rows::new(choice.command, &typed, timing, sheet, host)?;
+        Ok((rows, matches))
     }
 }
 
@@ -118,8 +176,8 @@ impl Command {
     ) -> Result<(Map<String, Value>, ArgMatches), UsageError> {
         let flags = self.flag_set();
         let options = timing::added_to(options);
-        let (mut given, matches) =
-            Line::of_secrets(self, names, &options).parse(&[], &owned(argv))?;
+        let (typed, matches) = Line::of_secrets(self, names, &options).parse(&[], &owned(argv))?;
+        let mut given = Given::from_typed(&typed, flags);
         let mut values = Map::new();
         for name in names {
             let Some((index, flag)) = flags.index_of(name).zip(flags.named(name)) else {
@@ -143,8 +201,10 @@ impl Command {
         Err(UsageError::mistake(given.mistakes.join("\nerror: ") + why))
     }
 
-    fn bind(&self, given: Given, host: &dyn Host) -> Result<Inputs, UsageError> {
-        self.flag_set().bind(given, self.pipeline().plain, host)
+    fn bind(&self, mut given: Given, host: &dyn Host) -> Result<Inputs, UsageError> {
+        let (flags, plain) = (self.flag_set(), self.pipeline().plain);
+        given.take_declared_flags(flags, plain);
+        flags.bind(given, plain, host).map_err(UsageError::mistakes)
     }
 }
 

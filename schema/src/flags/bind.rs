@@ -8,25 +8,63 @@ use serde_json::{Map, Value};
 
 use super::{Flag, FlagKind, Flags, RuntimeDefault, Transform, arguments};
 use crate::text::quoted;
-use crate::{Host, Inputs, UsageError};
+use crate::{Host, Inputs};
+
+/// The texts of a command line, before they are given a type.
+pub(crate) struct Typed {
+    /// By the flag's index.
+    pub(crate) flags: Vec<Vec<String>>,
+    /// The name and the text of `--json` and `--params`.
+    pub(crate) objects: Vec<(&'static str, String)>,
+}
 
 /// What a user gave for one command.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Given {
     /// By the flag's index, and of its type. `None` stands for a value that was refused.
     values: BTreeMap<usize, Option<Value>>,
+    /// By the flag's index, final values that are known already, such as the content of a file
+    /// that all rows share.
+    pub(crate) resolved: BTreeMap<usize, Result<Option<Value>, String>>,
     /// The `--json` and `--params` objects.
     pub(crate) extra: Map<String, Value>,
     pub(crate) mistakes: Vec<String>,
 }
 
 impl Given {
+    pub(crate) fn from_typed(typed: &Typed, flags: &Flags) -> Self {
+        let mut given = Self::default();
+        for (index, (flag, texts)) in flags.all.iter().zip(&typed.flags).enumerate() {
+            given.typed(index, flag, texts);
+        }
+        for (name, text) in &typed.objects {
+            given.object(name, text);
+        }
+        given
+    }
+
+    /// Takes the text of the option `name`, which is `--json` or `--params`.
+    pub(crate) fn object(&mut self, name: &str, text: &str) {
+        match FlagKind::Json.parse(text) {
+            Ok(Value::Object(object)) => self.extra.extend(object),
+            Ok(_) => self
+                .mistakes
+                .push(format!("--{name} takes an object, such as {{\"a\": 1}}")),
+            Err(wanted) => self.mistakes.push(format!("--{name} takes {wanted}")),
+        }
+    }
+
+    /// The value of the flag at `index`, before any transform.
+    pub(crate) fn value(&self, index: usize) -> Option<&Value> {
+        self.values.get(&index)?.as_ref()
+    }
+
     /// Takes the texts typed for the flag at `index`: all of them for a list, else the last.
-    pub(crate) fn typed(&mut self, index: usize, flag: &Flag, texts: &[&str]) {
+    pub(crate) fn typed(&mut self, index: usize, flag: &Flag, texts: &[impl AsRef<str>]) {
         let mut items = Vec::new();
-        for text in texts {
+        for text in texts.iter().map(AsRef::as_ref) {
             let parsed = flag.kind.parse(text);
-            match parsed.map_err(|wanted| flag.refusal(&Value::from(*text), &wanted)) {
+            match parsed.map_err(|wanted| flag.refusal(&Value::from(text), &wanted)) {
                 Ok(Value::Array(more)) if flag.kind == FlagKind::List => {
                     items.extend(more);
                     self.set(index, Ok(Value::Array(Vec::new())));
@@ -50,13 +88,13 @@ impl Given {
         }
     }
 
-    fn set(&mut self, index: usize, value: Result<Value, String>) {
+    pub(crate) fn set(&mut self, index: usize, value: Result<Value, String>) {
         let value = value.map_err(|mistake| self.mistakes.push(mistake)).ok();
         self.values.insert(index, value);
     }
 
     /// Moves the values of declared flags out of `extra`. A typed flag wins.
-    fn take_declared_flags(&mut self, flags: &Flags, plain: bool) {
+    pub(crate) fn take_declared_flags(&mut self, flags: &Flags, plain: bool) {
         for (index, flag) in flags.all.iter().enumerate() {
             let mut value = arguments::take(&mut self.extra, &flag.parameter, flags);
             // Left among the extra arguments, a secret would not be masked.
@@ -77,13 +115,17 @@ impl Given {
             }
         }
         if !plain {
-            let unknown = self.extra.keys().take(20).map(|key| flags.unknown(key));
+            let extra = std::mem::take(&mut self.extra);
+            let unknown = extra.keys().take(20).map(|key| flags.unknown(key));
             self.mistakes.extend(unknown);
         }
     }
 
     /// The final value of the flag at `index`, if it has one.
     pub(crate) fn resolve(&mut self, index: usize, flag: &Flag, host: &dyn Host) -> Option<Value> {
+        if let Some(value) = self.resolved.remove(&index) {
+            return value.map_err(|mistake| self.mistakes.push(mistake)).ok()?;
+        }
         let value = match self.values.get_mut(&index) {
             Some(value) => Ok(Some(value.take()?)),
             None => flag.fallback(host),
@@ -94,13 +136,15 @@ impl Given {
 }
 
 impl Flags {
+    /// Binds `given`, once it has [taken its declared flags](Given::take_declared_flags).
+    ///
+    /// `Err` holds every mistake. One that concerns a single flag starts with that flag.
     pub(crate) fn bind(
         &self,
         mut given: Given,
         plain: bool,
         host: &dyn Host,
-    ) -> Result<Inputs, UsageError> {
-        given.take_declared_flags(self, plain);
+    ) -> Result<Inputs, Vec<String>> {
         let broken = self.broken_rules(|index| given.values.contains_key(&index));
         given.mistakes.extend(broken);
         let mut inputs = Inputs::default();
@@ -116,12 +160,12 @@ impl Flags {
             }
         }
         if !given.mistakes.is_empty() {
-            return Err(UsageError::mistakes(given.mistakes));
+            return Err(given.mistakes);
         }
         let is_given = |index| given.values.contains_key(&index);
         if plain {
             inputs.arguments = arguments::build(self, &inputs.flags, is_given, given.extra)
-                .map_err(UsageError::mistake)?;
+                .map_err(|mistake| vec![mistake])?;
         } else {
             self.follow_maps_to(&mut inputs.flags, is_given);
         }
@@ -157,7 +201,7 @@ impl Flag {
     }
 
     /// The value of a flag that was not given.
-    pub(super) fn fallback(&self, host: &dyn Host) -> Result<Option<Value>, String> {
+    pub(crate) fn fallback(&self, host: &dyn Host) -> Result<Option<Value>, String> {
         if self.default.is_some() {
             return Ok(self.default.clone());
         }

@@ -142,6 +142,10 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
 
 /// Items between commas, where double quotes keep a comma inside an item.
 fn list(text: &str) -> Option<Value> {
+    // Building a reader takes far longer than reading a short list, which matters in a batch.
+    if !text.is_empty() && !text.contains(['"', '\r', '\n', '\u{feff}']) {
+        return Some(text.split(',').map(str::trim).collect());
+    }
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod bind;
+mod cell;
 mod constraint;
 mod kind;
 mod read;
@@ -16,7 +17,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-pub(crate) use bind::Given;
+pub(crate) use bind::{Given, Typed};
 pub use constraint::{Constraint, Rule};
 pub use kind::FlagKind;
 #[cfg(test)]
