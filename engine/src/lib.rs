@@ -18,6 +18,7 @@ mod journal;
 mod machine;
 mod nodes;
 mod notice;
+mod parts;
 mod plan;
 mod policy;
 mod protocol;
@@ -49,5 +50,6 @@ pub use status::{RunStatus, StepState, StepStatus};
 pub use {
     batch::{RowOutcome, RowStart, run_rows},
     eval::{current_call_value as call_value, parse_server_json},
+    parts::{PartMap, PartRequest, PartResponse, Parts},
     protocol::http::error_reason,
 };

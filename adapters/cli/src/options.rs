@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, FromArgMatches};
 use stepgraph_engine::StopPolicy;
+use stepgraph_live::LiveTransport;
 use stepgraph_schema::{Timing, UsageError};
 
 use crate::error::{Error, Outcome};
@@ -26,6 +27,8 @@ pub(crate) struct LiveOptions {
     pub(crate) output: OutputOptions,
     #[command(flatten)]
     pub(crate) timing: TimingOptions,
+    #[command(flatten)]
+    pub(crate) connections: ConnectionOptions,
     /// Do what can be done now, and exit 75 once only waiting is left
     #[arg(long)]
     detach: bool,
@@ -49,6 +52,7 @@ impl LiveOptions {
             servers: self.servers.merge(later.servers),
             output: self.output.merge(later.output),
             timing: TimingOptions(later.timing.0.or(self.timing.0)),
+            connections: self.connections.merge(later.connections),
             detach: self.detach || later.detach,
             cancel_on: [self.cancel_on, later.cancel_on].concat(),
             log: self.log.merge(later.log),
@@ -62,6 +66,29 @@ impl LiveOptions {
         policy.cancel_on_interrupt = self.cancel_on.contains(&Ending::Interrupt);
         policy.cancel_on_failure = self.cancel_on.contains(&Ending::Failure);
         policy
+    }
+}
+
+// For every subcommand that may download.
+#[derive(Clone, Copy, Default, Args)]
+pub(crate) struct ConnectionOptions {
+    /// Use at most this many connections for one download, from 1 to 16 [default: 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=16))]
+    connections: Option<u8>,
+}
+
+impl ConnectionOptions {
+    fn merge(self, later: Self) -> Self {
+        Self {
+            connections: later.connections.or(self.connections),
+        }
+    }
+
+    pub(crate) fn apply(self, transport: LiveTransport) -> LiveTransport {
+        match self.connections {
+            Some(most) => transport.download_connections(most.into()),
+            None => transport,
+        }
     }
 }
 

@@ -15,6 +15,8 @@ use crate::files::Files;
 use crate::mcp::{self, Answer, Elicitation, ToolList};
 use crate::{Logins, http};
 
+const DOWNLOAD_CONNECTIONS: usize = 8;
+
 /// Calls MCP servers and HTTP APIs, downloads and saves, under any executor.
 ///
 /// A server is started or connected to when a request first needs it, and again if it goes away.
@@ -26,6 +28,7 @@ pub struct LiveTransport {
     servers: BTreeMap<String, Entry>,
     base_dir: Option<PathBuf>,
     keep_partial_files: bool,
+    download_connections: Option<usize>,
     logins: Option<Logins>,
     hook: Option<mcp::ElicitHandler>,
     http: http::Client,
@@ -70,6 +73,16 @@ impl LiveTransport {
     pub fn keep_partial_files(mut self, keep: bool) -> Self {
         self.keep_partial_files = keep;
         self.files.take();
+        self
+    }
+
+    /// The most connections that one download may use, from 1 to 16. The default is 8.
+    ///
+    /// A number outside that range counts as the nearest within it. All downloads of the process
+    /// together use at most 16 connections besides the first of each.
+    #[must_use]
+    pub fn download_connections(mut self, most: usize) -> Self {
+        self.download_connections = Some(most);
         self
     }
 
@@ -239,7 +252,11 @@ impl Transport for LiveTransport {
             Request::Download(download) => {
                 let server = download.server.as_deref();
                 let route = self.route(server, &download.url, download.sends_credentials)?;
-                self.files().download(route, download, progress).boxed()
+                let connections = self.download_connections.unwrap_or(DOWNLOAD_CONNECTIONS);
+                (self
+                    .files()
+                    .download(route, download, connections, progress))
+                .boxed()
             }
             Request::Save(save) => self.files().save(save).boxed(),
             _ => {

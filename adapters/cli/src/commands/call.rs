@@ -7,6 +7,7 @@ use stepgraph_schema::Invocation;
 
 use crate::error::{Error, Outcome};
 use crate::live_run::Foreground;
+use crate::options::ConnectionOptions;
 use crate::options::TimingOptions;
 use crate::output::errors;
 use crate::output::{OutputOptions, Printer, Shape};
@@ -50,7 +51,8 @@ fn call(args: &Args) -> Outcome {
     let name = invocation.command.server().to_owned();
     let mut options = RunOptions::default();
     options.journal = Journal::None;
-    Foreground::new(vec![(name, server)], printer)?.execute(&plan, |runner| {
-        runner.start(&plan, invocation.inputs, &options)
-    })
+    Foreground::new(vec![(name, server)], printer, ConnectionOptions::default())?
+        .execute(&plan, |runner| {
+            runner.start(&plan, invocation.inputs, &options)
+        })
 }

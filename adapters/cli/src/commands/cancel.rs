@@ -15,7 +15,7 @@ use crate::error::{Error, Outcome};
 use crate::input;
 use crate::live_run::setup::RunSetup;
 use crate::live_run::stored::{self, RunState};
-use crate::options::{self, EnvelopeOption, LogOptions, TrailingArgs};
+use crate::options::{self, ConnectionOptions, EnvelopeOption, LogOptions, TrailingArgs};
 use crate::output::{OutputOptions, Printer, Shape, errors};
 use crate::server_config::ServerOptions;
 use crate::terminal::{console, text};
@@ -84,7 +84,13 @@ fn cancel(args: &Args) -> Outcome {
     (resume.cancel, resume.secrets) = (true, secrets);
     let servers = early.servers.clone().merge(later.servers);
     let reload = early.reload || later.reload;
-    let (foreground, plan) = setup.prepare(servers, printer, &mut resume, reload)?;
+    let (foreground, plan) = setup.prepare(
+        servers,
+        ConnectionOptions::default(),
+        printer,
+        &mut resume,
+        reload,
+    )?;
     if run.is_running() {
         console::message("The run is still going; asking it to stop.");
     }

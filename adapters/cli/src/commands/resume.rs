@@ -126,7 +126,7 @@ fn resume(args: &Args, as_json: &mut bool) -> Outcome {
     later.settle_doubts(&mut resume)?;
     (resume.secrets, resume.timing, resume.policy) = (secrets, live.timing.0, live.policy());
     let reload = args.options.reload || later.reload;
-    setup.resume(stored, live.servers, &live.output, resume, reload)
+    setup.resume(stored, &live, resume, reload)
 }
 
 /// Lists the stored journals, which is how a run that was killed is found.

@@ -16,6 +16,7 @@ use stepgraph_live::{EndedRun, Journal, LiveTransport, Run, Runner};
 use stepgraph_schema::{Command, Endpoint};
 
 use crate::error::{Error, Outcome, RecoveryInfo};
+use crate::options::ConnectionOptions;
 use crate::output::{Printer, errors};
 use crate::server_config::{self, Servers};
 use crate::terminal::progress::{Reporter, Screen};
@@ -40,7 +41,11 @@ pub(crate) struct Foreground {
 }
 
 impl Foreground {
-    pub(crate) fn new(servers: Servers, printer: Printer) -> Result<Self, Error> {
+    pub(crate) fn new(
+        servers: Servers,
+        printer: Printer,
+        connections: ConnectionOptions,
+    ) -> Result<Self, Error> {
         let screen = Arc::new(Screen::new());
         let stdio =
             (servers.iter()).filter(|(_, server)| matches!(server.endpoint, Endpoint::Stdio(_)));
@@ -48,7 +53,10 @@ impl Foreground {
             stdio_servers: stdio.map(|(name, _)| name.clone()).collect(),
             new_envelope: None,
             detaches: false,
-            runner: Runner::new(with_prompts(server_config::transport(servers), &screen)),
+            runner: Runner::new(with_prompts(
+                connections.apply(server_config::transport(servers)),
+                &screen,
+            )),
             options_to_repeat: Vec::new(),
             printer,
             screen,

@@ -13,7 +13,8 @@ use super::Foreground;
 use super::origin::Origin;
 use crate::error::{Error, Outcome};
 use crate::input::{self, EnvelopeFile, SystemHost};
-use crate::output::{OutputOptions, Printer, Shape};
+use crate::options::{ConnectionOptions, LiveOptions};
+use crate::output::{Printer, Shape};
 use crate::server_config::{ServerOptions, Servers};
 use crate::terminal::{console, trace};
 
@@ -79,12 +80,11 @@ impl RunSetup {
     pub(crate) fn resume(
         self,
         stored: StoredRun,
-        servers: ServerOptions,
-        output: &OutputOptions,
+        options: &LiveOptions,
         mut resume: Resume,
         reload: bool,
     ) -> Outcome {
-        let printer = Printer::new(output, Shape::of(self.plan.command()))?;
+        let printer = Printer::new(&options.output, Shape::of(self.plan.command()))?;
         let (foreground, plan) = if stored.is_complete() {
             if !resume.adopt.is_empty() || !resume.resend_steps.is_empty() {
                 return Err(Error::invalid(
@@ -92,9 +92,18 @@ impl RunSetup {
                 ));
             }
             console::message("This run has already succeeded; nothing is sent.");
-            (Foreground::new(Servers::new(), printer)?, self.plan)
+            (
+                Foreground::new(Servers::new(), printer, options.connections)?,
+                self.plan,
+            )
         } else {
-            self.prepare(servers, printer, &mut resume, reload)?
+            self.prepare(
+                options.servers.clone(),
+                options.connections,
+                printer,
+                &mut resume,
+                reload,
+            )?
         };
         (foreground.detaching(resume.policy.detach))
             .execute(&plan, |runner| runner.resume(stored, resume))
@@ -104,6 +113,7 @@ impl RunSetup {
     pub(crate) fn prepare(
         self,
         mut options: ServerOptions,
+        connections: ConnectionOptions,
         printer: Printer,
         resume: &mut Resume,
         reload: bool,
@@ -131,7 +141,7 @@ impl RunSetup {
         let plan = command.as_ref().map_or(self.plan, Plan::compile);
         resume.command = command;
         trace::add_secrets(resume.secrets.values());
-        let mut foreground = Foreground::new(servers, printer)?;
+        let mut foreground = Foreground::new(servers, printer, connections)?;
         foreground.options_to_repeat = self.origin.missing_options(&ServerOptions::default());
         foreground.new_envelope = self.new_envelope;
         Ok((foreground, plan))

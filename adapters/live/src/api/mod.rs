@@ -48,7 +48,7 @@ pub(crate) async fn send(
 
     let mut redirects = Redirects::new(&call.accept_status);
     let attempt = async {
-        let response = route.follow(request, &mut redirects).await?;
+        let (response, _) = route.follow(request, &mut redirects).await?;
         reply::read(&route, call, response, progress).await
     };
     let outcome = attempt.await;

@@ -27,7 +27,9 @@ impl Route<'_> {
     }
 
     /// Sends the GET of a download and follows its redirects. Any status is a response.
-    pub(crate) async fn get(&self, request: Request) -> Result<Response, Fault> {
+    ///
+    /// Also gives the request that the response answers, with only the credentials that may go there.
+    pub(crate) async fn get(&self, request: Request) -> Result<(Response, Request), Fault> {
         self.follow(request, &mut Redirects::new(&[])).await
     }
 
@@ -35,11 +37,11 @@ impl Route<'_> {
         &self,
         mut request: Request,
         redirects: &mut Redirects<'_>,
-    ) -> Result<Response, Fault> {
+    ) -> Result<(Response, Request), Fault> {
         loop {
             let response = self.send_once(&request).await?;
             let Some(location) = redirects.location(&response) else {
-                return Ok(response);
+                return Ok((response, request));
             };
             let next = response.redirect_target(&self.conceal(location.to_owned()))?;
             request = redirects.follow(request, response.status(), next)?;

@@ -1,32 +1,34 @@
 //! One attempt at a download.
 
+use std::io;
 use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use percent_encoding::percent_decode_str;
-use smol::Timer;
 use smol::future::FutureExt;
-use stepgraph_engine::{Cause, Download, Fault, Progress, Reply, Target, Update};
+use stepgraph_engine::{Cause, Download, Fault, PartMap, Parts, Progress, Reply, Target, Update};
 
+use super::body::{copy, keep_reporting, report_length};
 use super::destination::Kind;
-use super::range::{self, BodyRange, PartialFile};
+use super::partial::PartialFile;
+use super::parts::{PartsDownload, ReceiveError, Source};
+use super::range::{self, BodyRange};
 use super::sink::Sink;
 use super::work_files::{self, WorkFile};
 use super::{Files, error_body, file_fault, web_page};
 use crate::api::Route;
 use crate::http::{Address, Request, Response};
 
-const REPORT_INTERVAL: Duration = Duration::from_millis(250);
-
 impl Files {
     pub(crate) async fn download(
         &self,
         route: Route<'_>,
         download: &Download,
+        max_connections: usize,
         progress: &Progress,
     ) -> Result<Reply, Fault> {
-        let outcome = self.fetch_and_save(&route, download, progress).await;
+        let outcome = self
+            .fetch_and_save(&route, download, max_connections, progress)
+            .await;
         outcome.map_err(|mut fault| {
             fault.message = route.mask(&fault.message);
             fault
@@ -37,6 +39,7 @@ impl Files {
         &self,
         route: &Route<'_>,
         download: &Download,
+        max_connections: usize,
         progress: &Progress,
     ) -> Result<Reply, Fault> {
         let failed = |error| file_fault(&download.target, &error);
@@ -46,9 +49,14 @@ impl Files {
             return Ok(reply);
         }
         let address = route.address(|api_url| download.full_url(api_url))?;
-        let partial = find_partial(&directory, target, download.validator.as_deref());
-        let (mut response, range) =
-            fetch(route, &address, download, partial.as_ref(), progress).await?;
+        let partial = (download.validator.as_deref())
+            .and_then(|validator| PartialFile::find(&directory, target, validator));
+        let Fetched {
+            mut response,
+            request,
+            range,
+        } = fetch(route, &address, download, partial.as_ref(), progress).await?;
+        let partial = partial.filter(|_| range.start > 0);
 
         let disposition = response.header("content-disposition");
         let suggested = disposition
@@ -63,9 +71,10 @@ impl Files {
             web_page::refuse_unexpected(&mut response, &address, output_name).await?;
         }
         let is_stream = matches!(destination.kind, Kind::Stream);
+        let kept = partial.as_ref().and_then(PartialFile::length_with_map);
         let sink = match download.checksum {
             Some(_) if is_stream => Sink::spool(self, target, destination),
-            _ => Sink::open(self, target, destination, range.start).await,
+            _ => Sink::open(self, target, destination, kept.unwrap_or(range.start)).await,
         };
         let mut sink = sink.map_err(failed)?;
 
@@ -86,12 +95,37 @@ impl Files {
         }
         warn_of_encoding(&response, progress);
 
-        if let Err(fault) = copy(&mut response, &mut sink, range.total, download, progress).await {
-            report_length(sink.length(), range.total, progress);
-            if is_resumable {
-                sink.keep_partial();
+        let validator = partial
+            .as_ref()
+            .map(|partial| partial.validator)
+            .or(validator);
+        let source = validator.map(|validator| Source {
+            max_connections: if is_rate_limited(route, download, &request) {
+                1
+            } else {
+                max_connections
+            },
+            route: *route,
+            request,
+            validator: validator.to_owned(),
+        });
+        let stored = partial.and_then(|partial| partial.map);
+        match receive(
+            response, &range, source, stored, &mut sink, download, progress,
+        )
+        .await
+        {
+            Ok(()) => {}
+            Err(ReceiveError::Stopped(fault)) => {
+                if is_resumable {
+                    sink.keep_partial();
+                }
+                return Err(fault);
             }
-            return Err(fault);
+            Err(ReceiveError::NotSynced(error)) => {
+                sink.discard();
+                return Err(failed(error));
+            }
         }
         // A slow disk is not a stalled download, but a pipe that nobody reads is.
         let length = sink.length();
@@ -119,21 +153,12 @@ impl Files {
     }
 }
 
-/// The partial file of an earlier attempt, if `validator` can tell whether the file has changed.
-fn find_partial<'a>(
-    directory: &Path,
-    target: &Target,
-    validator: Option<&'a str>,
-) -> Option<PartialFile<'a>> {
-    let validator = validator?;
-    // Older journals hold any `Last-Modified`, and the date itself does not show if it was strong.
-    let noted = work_files::read_note(&WorkFile::Validator.path(directory, target));
-    if noted.map_or(range::is_date(validator), |noted| noted != validator) {
-        return None;
-    }
-    let metadata = fs::symlink_metadata(WorkFile::Partial.path(directory, target)).ok()?;
-    let length = metadata.len();
-    (metadata.is_file() && length > 0).then_some(PartialFile { length, validator })
+/// The first response of an attempt.
+struct Fetched {
+    response: Response,
+    /// What it answers, after redirects.
+    request: Request,
+    range: BodyRange,
 }
 
 /// Gets a body that continues `partial` if the server has one, else the whole file.
@@ -143,7 +168,7 @@ async fn fetch(
     download: &Download,
     partial: Option<&PartialFile<'_>>,
     progress: &Progress,
-) -> Result<(Response, BodyRange), Fault> {
+) -> Result<Fetched, Fault> {
     let mut request = Request::get(address)
         .without_decompression()
         .progress(progress)
@@ -156,15 +181,20 @@ async fn fetch(
             .clone()
             .header("range", format!("bytes={}-", partial.length))
             .header("if-range", partial.validator);
-        let response = route.get(rest).await?;
+        let (response, request) = route.get(rest).await?;
         if response.status() != 416 {
             let response = check_status(route, response, download).await?;
             if let Some(range) = BodyRange::of(&response, Some(partial)) {
-                return Ok((response, range));
+                return Ok(Fetched {
+                    response,
+                    request,
+                    range,
+                });
             }
         }
     }
-    let response = check_status(route, route.get(request).await?, download).await?;
+    let (response, request) = route.get(request).await?;
+    let response = check_status(route, response, download).await?;
     let range = if has_own_range(download) {
         Some(BodyRange::whole(&response))
     } else {
@@ -174,7 +204,17 @@ async fn fetch(
         let message = format!("{address} sent only a part of the file, though none was asked for");
         Fault::new(Cause::Protocol, message)
     })?;
-    Ok((response, range))
+    Ok(Fetched {
+        response,
+        request,
+        range,
+    })
+}
+
+/// The machine counts the download as one request to the API that it names, so it makes one. The
+/// storage that the API redirects to has no part in that limit.
+fn is_rate_limited(route: &Route<'_>, download: &Download, request: &Request) -> bool {
+    download.sends_credentials && route.api.is_some_and(|api| api.owns(request.address()))
 }
 
 /// The step's own headers ask for a part, which is then all that is wanted.
@@ -218,43 +258,36 @@ fn warn_of_encoding(response: &Response, progress: &Progress) {
     }
 }
 
-async fn copy(
-    response: &mut Response,
+/// Brings the rest of the file into `sink`: in parts if `stored` says that it was begun so, or
+/// if that is possible and may help.
+async fn receive(
+    mut response: Response,
+    range: &BodyRange,
+    source: Option<Source<'_>>,
+    stored: Option<PartMap>,
     sink: &mut Sink<'_>,
-    total: Option<u64>,
     download: &Download,
     progress: &Progress,
-) -> Result<(), Fault> {
-    report_length(sink.length(), total, progress);
-    let mut reported = Instant::now();
-    while let Some(chunk) = response.chunk().await? {
-        let written = sink.write(chunk).await;
-        written.map_err(|error| file_fault(&download.target, &error))?;
-        if reported.elapsed() >= REPORT_INTERVAL {
-            report_length(sink.length(), total, progress);
-            reported = Instant::now();
-        }
+) -> Result<(), ReceiveError> {
+    let has_map = stored.is_some();
+    let can_split = range::accepts_ranges(&response)
+        && source
+            .as_ref()
+            .is_some_and(|source| source.max_connections > 1);
+    let total = (range.total).filter(|total| can_split && Parts::is_worth_planning(*total));
+    let map = stored.or(total.map(|total| PartMap::after(range.start, total)));
+    if let (Some(map), Some(source), Some(file)) = (map, source, sink.partial_file()) {
+        let total = map.total();
+        let parts = PartsDownload::new(source, map, file, &download.target, progress);
+        Box::pin(parts.run(response, has_map)).await?;
+        sink.set_length(total);
+        return Ok(());
     }
-    // A server may answer with a shorter range than was asked for.
-    match total {
-        Some(total) if total != sink.length() => {
-            let (address, length) = (response.address(), sink.length());
-            let message = format!("{address} sent {length} of {total} bytes");
-            Err(Fault::new(Cause::Lost, message))
-        }
-        _ => Ok(()),
-    }
-}
-
-async fn keep_reporting<T>(length: u64, total: Option<u64>, progress: &Progress) -> T {
-    loop {
-        Timer::after(REPORT_INTERVAL).await;
-        report_length(length, total, progress);
-    }
-}
-
-fn report_length(received: u64, total: Option<u64>, progress: &Progress) {
-    progress.report(Update::Bytes { received, total });
+    let copied = copy(&mut response, sink, range.total, download, progress).await;
+    copied.map_err(|fault| {
+        report_length(sink.length(), range.total, progress);
+        ReceiveError::Stopped(fault)
+    })
 }
 
 /// The URL that names the file: the link, unless only its redirect's target has an extension.

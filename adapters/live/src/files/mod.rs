@@ -1,11 +1,14 @@
 //! Downloads and saves. A file gets its name only once it is whole, and is reported only once it
 //! would outlast a power cut.
 
+mod body;
 mod checksum;
 mod destination;
 mod download;
 mod error_body;
 mod marker;
+mod partial;
+mod parts;
 mod range;
 mod sink;
 mod sync;

@@ -3,17 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use http_content_range::ContentRange;
+use stepgraph_engine::PartResponse;
 
+use super::partial::PartialFile;
 use crate::http::Response;
 
 /// How old a file must be by our own clock, which may differ from the server's.
 const MIN_AGE_WITHOUT_DATE: Duration = Duration::from_secs(60);
-
-/// The start of a file, from an earlier attempt.
-pub(super) struct PartialFile<'a> {
-    pub(super) length: u64,
-    pub(super) validator: &'a str,
-}
 
 /// The part of the file that a reply's body is.
 pub(super) struct BodyRange {
@@ -42,11 +38,35 @@ impl BodyRange {
         };
         // Some servers honour Range and ignore If-Range.
         let continues = |partial: &PartialFile| {
-            let current = response.header("etag").or(response.header("last-modified"));
-            start <= partial.length && current.is_none_or(|current| current == partial.validator)
+            let fits = match &partial.map {
+                Some(map) => start == partial.length && total == Some(map.total()),
+                None => start <= partial.length,
+            };
+            fits && any_validator(response).is_none_or(|current| current == partial.validator)
         };
         (start == 0 || partial.is_some_and(continues)).then_some(Self { start, total })
     }
+}
+
+/// What `response` says of itself, if it is a part of a file with a validator.
+pub(super) fn part_of(response: &Response) -> Option<PartResponse<'_>> {
+    match ContentRange::parse(response.header("content-range")?)? {
+        ContentRange::Bytes(range) if response.status() == 206 => Some(PartResponse {
+            range: range.first_byte..range.last_byte.checked_add(1)?,
+            total: range.complete_length,
+            validator: any_validator(response)?,
+        }),
+        _ => None,
+    }
+}
+
+pub(super) fn accepts_ranges(response: &Response) -> bool {
+    let units = response.header("accept-ranges").unwrap_or_default();
+    response.status() == 206 || units.eq_ignore_ascii_case("bytes")
+}
+
+fn any_validator(response: &Response) -> Option<&str> {
+    response.header("etag").or(response.header("last-modified"))
 }
 
 /// What to send as `If-Range`. A weak tag does not promise the same bytes, and rules out the date.

@@ -1,9 +1,9 @@
 //! Where one attempt's bytes go, and how they get their final name.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use futures_util::AsyncWriteExt;
@@ -36,7 +36,7 @@ enum Writer {
 }
 
 impl<'a> Sink<'a> {
-    /// Continues after the first `kept` bytes of the partial file.
+    /// Keeps the first `kept` bytes of the partial file, and continues after them.
     pub(super) async fn open(
         files: &'a Files,
         target: &'a Target,
@@ -88,8 +88,8 @@ impl<'a> Sink<'a> {
         let (Writer::Partial(file, _) | Writer::Spool(file)) = &self.writer else {
             return Err(io::Error::other("a stream cannot be read back"));
         };
-        let file = file.try_clone()?;
-        smol::unblock(move || checksum::find_mismatch(file, expected)).await
+        let (file, length) = (file.try_clone()?, self.length);
+        smol::unblock(move || checksum::find_mismatch(file, length, expected)).await
     }
 
     /// Removes the partial file, so that the next attempt starts afresh.
@@ -103,6 +103,19 @@ impl<'a> Sink<'a> {
         self.length
     }
 
+    /// The partial file, for writes that are not in order. A pipe or a device has none.
+    pub(super) fn partial_file(&self) -> Option<&File> {
+        match &self.writer {
+            Writer::Partial(file, _) => Some(file),
+            Writer::Stream(_) | Writer::Spool(_) => None,
+        }
+    }
+
+    /// Notes that the first `length` bytes of the partial file are the whole file.
+    pub(super) fn set_length(&mut self, length: u64) {
+        self.length = length;
+    }
+
     /// Leaves the partial file on disk if this attempt does not finish it.
     pub(super) fn keep_partial(&mut self) {
         if let Writer::Partial(_, path) = &mut self.writer {
@@ -113,7 +126,9 @@ impl<'a> Sink<'a> {
 
     pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         match &mut self.writer {
-            Writer::Partial(file, _) | Writer::Spool(file) => file.write_all(bytes)?,
+            Writer::Partial(file, _) | Writer::Spool(file) => {
+                file.write_all_at(bytes, self.length)?
+            }
             Writer::Stream(stream) => stream.write_all(bytes).await?,
         }
         self.length += bytes.len() as u64;
@@ -142,6 +157,10 @@ impl<'a> Sink<'a> {
             }
         };
         let (directory, partial_path) = (destination.directory(), partial.to_path_buf());
+        // A file that came in parts has its map at the end.
+        if file.metadata()?.len() > self.length {
+            file.set_len(self.length)?;
+        }
         files.create_marker(target, directory);
         // After a failed sync, there is no telling which bytes the disk has.
         let synced = sync::file(file).await;
@@ -171,7 +190,7 @@ fn open_stream(path: &Path) -> io::Result<File> {
 /// The name can be guessed, so a link that someone has put there is never followed.
 fn open_partial(path: &Path, destination: &Destination, kept: u64) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    options.read(true).append(true);
+    options.read(true).write(true);
     if kept > 0 {
         let no_follow = OFlags::NOFOLLOW.bits().cast_signed();
         let file = options.custom_flags(no_follow).open(path)?;

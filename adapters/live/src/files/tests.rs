@@ -33,7 +33,7 @@ fn send(files: &Files, request: Request) -> Reply {
                 api: None,
                 sends_credentials: false,
             };
-            smol::block_on(files.download(route, &link, &progress))
+            smol::block_on(files.download(route, &link, 1, &progress))
         }
         _ => unreachable!(),
     };

@@ -176,7 +176,8 @@ fn prepare(
     let command = plan.command();
     let printer = Printer::new(&options.live.output, Shape::of(command))?;
     let servers = options.live.servers.for_plan(loaded, plan)?;
-    let mut foreground = Foreground::new(servers, printer)?.detaching(run_options.policy.detach);
+    let mut foreground = Foreground::new(servers, printer, options.live.connections)?
+        .detaching(run_options.policy.detach);
     foreground.options_to_repeat = origin.missing_options(&ServerOptions::default());
 
     let duplicates = duplicates::find(command, inputs, origin);

@@ -78,13 +78,7 @@ pub(super) fn resume(
     (resume.timing, resume.policy) = (options.timing.0, options.policy());
     origin.move_to(typed.origin);
     let setup = RunSetup::new(origin, stored.plan(), Ok(typed.loaded));
-    setup.resume(
-        stored,
-        options.servers.clone(),
-        &options.output,
-        resume,
-        false,
-    )
+    setup.resume(stored, options, resume, false)
 }
 
 fn check_is_same_run(

@@ -31,6 +31,7 @@ use self::runs::Runs;
 use self::tool::Allowed;
 use crate::error::Outcome;
 use crate::mcp_server::stdio;
+use crate::options::ConnectionOptions;
 use crate::server_config::ServerOptions;
 use crate::terminal::console;
 use crate::terminal::signals::Signals;
@@ -49,6 +50,8 @@ pub(crate) struct Args {
     /// Take servers from an editor's or agent's MCP configuration
     #[arg(long, value_name = "FILE")]
     mcp_config: Option<PathBuf>,
+    #[command(flatten)]
+    connections: ConnectionOptions,
     /// The envelope files whose commands become tools
     #[arg(value_name = "ENVELOPE", required = true)]
     envelopes: Vec<PathBuf>,
@@ -84,7 +87,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
         .map(OutputDir::create)
         .transpose()?;
     let context = Context {
-        runners: Runners::new(&catalog, folder.as_ref().map(OutputDir::root)),
+        runners: Runners::new(
+            &catalog,
+            folder.as_ref().map(OutputDir::root),
+            args.connections,
+        ),
         catalog,
         folder,
         records,

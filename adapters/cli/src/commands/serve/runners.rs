@@ -7,19 +7,25 @@ use stepgraph_live::Runner;
 
 use super::catalog::{Catalog, Entry};
 use super::output_dir;
+use crate::options::ConnectionOptions;
 use crate::server_config::{self, Servers};
 
 pub(super) struct Runners(Vec<(Servers, Runner)>);
 
 impl Runners {
     /// The runners write only inside `output_root`, and nowhere without one.
-    pub(super) fn new(catalog: &Catalog, output_root: Option<&Path>) -> Self {
+    pub(super) fn new(
+        catalog: &Catalog,
+        output_root: Option<&Path>,
+        connections: ConnectionOptions,
+    ) -> Self {
         let mut runners = Self(Vec::new());
         for entry in catalog.entries() {
             if runners.get(entry).is_none() {
                 let root = output_root.map(Path::to_owned);
-                let runner = Runner::new(server_config::transport(entry.servers.clone()))
-                    .restrict_outputs(move |target| {
+                let transport = server_config::transport(entry.servers.clone());
+                let runner =
+                    Runner::new(connections.apply(transport)).restrict_outputs(move |target| {
                         output_dir::check_target(root.as_deref(), target)
                     });
                 runners.0.push((entry.servers.clone(), runner));

@@ -171,7 +171,14 @@ fn a_journal_goes_on_in_another_folder() {
 #[test]
 fn a_commands_own_flags_and_values_win_over_the_new_options() {
     let mut fixture = Fixture::new(Calls::Tools);
-    let names = ["run-id", "detach", "cancel-on", "verbose", "progress"];
+    let names = [
+        "run-id",
+        "detach",
+        "cancel-on",
+        "verbose",
+        "progress",
+        "connections",
+    ];
     fixture.edit(|command| {
         for name in names {
             command["flags"][name] = json!({});

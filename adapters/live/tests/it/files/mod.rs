@@ -2,6 +2,7 @@
 
 mod destinations;
 mod http;
+mod parts;
 mod refusals;
 mod resuming;
 
