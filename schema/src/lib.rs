@@ -6,7 +6,7 @@
 //! ```
 //! use stepgraph_schema::Envelope;
 //!
-//! let text = r#"{"toolOverrides": {"get_sheet": {"flags": {"nodeId": {"alias": "node"}}}}}"#;
+//! let text = r#"{"commands": {"get_sheet": {"flags": {"nodeId": {"alias": "node"}}}}}"#;
 //! let envelope = Envelope::parse("sheet.json", text.as_bytes())?;
 //! let invocation = envelope.invoke(["get-sheet", "--node", "n1"], &())?;
 //! assert_eq!(invocation.command.words(), ["get-sheet"]);

@@ -85,6 +85,29 @@ pub(crate) fn suggestion<'a>(
     (!all.is_empty()).then(|| format!("choose from {all}"))
 }
 
+/// Advice for a `word` that is none of the `fields` of an object. It names a few of them at most.
+pub(crate) fn field_suggestion(word: &str, fields: &[&str]) -> Option<String> {
+    const MAX_LISTED: usize = 8;
+    const MIN_SIMILARITY: f64 = 0.4;
+    if fields.len() <= MAX_LISTED || closest(word, fields.iter().copied()).is_some() {
+        return suggestion(word, fields.iter().copied());
+    }
+    let letters = word.chars().filter(|letter| letter.is_alphanumeric());
+    let word = letters
+        .take(QUOTED_CHARS)
+        .collect::<String>()
+        .to_lowercase();
+    let similarity = |field: &str| strsim::sorensen_dice(&word, &field.to_lowercase());
+    let mut near = fields.to_vec();
+    near.retain(|field| similarity(field) >= MIN_SIMILARITY);
+    near.sort_by(|a, b| similarity(b).total_cmp(&similarity(a)));
+    let near: Vec<_> = near.into_iter().take(3).map(quoted).collect();
+    Some(match near.as_slice() {
+        [] => "remove it; `stepgraph schema` describes the fields that there are".to_owned(),
+        _ => format!("did you mean {}?", near.join(" or ")),
+    })
+}
+
 /// The default name of a command or flag: each capital starts a word.
 pub(crate) fn kebab_case(name: &str) -> String {
     let mut kebab = String::with_capacity(name.len() + 4);

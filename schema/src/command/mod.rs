@@ -34,7 +34,7 @@ pub struct Command {
 #[derive(Debug)]
 struct About {
     words: Vec<String>,
-    /// The key in `toolOverrides`.
+    /// The key in `commands`.
     label: String,
     description: String,
     example: String,
@@ -116,7 +116,7 @@ impl Command {
         own.into_iter().chain(steps)
     }
 
-    /// Reads a member of `toolOverrides`. The result is usable only if `report` gets no error.
+    /// Reads a member of `commands`. The result is usable only if `report` gets no error.
     pub(crate) fn read(
         entry: &Entry<'_>,
         words: Vec<String>,

@@ -60,7 +60,7 @@ impl Diagnostic {
         let Origin::Span(document, span) = &self.origin else {
             return None;
         };
-        Some(document.text.get(..span.start)?.matches('\n').count() + 1)
+        Some(document.text().get(..span.start)?.matches('\n').count() + 1)
     }
 }
 

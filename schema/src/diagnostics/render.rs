@@ -7,7 +7,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::{Diagnostic, Diagnostics, Origin};
 use crate::json::Document;
-use crate::mask::{MASK, secret_spans};
+use crate::mask::{MASK, secret_in_line, secret_spans};
 use crate::text::{is_unsafe, printable};
 
 /// The most bytes of a line that are shown before a span, and from its start.
@@ -71,7 +71,7 @@ fn group<'a>(diagnostic: &'a Diagnostic, cursor: &mut Option<Cursor<'a>>) -> Gro
         Origin::File(name) => group.element(annotate_snippets::Origin::path(printable(name))),
         Origin::Span(document, span) => {
             cursor.take_if(|cursor| !Arc::ptr_eq(cursor.document, document));
-            let cursor = cursor.get_or_insert_with(|| Cursor::new(document));
+            let cursor = cursor.get_or_insert_with(|| Cursor::new(document, span.start));
             cursor.advance(span.start);
             let (excerpt, marked) = cursor.excerpt(span.end);
             // The snippet would count the column in the excerpt, which may be a cut line.
@@ -89,10 +89,14 @@ fn group<'a>(diagnostic: &'a Diagnostic, cursor: &mut Option<Cursor<'a>>) -> Gro
 }
 
 impl<'a> Cursor<'a> {
-    fn new(document: &'a Arc<Document>) -> Self {
+    fn new(document: &'a Arc<Document>, first_offset: usize) -> Self {
+        let secrets = match document.is_unparsed() {
+            true => Vec::from_iter(secret_in_line(document, first_offset)),
+            false => secret_spans(document),
+        };
         Self {
             document,
-            secrets: secret_spans(document),
+            secrets,
             offset: 0,
             line: 1,
             line_start: 0,
@@ -101,7 +105,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn advance(&mut self, offset: usize) {
-        let text = &self.document.text;
+        let text = self.document.text();
         let passed = text.get(self.offset..offset).unwrap_or_default();
         match passed.rsplit_once('\n') {
             Some((lines, last)) => {
@@ -116,7 +120,7 @@ impl<'a> Cursor<'a> {
 
     /// The line around the cursor, fit to be shown, and the part of it from there up to `end`.
     fn excerpt(&self, end: usize) -> (String, Range<usize>) {
-        let text = &self.document.text;
+        let text = self.document.text();
         let from = text.ceil_char_boundary(self.offset.saturating_sub(BEFORE).max(self.line_start));
         let window = text.get(from..text.floor_char_boundary(self.offset + AFTER));
         let window = window.unwrap_or_default();

@@ -21,7 +21,7 @@ pub(crate) enum Target {
     Hint(String),
 }
 
-/// A member of `toolOverrides` that has not been read yet.
+/// A member of `commands` that has not been read yet.
 pub(crate) struct CommandEntry {
     pub(super) overlay: usize,
     pub(super) key: Place,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use menu::{CommandEntry, MenuId, Menus, Target};
 
-use crate::json::{Document, Entry};
+use crate::json::{Document, Entry, Node};
 use crate::servers::Servers;
 use crate::text::{closest, quoted};
 use crate::{Command, Diagnostics, Host, Server, ServerError, UsageError};
@@ -40,6 +40,8 @@ impl Envelope {
     pub const JSON_SCHEMA: &str = include_str!("envelope.schema.json");
 
     /// Reads an envelope of any of the four shapes. `file_name` is what diagnostics call it.
+    ///
+    /// It is YAML if that name ends in `.yaml` or `.yml`, and otherwise JSON.
     pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Self, Diagnostics> {
         Self::parse_with(file_name, bytes, &())
     }
@@ -229,6 +231,13 @@ impl Envelope {
                     .help("add it to `mcpServers` or `apis`, or run with --server or --mcp-config"),
             }
         }
+    }
+}
+
+impl Node<'_> {
+    /// Reads an envelope that stands inside another file, as a scenario's may.
+    pub fn envelope(self, name: &str, host: &impl Host) -> Result<Envelope, Diagnostics> {
+        Envelope::read(&self.to_document(name)?, host)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::text::{is_unsafe, kebab_case, quoted};
 pub(super) const OVERLAY_FIELDS: &[&str] = &[
     "id", "command", "description", "aliases", "parent", "hidden", "skip", "groups", "prefixes",
     "toolOverrides", "hintCommands", "redirectTo", "mcpServers", "group", "serverDeps", "tools",
-    "apis",
+    "apis", "commands",
 ];
 pub(super) const GROUP_FIELDS: &[&str] = &["description"];
 pub(super) const HINT_FIELDS: &[&str] = &["target", "description", "group"];
@@ -152,7 +152,14 @@ impl OverlayReader<'_> {
             return self.set_target(top, Target::Redirect(format!("Please use: {target}")));
         }
         let prefixes = fields.words("prefixes", &mut self.report);
-        if let Some(commands) = fields.filled("toolOverrides") {
+        let (old, new) = (fields.filled("toolOverrides"), fields.filled("commands"));
+        // Envelopes that have both were written when `commands` meant nothing.
+        if let Some(ignored) = old.and(new) {
+            self.report
+                .warning(ignored, "`commands` is ignored beside `toolOverrides`")
+                .help("they are two names for one field; move all commands into one of them");
+        }
+        if let Some(commands) = old.or(new) {
             if commands.entries().next().is_none() {
                 commands
                     .expected::<()>("an object with a member for each command", &mut self.report);

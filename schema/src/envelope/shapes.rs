@@ -29,6 +29,7 @@ pub(super) fn read(document: &Arc<Document>, host: &dyn Host) -> Result<Catalogu
         .or(Some(root))
         .filter(|list| list.kind() == Kind::List);
     let mut servers = root.get("mcpServers").into_iter().flat_map(Node::entries);
+    // `commands` does not decide the shape, since plugin manifests have a field of that name too.
     let is_overlay = root.get("toolOverrides").is_some();
     match list {
         Some(list) if !is_overlay => catalogue.add_list(root, list),
@@ -55,7 +56,7 @@ pub(super) fn read(document: &Arc<Document>, host: &dyn Host) -> Result<Catalogu
     if !report.has_errors() {
         report
             .error(root, "this file declares no command")
-            .help("an envelope has a command for each member of `toolOverrides`; a file with only servers goes after --mcp-config");
+            .help("an envelope has a command for each member of `commands`; a file with only servers goes after --mcp-config");
     }
     Err(report)
 }
@@ -158,11 +159,12 @@ impl Catalogue {
             let Some(overlay) = overlay else {
                 continue;
             };
-            if overlay.get("toolOverrides").is_none_or(Node::is_blank) {
+            let is_absent = |name| overlay.get(name).is_none_or(Node::is_blank);
+            if is_absent("commands") && is_absent("toolOverrides") {
                 self.problems
                     .warning(
                         entry.key,
-                        "this server has no `toolOverrides`, so it has no commands",
+                        "this server has no `commands` or `toolOverrides`",
                     )
                     .help("declare them, or use `stepgraph call`");
             }

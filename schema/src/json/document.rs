@@ -7,14 +7,17 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 
 use super::Node;
+use super::source::Source;
 use crate::model::MAX_DEPTH;
 use crate::{Diagnostics, text};
 
-/// A file of JSON that may have comments, trailing commas and a byte-order mark.
+/// A file of JSON that may have comments, trailing commas and a byte-order mark, or a file of
+/// YAML or TOML.
 pub struct Document {
     pub(crate) name: String,
-    /// As written, comments included.
-    pub(crate) text: String,
+    /// As written, comments included, unless it was made from `source`.
+    pub(super) json: String,
+    pub(super) source: Option<Source>,
     /// Every key and value, in the order written.
     pub(super) tokens: Vec<Token>,
 }
@@ -27,10 +30,10 @@ pub(super) struct Token {
     pub(super) next: u32,
 }
 
-struct SyntaxError {
-    span: Range<usize>,
-    message: String,
-    help: &'static str,
+pub(super) struct SyntaxError {
+    pub(super) span: Range<usize>,
+    pub(super) message: String,
+    pub(super) help: &'static str,
 }
 
 impl Document {
@@ -46,7 +49,7 @@ impl Document {
             ));
         }
         match text::decode(bytes) {
-            Ok(text) => Self::from_text(file_name, text),
+            Ok(text) => Self::convert(file_name, text),
             Err(lossy) => {
                 let before = lossy.split(char::REPLACEMENT_CHARACTER).next();
                 let line = before.unwrap_or_default().matches('\n').count() + 1;
@@ -68,16 +71,27 @@ impl Document {
             let problem = problem.or_else(|| Some(syntax_error(&bare, &text, &check(&bare)?)));
             (tokens, problem)
         };
-        let name = file_name.to_owned();
-        let document = Arc::new(Self { name, text, tokens });
-        let Some(problem) = problem else {
-            return Ok(document);
-        };
-        let mut diagnostics = Diagnostics::default();
-        diagnostics
-            .error_at(&document, problem.span, problem.message)
-            .help(problem.help);
-        Err(diagnostics)
+        let document = Arc::new(Self {
+            name: file_name.to_owned(),
+            json: text,
+            source: None,
+            tokens,
+        });
+        document.unless(problem)
+    }
+
+    /// This document, unless there are `errors` in it.
+    pub(super) fn unless(
+        self: Arc<Self>,
+        errors: impl IntoIterator<Item = SyntaxError>,
+    ) -> Result<Arc<Self>, Diagnostics> {
+        let mut report = Diagnostics::default();
+        for error in errors {
+            report
+                .error_at(&self, error.span, error.message)
+                .help(error.help);
+        }
+        report.or_value(Some(self))
     }
 
     pub fn root(self: &Arc<Self>) -> Node<'_> {
@@ -119,7 +133,7 @@ fn without_comments(text: &str) -> Vec<u8> {
 /// Finds where each value starts and ends. serde_json judges the syntax but keeps no positions.
 ///
 /// Broken text is indexed as well as it can be, so that its secrets can be hidden in the report.
-fn index(bare: &[u8]) -> (Vec<Token>, Option<SyntaxError>) {
+pub(super) fn index(bare: &[u8]) -> (Vec<Token>, Option<SyntaxError>) {
     let mut tokens: Vec<Token> = Vec::with_capacity(bare.len() / 12);
     let mut open = Vec::new();
     let mut problem = None;

@@ -2,7 +2,7 @@
 
 use super::{Entry, Kind, Node};
 use crate::Diagnostics;
-use crate::text::quoted;
+use crate::text::{field_suggestion, quoted};
 
 /// Keys for editors and people, allowed anywhere.
 const ANNOTATIONS: [&str; 2] = ["$schema", "$comment"];
@@ -44,13 +44,15 @@ impl<'a> Node<'a> {
                 }
                 Some(name) => members.push((name, entry)),
                 None if unknown == Unknown::Ignore || ANNOTATIONS.contains(&&*entry.name) => {}
+                // A place for YAML anchors, as in Compose files.
+                None if self.index == 0 && entry.name.starts_with("x-") => {}
                 None => {
                     let message = format!("unknown field {}", quoted(&entry.name));
                     let note = match unknown {
                         Unknown::Error => report.error(entry.key, message),
                         _ => report.warning(entry.key, message),
                     };
-                    note.suggest(&entry.name, known.iter().copied());
+                    note.help_with(|| field_suggestion(&entry.name, known));
                 }
             }
         }

@@ -69,18 +69,27 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Where it stands in the file as written.
     pub(crate) fn span(self) -> Range<usize> {
+        let Some(source) = &self.document.source else {
+            return self.json_span();
+        };
+        let span = source.spans.get(self.index as usize);
+        span.map_or(0..0, |span| span.start as usize..span.end as usize)
+    }
+
+    fn json_span(self) -> Range<usize> {
         let token = self.document.tokens.get(self.index as usize);
         token.map_or(0..0, |token| token.start as usize..token.end as usize)
     }
 
-    /// The text as written. That of a list or object may hold comments.
+    /// Its JSON text. That of a list or object may hold comments.
     pub fn raw(self) -> &'a str {
-        self.document.text.get(self.span()).unwrap_or_default()
+        self.document.json.get(self.json_span()).unwrap_or_default()
     }
 
     pub fn kind(self) -> Kind {
-        match self.document.text.as_bytes().get(self.span().start) {
+        match self.document.json.as_bytes().get(self.json_span().start) {
             Some(b'{') => Kind::Object,
             Some(b'[') => Kind::List,
             Some(b'"') => Kind::Text,

@@ -24,7 +24,10 @@ pub(crate) fn duration(seconds: f64) -> Option<Duration> {
 impl<'a> Node<'a> {
     /// Reports that this is not `wanted`.
     pub(crate) fn expected<T>(self, wanted: &str, report: &mut Diagnostics) -> Option<T> {
-        report.error(self, format!("expected {wanted}, found {}", self.kind()));
+        let note = report.error(self, format!("expected {wanted}, found {}", self.kind()));
+        if self.kind() == Kind::Null && wanted == "an object" {
+            note.help("write `{}` for one without fields");
+        }
         None
     }
 

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 pub use matcher::{Encoding, Match, Matcher, URL_RESERVED, encodings};
-pub(crate) use source::secret_spans;
+pub(crate) use source::{secret_in_line, secret_spans};
 pub use urls::UrlMasker;
 
 /// What is shown in place of a secret.

@@ -39,7 +39,8 @@ impl Parser<'_> {
             }
             (Some(node), None) => (node, self.url_template(node)?),
             _ => {
-                let node = fields.require("downloadURLField", self.report)?;
+                let node = fields.get("downloadURLField");
+                let node = node.or_else(|| fields.require("url", self.report))?;
                 (node, self.link(node)?)
             }
         };

@@ -15,3 +15,4 @@ mod shapes;
 mod steps;
 mod support;
 mod templates;
+mod yaml;

@@ -56,7 +56,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     Ok(ExitCode::from(u8::from(failed > 0)))
 }
 
-/// A named file is always a scenario. A folder may hold envelopes and other JSON too.
+/// A named file is always a scenario. A folder may hold envelopes and other files too.
 fn scenarios(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
@@ -76,7 +76,9 @@ fn scenarios(path: &Path) -> Result<Vec<PathBuf>, Error> {
                 .advise("check the folder's permissions")
         })?;
         let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
-        if (extension == "json" || extension == "jsonc")
+        if ["json", "jsonc", "yaml", "yml"]
+            .iter()
+            .any(|known| extension == *known)
             && file.is_file()
             && looks_like_scenario(&file)
         {
@@ -85,7 +87,9 @@ fn scenarios(path: &Path) -> Result<Vec<PathBuf>, Error> {
     }
     if files.is_empty() {
         let error = Error::invalid(format!("there is no scenario in {}", path.display()));
-        return Err(error.advise("a scenario is a .json file with `envelope` and `expect`"));
+        return Err(
+            error.advise("a scenario is a .json or .yaml file with `envelope` and `expect`")
+        );
     }
     Ok(files)
 }

@@ -1,4 +1,4 @@
-//! Scenarios: a run, its servers' replies and its expected end, in one JSON file.
+//! Scenarios: a run, its servers' replies and its expected end, in one JSON or YAML file.
 
 mod expect;
 mod host;
@@ -11,7 +11,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use stepgraph_engine::StopPolicy;
-use stepgraph_schema::json::{Document, Fields, Kind, Node, Unknown};
+use stepgraph_schema::json::{Document, Fields, Format, Kind, Node, Unknown};
 use stepgraph_schema::{Diagnostics, Envelope, Host, closest};
 
 use crate::request_source::RequestSource;
@@ -167,10 +167,26 @@ impl Scenario {
 
 /// Whether the file at `path` has a scenario's fields. A file that is not valid JSON counts too,
 /// so that its error is reported.
+///
+/// Folders hold much YAML for other programs, some of which is not valid here or has one of those
+/// fields. It counts only with `envelope`, or with both `argv` and `expect`.
 pub fn looks_like_scenario(path: &Path) -> bool {
-    let bytes = host::read(path).ok();
-    let document = bytes.and_then(|bytes| Document::parse("", &bytes).ok());
-    document.is_none_or(|document| has_scenario_fields(document.root()))
+    let name = path.to_string_lossy();
+    let Ok(bytes) = host::read(path) else {
+        return Format::of(&name) == Format::Json;
+    };
+    let document = Document::parse(&name, &bytes);
+    if Format::of(&name) == Format::Json {
+        return (document.ok()).is_none_or(|document| has_scenario_fields(document.root()));
+    }
+    let has = |field: &str| match &document {
+        Ok(document) => document.root().get(field).is_some(),
+        Err(_) => String::from_utf8_lossy(&bytes).lines().any(|line| {
+            let key = line.split_once(':').unwrap_or_default().0;
+            key.trim_matches(['"', '\'', '\u{feff}']) == field
+        }),
+    };
+    has("envelope") || (has("argv") && has("expect"))
 }
 
 fn has_scenario_fields(root: Node<'_>) -> bool {
@@ -255,7 +271,7 @@ fn read_envelope(
     files.folder.clear();
     if node.kind() == Kind::Object {
         let name = format!("{} (its envelope)", scenario.display());
-        return Some(Envelope::parse_with(&name, node.raw().as_bytes(), &files));
+        return Some(node.envelope(&name, &files));
     }
     let path = host.folder.join(&*node.text(report)?);
     match host::read(&path) {
