@@ -15,8 +15,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    call, cancel, check, completions, demo_server, graph, login, replay, resume, run, runs, schema,
-    serve, status, test, tools,
+    call, cancel, check, completions, demo_server, graph, init, login, replay, resume, run, runs,
+    schema, serve, status, test, tools,
 };
 use crate::error::Outcome;
 use crate::options::Logged;
@@ -45,6 +45,8 @@ enum Action {
     Status(status::Args),
     /// Stop a run and cancel its unfinished jobs
     Cancel(cancel::Args),
+    /// Write a first envelope, and a scenario that tests it
+    Init(Logged<init::Args>),
     /// Report every error and warning in envelopes
     Check(Logged<check::Args>),
     /// Draw a command's steps as DOT or Mermaid
@@ -79,6 +81,7 @@ impl Action {
             Self::Runs(args) => runs::run(&args),
             Self::Status(args) => status::run(&args),
             Self::Cancel(args) => cancel::run(&args),
+            Self::Init(args) => args.run(init::run),
             Self::Check(args) => args.run(check::run),
             Self::Graph(args) => graph::run(&args),
             Self::Tools(args) => args.run(tools::run),

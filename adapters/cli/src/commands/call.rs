@@ -1,5 +1,8 @@
 //! `stepgraph call`.
 
+use std::process::ExitCode;
+use std::sync::mpsc;
+
 use serde_json::{Map, Value};
 use stepgraph_engine::Plan;
 use stepgraph_live::{Journal, RunOptions};
@@ -11,15 +14,24 @@ use crate::options::ConnectionOptions;
 use crate::options::TimingOptions;
 use crate::output::errors;
 use crate::output::{OutputOptions, Printer, Shape};
-use crate::server_config::OneServer;
+use crate::server_config::ToolServer;
 
 #[derive(clap::Args)]
 #[command(mut_arg("poll-timeout", |option| option.hide(true)), mut_arg("poll-interval", |option| option.hide(true)))]
+#[command(override_usage = "stepgraph call [OPTIONS] SERVER TOOL\n       \
+                            stepgraph call [OPTIONS] --stdio 'COMMAND ARGS…' TOOL")]
 pub(crate) struct Args {
-    #[command(flatten)]
-    server: OneServer,
+    /// A URL, or a name from --mcp-config; left out with --stdio
+    #[arg(value_name = "SERVER", required_unless_present = "stdio")]
+    first: Option<String>,
     /// The tool's name
-    tool: String,
+    #[arg(value_name = "TOOL", required_unless_present = "stdio")]
+    second: Option<String>,
+    #[command(flatten)]
+    source: ToolServer,
+    /// Print the whole result as the server sent it, also if it reports an error
+    #[arg(long)]
+    raw: bool,
     /// The arguments, as one JSON object
     #[arg(
         long,
@@ -44,15 +56,40 @@ fn call(args: &Args) -> Outcome {
         Error::invalid(format!("--json is not a JSON object: {cause}"))
             .advise(r#"write it in single quotes, as in --json '{"id": 7}'"#)
     })?;
-    let (name, server) = args.server.resolve()?;
-    let mut invocation = Invocation::call(&name, &args.tool, arguments).map_err(Error::rendered)?;
+    let (server, tool) = match (&args.first, &args.second) {
+        (server, Some(tool)) => (server.as_deref(), tool),
+        (Some(tool), None) => (None, tool),
+        (None, None) => {
+            return Err(Error::invalid("name the tool to call")
+                .advise("`stepgraph tools` lists a server's tools"));
+        }
+    };
+    let (name, server) = args.source.resolve(server)?;
+    let mut invocation = Invocation::call(&name, tool, arguments).map_err(Error::rendered)?;
     invocation.inputs.timing = args.timing.0;
     let plan = Plan::compile(&invocation.command);
     let name = invocation.command.server().to_owned();
     let mut options = RunOptions::default();
     options.journal = Journal::None;
-    Foreground::new(vec![(name, server)], printer, ConnectionOptions::default())?
-        .execute(&plan, |runner| {
+    let mut foreground =
+        Foreground::new(vec![(name, server)], printer, ConnectionOptions::default())?;
+    if !args.raw {
+        return foreground.execute(&plan, |runner| {
             runner.start(&plan, invocation.inputs, &options)
-        })
+        });
+    }
+
+    let (sender, results) = mpsc::channel();
+    foreground.results = Some(sender);
+    let (ended, recovery, printer) = foreground.run_to_end(&plan, |runner| {
+        runner.start(&plan, invocation.inputs, &options)
+    })?;
+    let failure = ended.finish().failure;
+    let error = failure.map(|failure| Error::from(failure).with_recovery(recovery));
+    let Some(result) = results.try_iter().last() else {
+        return error.map_or(Ok(ExitCode::SUCCESS), Err);
+    };
+    printer.print(&result)?;
+    // Stdout holds the result, so the error is not repeated there as JSON.
+    Ok(error.map_or(ExitCode::SUCCESS, |error| errors::report(&error)))
 }

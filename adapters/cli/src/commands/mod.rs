@@ -6,6 +6,7 @@ pub(crate) mod check;
 pub(crate) mod completions;
 pub(crate) mod demo_server;
 pub(crate) mod graph;
+pub(crate) mod init;
 pub(crate) mod login;
 pub(crate) mod replay;
 pub(crate) mod resume;

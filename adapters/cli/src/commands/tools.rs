@@ -11,7 +11,7 @@ use stepgraph_schema::Server;
 use crate::error::{self, Error, Outcome};
 use crate::output::errors;
 use crate::output::{self, OutputOptions, Printer, Shape};
-use crate::server_config::{self, OneServer};
+use crate::server_config::{self, ToolServer};
 use crate::terminal::signals::Signals;
 use crate::terminal::{console, text};
 
@@ -20,8 +20,11 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// A URL, or a name from --mcp-config
+    #[arg(required_unless_present = "stdio")]
+    server: Option<String>,
     #[command(flatten)]
-    server: OneServer,
+    source: ToolServer,
     #[command(flatten)]
     output: OutputOptions,
 }
@@ -39,7 +42,7 @@ fn show(args: &Args) -> Outcome {
             wrapped: false,
         },
     )?;
-    let (name, server) = args.server.resolve()?;
+    let (name, server) = args.source.resolve(args.server.as_deref())?;
     let tools = list(&name, server, &Signals::listen()?)?;
     if printer.owns_stdout() {
         printer.print(&tools.into())?;

@@ -9,9 +9,10 @@ pub(crate) mod stored;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
-use stepgraph_engine::{Failure, Plan};
+use serde_json::Value;
+use stepgraph_engine::{Failure, Notice, Plan, Reply};
 use stepgraph_live::{EndedRun, Journal, LiveTransport, Run, Runner};
 use stepgraph_schema::{Command, Endpoint};
 
@@ -33,6 +34,8 @@ pub(crate) struct Foreground {
     pub(crate) options_to_repeat: Vec<String>,
     /// The envelope, if it is no longer where the journal says.
     pub(crate) new_envelope: Option<PathBuf>,
+    /// Gets each result as its server sent it.
+    pub(crate) results: Option<mpsc::Sender<Arc<Value>>>,
     stdio_servers: Vec<String>,
     detaches: bool,
     printer: Printer,
@@ -52,6 +55,7 @@ impl Foreground {
         Ok(Self {
             stdio_servers: stdio.map(|(name, _)| name.clone()).collect(),
             new_envelope: None,
+            results: None,
             detaches: false,
             runner: Runner::new(with_prompts(
                 connections.apply(server_config::transport(servers)),
@@ -139,6 +143,11 @@ impl Foreground {
             .observe(|_, notice| {
                 if trace::is_enabled() && self.signals.wait_until_writable(io::stderr()) {
                     trace::notice(&self.runner, plan, notice);
+                }
+                if let (Some(results), Notice::Settled { outcome, .. }) = (&self.results, notice)
+                    && let Ok(Reply::Result(result)) = outcome
+                {
+                    let _ = results.send(Arc::clone(result));
                 }
                 reporter.notice(notice);
             })

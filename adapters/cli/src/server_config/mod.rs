@@ -1,5 +1,6 @@
 //! From options, an editor's configuration and an envelope to the servers that a run reaches.
 
+mod one_server;
 mod values;
 
 use std::env;
@@ -9,12 +10,12 @@ use stepgraph_engine::Plan;
 use stepgraph_live::{LiveTransport, Logins};
 use stepgraph_schema::{McpConfig, Server};
 
+pub(crate) use self::one_server::{OneServer, ToolServer};
 use self::values::SecretParser;
-pub(crate) use self::values::{Credentials, Override};
+pub(crate) use self::values::{Credentials, Override, http_url};
 use crate::error::Error;
 use crate::input;
 use crate::input::EnvelopeFile;
-use crate::input::SystemHost;
 
 /// Servers with the names that steps call them by.
 pub(crate) type Servers = Vec<(String, Server)>;
@@ -152,41 +153,6 @@ impl Sources<'_> {
             .advise("give it with --server or --mcp-config")
         })?;
         Ok(file.envelope.server(name, &file.host())?)
-    }
-}
-
-// A server that is named on the command line.
-#[derive(clap::Args)]
-pub(crate) struct OneServer {
-    /// A URL, or a name from --mcp-config
-    server: String,
-    /// Take servers from an editor's or agent's MCP configuration, or from an envelope
-    #[arg(long, value_name = "FILE")]
-    mcp_config: Option<PathBuf>,
-    #[command(flatten)]
-    credentials: Credentials,
-}
-
-impl OneServer {
-    /// The server, and a name for it that holds no credential.
-    pub(crate) fn resolve(&self) -> Result<(String, Server), Error> {
-        let (name, mut server) = match (values::http_url(&self.server), &self.mcp_config) {
-            (Some(url), _) => (
-                url.origin().ascii_serialization(),
-                Server::http(&self.server),
-            ),
-            (None, Some(path)) => (
-                self.server.clone(),
-                read_config(path)?.server(&self.server, &SystemHost::default())?,
-            ),
-            (None, None) => {
-                return Err(Error::invalid("SERVER is not an http or https URL")
-                    .advise("to use a server's name, add --mcp-config FILE"));
-            }
-        };
-        self.credentials.apply(&name, &mut server)?;
-        check_headers(&name, &server)?;
-        Ok((name, server))
     }
 }
 

@@ -39,7 +39,7 @@ impl Override {
     }
 }
 
-pub(super) fn http_url(text: &str) -> Option<Url> {
+pub(crate) fn http_url(text: &str) -> Option<Url> {
     let url = Url::parse(text).ok()?;
     (text.contains("://") && matches!(url.scheme(), "http" | "https")).then_some(url)
 }
@@ -87,7 +87,7 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    pub(super) fn are_given(&self) -> bool {
+    pub(crate) fn are_given(&self) -> bool {
         !self.headers.is_empty() || self.token.is_some()
     }
 

@@ -16,6 +16,7 @@ use stepgraph_engine::FailureKind;
 
 use self::api::Api;
 use self::tools::Tools;
+pub(crate) use self::tools::list as tool_list;
 use crate::error::{Error, Outcome};
 use crate::mcp_server::stdio;
 use crate::terminal::console;

@@ -60,46 +60,51 @@ impl Tools<'_> {
     }
 }
 
+/// The submit, the poll, and the tool that gives the REST API.
+pub(crate) fn list() -> Vec<Value> {
+    let submit = json!({
+        "name": "submit_export_job",
+        "description": "Start exporting a made-up sheet. Gives a jobId.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "nodeId": {"type": "string", "description": "The sheet: any short name"},
+                "exportFormat": {"type": "string", "enum": ["csv"], "description": "The file's format"},
+                "outcome": {"type": "string", "enum": Outcome::ALL.map(Outcome::name),
+                            "default": Outcome::Success.name(), "description": "How the job ends"},
+                "polls": {"type": "integer", "minimum": 0, "default": DEFAULT_POLLS,
+                          "description": "The poll at which the job ends"},
+            },
+            "required": ["nodeId"],
+            "additionalProperties": false,
+        },
+        "annotations": {"destructiveHint": false, "openWorldHint": false},
+    });
+    let query = json!({
+        "name": "query_export_job",
+        "description": "A job's status: PROCESSING, FAILED with a message, or SUCCESS with a downloadUrl.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {"jobId": {"type": "string", "description": "From submit_export_job"}},
+            "required": ["jobId"],
+            "additionalProperties": false,
+        },
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    });
+    let api_url = json!({
+        "name": "get_api_url",
+        "description": "The url of this server's REST API, which lives as long as the server.",
+        "inputSchema": {"type": "object", "properties": {}},
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    });
+    vec![submit, query, api_url]
+}
+
 impl Service for Tools<'_> {
     const NAME: &'static str = "stepgraph-demo";
 
     fn tools(&self) -> Vec<Value> {
-        let submit = json!({
-            "name": "submit_export_job",
-            "description": "Start exporting a made-up sheet. Gives a jobId.",
-            "inputSchema": {
-                "type": "object",
-                "properties": {
-                    "nodeId": {"type": "string", "description": "The sheet: any short name"},
-                    "exportFormat": {"type": "string", "enum": ["csv"], "description": "The file's format"},
-                    "outcome": {"type": "string", "enum": Outcome::ALL.map(Outcome::name),
-                                "default": Outcome::Success.name(), "description": "How the job ends"},
-                    "polls": {"type": "integer", "minimum": 0, "default": DEFAULT_POLLS,
-                              "description": "The poll at which the job ends"},
-                },
-                "required": ["nodeId"],
-                "additionalProperties": false,
-            },
-            "annotations": {"destructiveHint": false, "openWorldHint": false},
-        });
-        let query = json!({
-            "name": "query_export_job",
-            "description": "A job's status: PROCESSING, FAILED with a message, or SUCCESS with a downloadUrl.",
-            "inputSchema": {
-                "type": "object",
-                "properties": {"jobId": {"type": "string", "description": "From submit_export_job"}},
-                "required": ["jobId"],
-                "additionalProperties": false,
-            },
-            "annotations": {"readOnlyHint": true, "openWorldHint": false},
-        });
-        let api_url = json!({
-            "name": "get_api_url",
-            "description": "The url of this server's REST API, which lives as long as the server.",
-            "inputSchema": {"type": "object", "properties": {}},
-            "annotations": {"readOnlyHint": true, "openWorldHint": false},
-        });
-        vec![submit, query, api_url]
+        list()
     }
 
     async fn call(&self, call: Call) -> Option<ToolResult> {
