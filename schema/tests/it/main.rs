@@ -10,6 +10,7 @@ mod http;
 mod limits;
 mod once;
 mod properties;
+mod rows;
 mod servers;
 mod shapes;
 mod steps;
