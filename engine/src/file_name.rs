@@ -19,7 +19,10 @@ impl Target {
     pub fn beside_taken_file(&self) -> Option<Self> {
         let (folder, name) = self.output.rsplit_once('/').unwrap_or((".", &self.output));
         let name = FileName::Supplied(Self::numbered(name, self.rank));
-        (self.rank > 0).then(|| Self::new(format!("{folder}/"), name, None, self.key.clone()))
+        (self.rank > 0).then(|| Self {
+            prefix: self.prefix.clone(),
+            ..Self::new(format!("{folder}/"), name, None, self.key.clone())
+        })
     }
 
     /// The safe name for a file that a server called `suggested` and offered at `url`.
@@ -33,10 +36,13 @@ impl Target {
                 .or_else(|| sanitized_name(fallback)),
         };
         let name = name.unwrap_or_else(|| "download".to_owned());
-        match (&self.name, self.item) {
+        let name = match (&self.name, self.item) {
             (FileName::Inferred(_), Some(item)) => format!("{item}-{name}"),
             _ => name,
-        }
+        };
+        // Made safe again: the whole may be too long, and a prefix can come from any program.
+        let prefixed = |prefix| sanitized_name(&format!("{prefix}-{name}"));
+        self.prefix.as_ref().and_then(prefixed).unwrap_or(name)
     }
 
     /// The path to report for `name` inside the directory `output`.
@@ -146,6 +152,17 @@ mod tests {
         assert_eq!(target.file_name(Some("s.txt"), url), "7-s.txt");
         assert_eq!(target.file_name(Some(".."), url), "7-a b.pdf");
         assert_eq!(target.file_name(None, Some("https://h?a/b")), "7-file.bin");
+    }
+
+    #[test]
+    fn a_prefix_starts_the_name_and_keeps_it_short_and_inside_the_folder() {
+        let mut target = target(FileName::Inferred("a.bin".into()), Some(7));
+        target.prefix = Some("row".into());
+        assert_eq!(target.file_name(None, None), "row-7-a.bin");
+        let long = target.file_name(Some(&format!("{}.mp4", "x".repeat(300))), None);
+        assert!(long.len() == MAX_NAME && long.starts_with("row-7-x") && long.ends_with(".mp4"));
+        target.prefix = Some("../up".into());
+        assert_eq!(target.file_name(None, None), "up-7-a.bin");
     }
 
     #[test]

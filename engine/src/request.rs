@@ -118,6 +118,8 @@ pub struct Target {
     pub key: String,
     /// How many steps of the run asked for this same `output` before.
     pub(crate) rank: u64,
+    /// In a batch, what the name starts with: the row's key.
+    pub(crate) prefix: Option<String>,
 }
 
 /// A name inside a directory. [`Target::file_name`] cuts it to one safe file name.
@@ -264,6 +266,7 @@ impl Target {
             item,
             key,
             rank: 0,
+            prefix: None,
         }
     }
 }

@@ -36,6 +36,12 @@ pub(super) struct Header {
     pub(super) arguments: BTreeMap<String, Json>,
     pub(super) secrets: BTreeSet<String>,
     pub(super) timing: Times,
+    #[serde(
+        default,
+        rename = "filePrefix",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub(super) file_prefix: Option<String>,
     #[serde(default, skip_serializing_if = "is_default", with = "PolicyRecord")]
     pub(super) policy: StopPolicy,
     /// In hexadecimal, since many JSON tools would round the number.

@@ -39,6 +39,7 @@ pub(crate) fn header_line(scheduler: &Scheduler, host: &Value) -> Vec<u8> {
         arguments: each_to_json(&inputs.arguments),
         secrets: inputs.secrets.clone(),
         timing: inputs.timing.into(),
+        file_prefix: inputs.file_prefix.clone(),
         policy: scheduler.policy,
         seed: format!("{:016x}", scheduler.seed),
         host: to_json(host),

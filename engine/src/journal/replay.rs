@@ -208,6 +208,7 @@ fn open(
     inputs.arguments = parse_each(header.arguments)?;
     inputs.secrets = header.secrets;
     inputs.timing = header.timing.into();
+    inputs.file_prefix = header.file_prefix;
     let seed = u64::from_str_radix(&header.seed, 16)?;
     let mut scheduler = Scheduler::new(plan, inputs, seed, rules);
     scheduler.policy = header.policy;

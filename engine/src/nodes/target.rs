@@ -70,6 +70,7 @@ pub(super) fn target(
         return Ok(Target::new(path.to_owned(), name, None, key));
     }
     let mut target = Target::new(output, name, cx.id.item(), key);
+    target.prefix.clone_from(&cx.scope.inputs.file_prefix);
     if !target.names_directory() {
         target.rank = cx.claims.rank(&target.output, cx.id);
     }
@@ -82,7 +83,8 @@ pub(super) fn target(
     Ok(target)
 }
 
-/// Only a name that no server had a say in replaces a file.
+/// Only a name that no server had a say in replaces a file. In a batch none does, since the keys
+/// `a` and `a-b`, or `a` and `A`, could still give two rows one name.
 fn name<'a>(
     cx: &Context<'a>,
     filename: Option<&'a Template>,
@@ -90,7 +92,7 @@ fn name<'a>(
     let Some(template) = filename else {
         return Ok(None);
     };
-    let own = is_from_user(cx, template);
+    let own = cx.scope.inputs.file_prefix.is_none() && is_from_user(cx, template);
     let value = cx.scope.optional(template)?.filter(|value| exists(value));
     let text = value.map(|value| text_of(&value).into_owned());
     Ok(text.map(if own {

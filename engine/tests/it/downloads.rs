@@ -151,6 +151,20 @@ fn only_a_name_of_the_users_own_may_replace_a_file() {
 }
 
 #[test]
+fn a_rows_file_starts_with_its_key_and_replaces_none_also_after_a_resume() {
+    let command = export_with(2, json!({"filename": "q3.csv"}));
+    let mut rig = Rig::new(command).on(GET, [fault(Cause::File), file()]);
+    rig.invocation.inputs.file_prefix = Some("row-7".into());
+    assert_eq!(rig.run().exit_code(), 5);
+    assert_succeeds(&rig.resume(|_| ()));
+    assert_eq!(rig.downloads().len(), 2);
+    for download in rig.downloads() {
+        assert_eq!(download.target.name, FileName::Supplied("q3.csv".into()));
+        assert_eq!(download.target.file_name(None, None), "row-7-q3.csv");
+    }
+}
+
+#[test]
 fn names_from_a_list_flag_are_the_users_own() {
     let mut command = export_with(2, json!({"filename": "$item", "forEach": "$flag.names"}));
     command["flags"] = json!({"names": {"type": "json"}, "output": {}});

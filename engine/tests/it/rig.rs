@@ -139,7 +139,7 @@ pub(crate) fn jobs(items: Value, fields: Value) -> Value {
 }
 
 pub(crate) struct Rig {
-    invocation: Invocation,
+    pub(crate) invocation: Invocation,
     answers: BTreeMap<String, VecDeque<Answer>>,
     pub(crate) seed: u64,
     pub(crate) stop_at: Option<f64>,

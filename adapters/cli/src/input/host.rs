@@ -29,6 +29,10 @@ impl Host for SystemHost<'_> {
         }
     }
 
+    fn is_folder(&self, path: &str) -> bool {
+        Path::new(path).is_dir()
+    }
+
     fn now(&self) -> Option<(SystemTime, i32)> {
         let now = Timestamp::now();
         Some((
