@@ -6,7 +6,7 @@ use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::Poll;
+use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
@@ -14,10 +14,11 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::task::AtomicWaker;
 use futures_util::{FutureExt, StreamExt};
 
+use crate::limiter::Client;
 use crate::scheduler::journal_failure;
 use crate::{
-    AttemptId, Clock, Effect, Event, Failure, FailureKind, Fault, JournalSink, Machine, Notice,
-    Progress, Reply, Report, Request, Signal, Transport, Update,
+    AttemptId, Clock, Effect, Event, Failure, FailureKind, Fault, JournalSink, Limiters, Machine,
+    Notice, Progress, Reply, Report, Request, Signal, Transport, Update,
 };
 
 type Observer<'a> = Box<dyn FnMut(Duration, &Notice) + Send + 'a>;
@@ -29,6 +30,7 @@ pub struct Driver<'a, C, T> {
     clock: &'a C,
     transport: &'a T,
     journal: Option<&'a mut dyn JournalSink>,
+    limiters: Option<Limiters>,
     observer: Observer<'a>,
     stop: BoxFuture<'a, Signal>,
     drain: BoxFuture<'a, Signal>,
@@ -41,6 +43,7 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
             clock,
             transport,
             journal: None,
+            limiters: None,
             observer: Box::new(|_, _| ()),
             stop: Box::pin(pending()),
             drain: Box::pin(pending()),
@@ -54,6 +57,17 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
     pub fn journal(self, sink: &'a mut dyn JournalSink) -> Self {
         Self {
             journal: Some(sink),
+            ..self
+        }
+    }
+
+    /// Shares the servers' rate limits with the other runs that have `limiters`.
+    ///
+    /// Without this, a [`paced`](crate::StopPolicy::paced) machine learns them by itself.
+    #[must_use]
+    pub fn limiters(self, limiters: &Limiters) -> Self {
+        Self {
+            limiters: Some(limiters.clone()),
             ..self
         }
     }
@@ -99,13 +113,15 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
             clock,
             transport,
             mut journal,
+            limiters,
             observer,
             mut stop,
             mut drain,
         } = self;
         let start = clock.now();
         let now = || clock.now().saturating_sub(start);
-        let mut run = Run::new(machine, observer);
+        let permits = Client::new(clock, limiters.unwrap_or_default());
+        let mut run = Run::new(machine, observer, permits);
         let mut in_flight = FuturesUnordered::new();
         let mut sleep = pin!(None);
         let mut sleeping_until = None;
@@ -141,14 +157,15 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
                 if deadline.is_some_and(|deadline| deadline <= now()) {
                     run.handle(now(), Event::Tick);
                 }
+                run.take_permits(now, cx.waker());
                 if run.busy {
                     continue;
                 }
+                let deadline = deadline.map(|deadline| start.saturating_add(deadline));
+                let deadline = deadline.into_iter().chain(run.permits.alarm()).min();
                 if sleeping_until != deadline {
                     sleeping_until = deadline;
-                    sleep.set(
-                        deadline.map(|deadline| clock.sleep_until(start.saturating_add(deadline))),
-                    );
+                    sleep.set(deadline.map(|deadline| clock.sleep_until(deadline)));
                 }
                 if sleep
                     .as_mut()
@@ -187,8 +204,9 @@ struct Inbox {
 /// The machine, and its effects between being emitted and being carried out.
 ///
 /// Requests wait in `unsent` until a round's records are stored, so one sync covers them all.
-struct Run<'a> {
+struct Run<'a, C: Clock> {
     machine: Machine,
+    permits: Client<'a, C>,
     observer: Observer<'a>,
     inbox: Arc<Inbox>,
     listener: Arc<dyn Fn(AttemptId, Update) + Send + Sync>,
@@ -203,8 +221,8 @@ struct Run<'a> {
     epoch: Option<SystemTime>,
 }
 
-impl<'a> Run<'a> {
-    fn new(machine: Machine, observer: Observer<'a>) -> Self {
+impl<'a, C: Clock> Run<'a, C> {
+    fn new(machine: Machine, observer: Observer<'a>, permits: Client<'a, C>) -> Self {
         let inbox = Arc::<Inbox>::default();
         let shared = inbox.clone();
         let listener = Arc::new(move |attempt, update| {
@@ -217,6 +235,7 @@ impl<'a> Run<'a> {
         });
         let mut run = Self {
             machine,
+            permits,
             observer,
             inbox,
             listener,
@@ -248,7 +267,27 @@ impl<'a> Run<'a> {
         self.cancellers.remove(&attempt);
         self.take_updates(&now);
         if let Some(outcome) = outcome {
+            let is_awaited = self.machine.scheduler.is_in_flight(attempt);
+            let feedback = is_awaited.then(|| self.permits.read(attempt.step, &outcome));
             self.handle(now(), Event::Settled(attempt, outcome));
+            if let Some(feedback) = feedback.flatten() {
+                let has_ended = !self.machine.scheduler.is_active(attempt.step);
+                self.permits.report(attempt.step, feedback, has_ended);
+            }
+        }
+    }
+
+    /// Asks the limiters for what the machine waits for, and hands it their answers.
+    fn take_permits(&mut self, now: impl Fn() -> Duration, waker: &Waker) {
+        let changes = std::mem::take(&mut self.machine.permit_changes);
+        let room = self.machine.scheduler.room();
+        for (step, answer) in self.permits.exchange(changes, room, waker) {
+            self.busy = true;
+            self.machine.answer_permit(now(), step, answer);
+            self.take_effects();
+            if !self.machine.scheduler.uses_permit(step) {
+                self.permits.release(step);
+            }
         }
     }
 
@@ -272,13 +311,16 @@ impl<'a> Run<'a> {
     }
 
     fn take_effects(&mut self) {
-        while let Some(effect) = self.machine.poll_effect() {
+        while let Some(effect) = self.machine.effects.pop_front() {
             match effect {
                 Effect::Send(attempt, request) => self.unsent.push((attempt, request)),
-                Effect::Cancel(attempt) => match self.cancellers.remove(&attempt) {
-                    Some(canceller) => canceller.abort(),
-                    None => self.unsent.retain(|(unsent, _)| *unsent != attempt),
-                },
+                Effect::Cancel(attempt) => {
+                    self.permits.release(attempt.step);
+                    match self.cancellers.remove(&attempt) {
+                        Some(canceller) => canceller.abort(),
+                        None => self.unsent.retain(|(unsent, _)| *unsent != attempt),
+                    }
+                }
                 Effect::Record { line, sync } => {
                     // A line can be as large as a reply, so the first is not copied.
                     if self.lines.is_empty() {

@@ -11,12 +11,12 @@ use crate::calendar::unix_time;
 use crate::eval::Scope;
 use crate::journal::{Recorder, header_line};
 use crate::rules::Rules;
-use crate::scheduler::{Input, Output, Scheduler};
+use crate::scheduler::{Input, Output, PermitAnswer, PermitChanges, Scheduler};
 use crate::secrets::Secrets;
 use crate::time::Millis;
 use crate::{
-    AttemptId, Failure, Fault, Notice, Plan, Reply, Report, Request, Signal, StopPolicy, Target,
-    Update,
+    AttemptId, Failure, Fault, Notice, Plan, Reply, Report, Request, Signal, StepId, StopPolicy,
+    Target, Update,
 };
 
 /// Something that the host tells a [`Machine`].
@@ -74,10 +74,11 @@ pub enum Effect {
 ///
 /// Times count from the moment at which the machine was made or resumed.
 pub struct Machine {
-    scheduler: Scheduler,
+    pub(crate) scheduler: Scheduler,
     secrets: Option<Secrets>,
     recorder: Option<Recorder>,
-    effects: VecDeque<Effect>,
+    pub(crate) effects: VecDeque<Effect>,
+    pub(crate) permit_changes: PermitChanges,
     /// The run's time when the host's began, which is not zero after a resume.
     origin: Millis,
 }
@@ -108,6 +109,7 @@ impl Machine {
             secrets,
             recorder,
             effects: VecDeque::new(),
+            permit_changes: PermitChanges::default(),
         }
     }
 
@@ -168,6 +170,13 @@ impl Machine {
 
     /// The next thing to do.
     pub fn poll_effect(&mut self) -> Option<Effect> {
+        // Only a driver has limiters. Any other host's requests leave at once, and a 429 counts.
+        while self.effects.is_empty() && !self.permit_changes.requests.is_empty() {
+            for request in std::mem::take(&mut self.permit_changes).requests {
+                let answer = PermitAnswer::Granted { is_exhausted: true };
+                self.apply(self.scheduler.now, Input::Permit(request.step, answer));
+            }
+        }
         self.effects.pop_front()
     }
 
@@ -193,6 +202,13 @@ impl Machine {
         self.apply(self.origin + Millis::reached(now), input);
     }
 
+    pub(crate) fn answer_permit(&mut self, now: Duration, step: StepId, answer: PermitAnswer) {
+        self.apply(
+            self.origin + Millis::reached(now),
+            Input::Permit(step, answer),
+        );
+    }
+
     /// The run's own time, which goes on across resumes.
     pub(crate) fn elapsed(&self) -> Duration {
         self.scheduler.now.into()
@@ -210,6 +226,8 @@ impl Machine {
                 report
             }
         };
+        self.permit_changes
+            .append(&mut self.scheduler.permit_changes);
         for output in self.scheduler.outputs.drain(..) {
             let effect = match &output {
                 Output::Send {

@@ -1,4 +1,4 @@
-//! When a run stops short of its end on purpose, and what it does with its jobs then.
+//! When a run stops short of its end on purpose, what it does with its jobs then, and its pace.
 
 use crate::FailureKind;
 
@@ -14,6 +14,11 @@ pub struct StopPolicy {
     pub cancel_on_interrupt: bool,
     /// Cancel the open jobs after any other failure.
     pub cancel_on_failure: bool,
+    /// Each request waits for its server's [limiter](crate::Limiters), and in a for-each a 429
+    /// uses up no attempt. It has no effect without a [`Driver`](crate::Driver).
+    pub paced: bool,
+    /// The run is a row of a batch. It is `paced`, and a 429 uses up no attempt in any step.
+    pub in_batch: bool,
 }
 
 impl StopPolicy {

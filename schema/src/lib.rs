@@ -27,6 +27,7 @@ pub mod mask;
 #[doc(hidden)]
 pub mod model;
 mod parse;
+mod rate;
 mod rows;
 mod server;
 mod servers;
@@ -40,6 +41,7 @@ pub use diagnostics::{Diagnostic, Diagnostics};
 pub use envelope::Envelope;
 pub use host::Host;
 pub use inputs::{Inputs, Timing};
+pub use rate::{ParseRateError, Rate};
 pub use rows::{Row, Rows, Sheet};
 pub use server::{ApiEndpoint, Endpoint, HttpEndpoint, Server, StdioEndpoint};
 pub use servers::{McpConfig, ServerError};

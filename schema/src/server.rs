@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::Rate;
+
 /// An MCP server or an HTTP API that is ready to be started or connected to.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,6 +18,8 @@ pub struct Server {
     pub headers_helper: Option<String>,
     /// The names of the endpoint's headers that the helper's do not replace.
     pub pinned_headers: Vec<String>,
+    /// The most requests that it takes. Without it, the limit is learnt from its refusals.
+    pub rate_limit: Option<Rate>,
 }
 
 impl Server {
@@ -57,6 +61,7 @@ impl Server {
             protocol: None,
             headers_helper: None,
             pinned_headers: Vec::new(),
+            rate_limit: None,
         }
     }
 }

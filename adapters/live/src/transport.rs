@@ -156,6 +156,10 @@ impl LiveTransport {
         self
     }
 
+    pub(crate) fn servers(&self) -> impl Iterator<Item = (&str, &Server)> {
+        (self.servers.iter()).map(|(name, entry)| (name.as_str(), &entry.server))
+    }
+
     /// What relative outputs and uploads are relative to. Empty for the working directory.
     pub(crate) fn output_base(&self) -> &Path {
         self.base_dir.as_deref().unwrap_or(Path::new(""))

@@ -129,6 +129,12 @@ pub(super) enum EventRecord {
         #[serde(skip_serializing_if = "Option::is_none")]
         retry_after_ms: Option<Millis>,
     },
+    Permit {
+        step: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        exhausted: bool,
+    },
+    Deferred(String),
     Connecting(AttemptId),
     Sending(AttemptId),
     Validator {
@@ -179,6 +185,10 @@ struct PolicyRecord {
     cancel_on_timeout: bool,
     cancel_on_interrupt: bool,
     cancel_on_failure: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    paced: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    in_batch: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

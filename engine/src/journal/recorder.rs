@@ -9,7 +9,7 @@ use stepgraph_schema::Command;
 
 use super::format::{EffectRecord, EventRecord, Header, Record, ResumeRecord, to_json};
 use crate::rules::Rules;
-use crate::scheduler::{Input, Output, ResumeInput, Scheduler};
+use crate::scheduler::{Input, Output, PermitAnswer, ResumeInput, Scheduler};
 use crate::time::Millis;
 use crate::{
     AttemptId, Effect, Fault, FileName, Plan, Reply, Report, Request, Signal, StepId, Task,
@@ -88,8 +88,12 @@ fn resume_record(resume: &ResumeInput) -> ResumeRecord {
     }
 }
 
+fn parse_step(id: &str) -> Result<StepId, &'static str> {
+    StepId::parse(id).ok_or("it names no step")
+}
+
 fn resume_input(record: ResumeRecord) -> Result<ResumeInput, String> {
-    let step = |id: &String| StepId::parse(id).ok_or("it names no step");
+    let step = |id: &String| parse_step(id);
     let adopt = record.adopt.into_iter();
     Ok(ResumeInput {
         rules: Rules::of_version(record.version.unwrap_or(1)).ok_or("its version is unknown")?,
@@ -172,6 +176,11 @@ impl Recorder {
                 },
                 Update::Message(_) | Update::Warning(_) => return None,
             },
+            Input::Permit(step, PermitAnswer::Granted { is_exhausted }) => EventRecord::Permit {
+                step: step.to_string(),
+                exhausted: is_exhausted,
+            },
+            Input::Permit(step, PermitAnswer::Deferred) => EventRecord::Deferred(step.to_string()),
             Input::Stop(Signal::Interrupt) => EventRecord::Interrupt,
             Input::Stop(Signal::Terminate) => EventRecord::Terminate,
             Input::Drain(signal) => EventRecord::Drain(signal),
@@ -266,6 +275,13 @@ impl Recorder {
             } => {
                 let fault = Fault::new(cause, message).retry_after(retry_after_ms.map(Into::into));
                 Input::Settled(attempt, Err(fault))
+            }
+            EventRecord::Permit { step, exhausted } => {
+                let is_exhausted = exhausted;
+                Input::Permit(parse_step(&step)?, PermitAnswer::Granted { is_exhausted })
+            }
+            EventRecord::Deferred(step) => {
+                Input::Permit(parse_step(&step)?, PermitAnswer::Deferred)
             }
             EventRecord::Connecting(attempt) => Input::Progress(attempt, Update::Connecting),
             EventRecord::Sending(attempt) => Input::Progress(attempt, Update::Sending),

@@ -67,7 +67,7 @@ impl Call {
         cx: &mut Context<'_>,
         call: &model::Call,
         input: NodeInput,
-        build: impl FnOnce(&Context<'_>) -> Result<Request, Box<Failure>>,
+        build: impl Fn(&Context<'_>) -> Result<Request, Box<Failure>>,
     ) -> NodeResult {
         if let Some(job) = self.recovery.as_mut().and_then(|r| r.adopted.take()) {
             return Ok(self.take_job(call, job));
@@ -83,7 +83,12 @@ impl Call {
             {
                 self.look_up_or_give_up(cx, call)
             }
-            ExchangeOutcome::Idle { .. } => self.send(cx, call, build(cx)?, timeout),
+            ExchangeOutcome::Idle { .. } => {
+                match cx.await_call_permit(call, self.exchange.purpose, || build(cx))? {
+                    Some(next) => Ok(next),
+                    None => self.send(cx, call, build(cx)?, timeout),
+                }
+            }
             ExchangeOutcome::Result(result) => {
                 self.answered(cx, call, call_value(call, &result, cx.scope.rules))
             }
@@ -202,6 +207,9 @@ impl Call {
         };
         if is_in_doubt {
             self.recovery.get_or_insert_default().fault = Some(fault.clone());
+        }
+        if may_repeat && let Some(next) = cx.retry_if_forgiven(&fault) {
+            return Ok(next);
         }
         if may_repeat && self.retries.allow_another(&cx.step.retry, attempts) {
             let at_least = fault.requested_delay();

@@ -38,6 +38,11 @@ impl Cancel {
                 }
                 _ => Err(failure(FailureKind::Invalid, "the step has no `cancel`")),
             },
+            (Self::Task(Request::CancelTask { server, .. }, _), NodeInput::Admitted { .. })
+                if let Some(next) = cx.await_permit(server, Purpose::Fetch) =>
+            {
+                Ok(next)
+            }
             (Self::Task(request, _), NodeInput::Admitted { .. }) => Ok(Next::Send(Outgoing {
                 request: request.clone(),
                 timeout: TASK_TIMEOUT,
@@ -45,6 +50,9 @@ impl Cancel {
             })),
             (Self::Task(..), NodeInput::Settled(Ok(_))) => Ok(Next::Done(Value::Null)),
             (Self::Task(_, retries), NodeInput::Settled(Err(fault))) => {
+                if let Some(next) = cx.retry_if_forgiven(&fault) {
+                    return Ok(next);
+                }
                 if fault.is_transient() && retries.allow_another(&cx.step.retry, CALL_ATTEMPTS) {
                     let at_least = fault.requested_delay();
                     return Ok(retries.pause(cx, fault.message, at_least));

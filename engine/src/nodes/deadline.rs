@@ -1,6 +1,6 @@
 //! The end of a series of polls, of a job or of an MCP task.
 
-use super::Context;
+use super::{Context, Next};
 use crate::time::Millis;
 use crate::{Cause, Fault};
 
@@ -37,6 +37,22 @@ impl Deadline {
     pub(super) fn tolerates(&self, cx: &Context<'_>, fault: &Fault) -> bool {
         let is_new = cx.now + self.earlier < self.started + cx.scope.rules.not_found_grace;
         fault.is_transient() || (is_new && fault.cause == Cause::Http(404))
+    }
+
+    /// Leaves out time that was lost to a rate limit.
+    pub(super) fn postpone(&mut self, lost: Millis) {
+        self.at = self.at + lost;
+    }
+
+    /// When to repeat a poll, if `fault` is a 429 that does not count. Nor was that the last poll.
+    pub(super) fn retry_if_forgiven(
+        &mut self,
+        cx: &mut Context<'_>,
+        fault: &Fault,
+    ) -> Option<Next> {
+        self.postpone(cx.forgiven_delay(fault)?);
+        self.closed = false;
+        cx.retry_if_forgiven(fault)
     }
 
     /// Starts a poll and gives its time limit, unless it is too late.

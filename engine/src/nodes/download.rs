@@ -9,7 +9,7 @@ use super::retry::RetryState;
 use super::source::{item_list, renewable};
 use super::target::{DEFAULT_NAME, output, target};
 use super::transfer::{DOWNLOAD_ATTEMPTS, Transfer, TransferOutcome, without_data};
-use super::{Context, Next, Node, NodeInput, NodeResult};
+use super::{Context, Next, Node, NodeInput, NodeResult, Purpose};
 use crate::eval::text_of;
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
@@ -131,6 +131,13 @@ impl Download {
         let Some(output) = output(&cx.scope, link.output_flag()) else {
             return Ok(Next::Done(file_value(cx.job, Some(url), None)));
         };
+        // A path is claimed only once the request can leave, so that a resume does not claim another.
+        if let Some(next) = link
+            .named_api()
+            .and_then(|api| cx.await_permit(api, Purpose::Fetch))
+        {
+            return Ok(next);
+        }
         let transfer = match &mut self.transfer {
             Some(transfer) => transfer,
             none => {

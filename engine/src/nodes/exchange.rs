@@ -33,7 +33,7 @@ pub(crate) enum Delivery {
 }
 
 pub(super) struct Exchange {
-    purpose: Purpose,
+    pub(super) purpose: Purpose,
     stage: Stage,
     /// When the call's time is up, its task included.
     expires: Millis,

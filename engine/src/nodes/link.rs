@@ -1,6 +1,7 @@
 //! Reading a link's URL, at first and after the step that gave it has answered again.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde_json::Value;
 use stepgraph_schema::model::{Download, Root, Save, Template, is_web_url};
@@ -39,6 +40,14 @@ impl<'a> Link<'a> {
         match self {
             Self::Url(download) => download.output_flag.as_deref(),
             Self::Block(save) => Some(&save.output_flag),
+        }
+    }
+
+    /// The API that the step names in `server`. Only then does its rate limit apply.
+    pub(super) fn named_api(self) -> Option<&'a Arc<str>> {
+        match self {
+            Self::Url(download) if download.sends_credentials => download.api.as_ref(),
+            _ => None,
         }
     }
 

@@ -12,6 +12,7 @@ mod intervals;
 mod key;
 mod link;
 mod lookup;
+mod pacing;
 mod pages;
 mod payload;
 mod poll;
@@ -22,6 +23,8 @@ pub(crate) mod target;
 mod task;
 mod transfer;
 mod verdict;
+
+use std::sync::Arc;
 
 use serde_json::Value;
 use stepgraph_schema::model::{self, Action, Step};
@@ -41,6 +44,7 @@ use download::Download;
 pub(crate) use exchange::Delivery;
 use link::Link;
 pub(crate) use link::without_queries;
+pub(crate) use pacing::Pacing;
 use pages::Pages;
 use poll::Poll;
 use save::Save;
@@ -55,6 +59,7 @@ pub(crate) struct Context<'a> {
     pub(crate) calendar: Calendar,
     /// How many requests the step has made.
     pub(crate) attempts: u64,
+    pub(crate) pacing: Pacing,
     pub(crate) plan: &'a Plan,
     pub(crate) id: StepId,
     pub(crate) step: &'a Step,
@@ -123,6 +128,8 @@ pub(crate) enum NodeInput {
 /// What a node wants, unless it fails.
 pub(crate) enum Next {
     Send(Outgoing),
+    /// To be admitted again, once the limiter of this server allows a request.
+    AwaitPermit(Arc<str>, Purpose),
     /// To be admitted again, no earlier than this.
     WaitUntil(Millis),
     Done(Value),

@@ -79,6 +79,14 @@ impl Poll {
         match self.exchange.handle(cx, call, timeout, input) {
             ExchangeOutcome::Pending(next) => Ok(next),
             ExchangeOutcome::Idle { delayed } => {
+                if let Some(next) =
+                    cx.await_call_permit(call, Purpose::Poll, || self.request(cx, call))?
+                {
+                    return Ok(next);
+                }
+                if let Some(deadline) = &mut self.deadline {
+                    deadline.postpone(cx.permit_wait());
+                }
                 let deadline = self.deadline.get_or_insert_with(|| {
                     let first = *self.first_poll.get_or_insert(cx.calendar.stamp(cx.now));
                     let earlier = cx.calendar.age(first, cx.now).unwrap_or_default();
@@ -182,6 +190,11 @@ impl Poll {
         poll: &model::Poll,
         fault: &Fault,
     ) -> NodeResult {
+        if let Some(next) =
+            (self.deadline.as_mut()).and_then(|end| end.retry_if_forgiven(cx, fault))
+        {
+            return Ok(next);
+        }
         let deadline = self.deadline.as_ref();
         if deadline.is_some_and(|deadline| deadline.tolerates(cx, fault)) {
             // The deadline bounds the wait, so an API's is obeyed in full.

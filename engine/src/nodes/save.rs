@@ -75,6 +75,9 @@ impl Save {
                 &outcome.err().unwrap_or_else(unexpected_reply),
             )),
             (Self::Reading(read), NodeInput::Admitted { .. }) => {
+                if let Some(next) = cx.await_permit(&read.server, Purpose::Fetch) {
+                    return Ok(next);
+                }
                 let request = Request::Resource {
                     server: read.server.clone(),
                     uri: read.uri.clone(),
@@ -91,6 +94,9 @@ impl Save {
             }
             (Self::Reading(read), NodeInput::Settled(outcome)) => {
                 let fault = outcome.err().unwrap_or_else(unexpected_reply);
+                if let Some(next) = cx.retry_if_forgiven(&fault) {
+                    return Ok(next);
+                }
                 if fault.is_transient() && read.retries.allow_another(&cx.step.retry, CALL_ATTEMPTS)
                 {
                     let at_least = fault.requested_delay();

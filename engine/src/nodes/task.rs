@@ -55,7 +55,13 @@ impl TaskPoll {
             .deadline
             .get_or_insert_with(|| Deadline::new(cx.now, cx.now + timeout));
         let next = match input {
+            NodeInput::Admitted { .. }
+                if let Some(next) = cx.await_permit(&self.server, Purpose::Poll) =>
+            {
+                Some(next)
+            }
             NodeInput::Admitted { delayed } => {
+                deadline.postpone(cx.permit_wait());
                 let timeout = deadline.start_poll(cx.now, delayed, POLL_REQUEST_TIMEOUT);
                 timeout.map(|timeout| self.request(timeout))
             }
@@ -68,6 +74,11 @@ impl TaskPoll {
                 }
                 let moment = deadline.next_poll(cx.now, self.interval, Millis(0));
                 moment.map(|moment| cx.poll_at(moment, self.status.clone()))
+            }
+            NodeInput::Settled(Err(fault))
+                if let Some(next) = deadline.retry_if_forgiven(cx, &fault) =>
+            {
+                Some(next)
             }
             NodeInput::Settled(Err(fault)) if deadline.tolerates(cx, &fault) => {
                 let moment = deadline.next_poll(cx.now, self.interval, fault.requested_delay());

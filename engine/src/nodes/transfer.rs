@@ -155,6 +155,9 @@ impl Transfer {
     }
 
     fn faulted(&mut self, cx: &mut Context<'_>, fault: Fault) -> TransferOutcome {
+        if let Some(next) = cx.retry_if_forgiven(&fault) {
+            return TransferOutcome::Pending(next);
+        }
         let is_refused = match fault.cause {
             Cause::Http(401 | 403 | 404 | 410) => true,
             Cause::Http(400..500) | Cause::Auth => {

@@ -197,8 +197,12 @@ fn poll_lines(poll: &Poll) -> Vec<String> {
         .map(|backoff| format!(" ×{}", backoff.factor))
         .unwrap_or_default();
     let limit = Millis::from(poll.timeout);
+    let delay = poll
+        .delay
+        .map(|delay| format!("after {}, ", Millis::from(delay)));
     lines.push(format!(
-        "every {}{growth}, up to {limit}",
+        "{}every {}{growth}, up to {limit}",
+        delay.unwrap_or_default(),
         intervals.join(", ")
     ));
     lines

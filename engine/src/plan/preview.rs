@@ -243,6 +243,7 @@ impl<'a> Fields<'a> {
             self.set("pollUntilValue", poll.done_values.clone());
         }
         self.maybe("until", poll.until.as_ref().map(condition_text));
+        self.maybe("pollDelaySec", poll.delay.map(seconds));
         match (timing.poll_interval, poll.intervals.as_slice()) {
             (Some(only), _) | (None, &[only]) => self.set("pollIntervalSec", seconds(only)),
             (None, several) => self.set(

@@ -9,6 +9,7 @@ mod jobs;
 mod lifecycle;
 mod missing_values;
 mod output;
+mod permits;
 mod reload;
 mod report;
 mod requests;
@@ -33,6 +34,9 @@ use crate::{
 };
 use cancel::Cancellation;
 pub(crate) use output::Output;
+use permits::Permits;
+pub(crate) use permits::{PermitAnswer, PermitChanges, PermitRequest};
+pub(crate) use requests::MAX_DETACHED_PAUSE;
 use state::{Checked, Frame, InternalError, Status};
 
 /// The most requests in flight, which bounds connections and open files.
@@ -46,6 +50,7 @@ pub(crate) enum Input {
     Tick,
     Settled(AttemptId, Result<Reply, Fault>),
     Progress(AttemptId, Update),
+    Permit(StepId, PermitAnswer),
     /// The time since 1970.
     SystemTime(Millis),
     Stop(Signal),
@@ -93,6 +98,9 @@ pub(crate) struct Scheduler {
     pub(crate) rules: &'static Rules,
     pub(crate) now: Millis,
     pub(crate) outputs: Vec<Output>,
+    /// Those of the last input.
+    pub(crate) permit_changes: PermitChanges,
+    permits: Permits,
     pub(crate) policy: StopPolicy,
     calendar: Calendar,
     started: Option<Timestamp>,
@@ -125,6 +133,8 @@ impl Scheduler {
             rules,
             now: Millis(0),
             outputs: Vec::new(),
+            permit_changes: PermitChanges::default(),
+            permits: Permits::default(),
             policy: StopPolicy::default(),
             calendar: Calendar::default(),
             started: None,
@@ -177,6 +187,7 @@ impl Scheduler {
             Input::Settled(attempt, _) | Input::Progress(attempt, _) => {
                 self.request_in_flight(*attempt).is_some()
             }
+            Input::Permit(step, _) => self.phase != Phase::Finished && self.awaits_permit(*step),
             Input::SystemTime(_) | Input::Stop(_) | Input::JournalFailed(_) => {
                 self.phase != Phase::Finished
             }
@@ -191,6 +202,7 @@ impl Scheduler {
     /// Takes in something that is expected, and gives the report if that ends the run.
     pub(crate) fn handle(&mut self, now: Millis, input: Input) -> Option<Box<Report>> {
         self.now = self.now.max(now);
+        self.permit_changes = PermitChanges::default();
         self.step(input).unwrap_or_else(|error| {
             self.cancellation = None;
             Some(self.stop(error.into()))
@@ -203,6 +215,10 @@ impl Scheduler {
         let is_reply = matches!(input, Input::Settled(..) | Input::Progress(..));
         self.dispatch(input)?;
         self.advance()?;
+        if matches!(self.phase, Phase::Halting(_) | Phase::Draining { .. }) {
+            self.withdraw_permit_requests();
+        }
+        let is_idle = self.timers.is_empty() && !self.awaits_any_permit();
         let report = match &self.phase {
             Phase::Cancelling => return Ok(self.end_cancellation(at_once)),
             Phase::Draining { until, cause }
@@ -213,7 +229,7 @@ impl Scheduler {
             }
             Phase::Halting(_) if self.in_flight == 0 => self.finish(None),
             Phase::Running if self.top.active == 0 => self.finish(None),
-            Phase::Running if self.policy.detach && self.timers.is_empty() => self.finish(None),
+            Phase::Running if self.policy.detach && is_idle => self.finish(None),
             _ => return Ok(None),
         };
         match at_once {
@@ -231,7 +247,11 @@ impl Scheduler {
             Input::Tick => self.fire_timers(),
             Input::Settled(attempt, outcome) => self.settle(attempt, outcome),
             Input::Progress(attempt, update) => self.note_progress(attempt, update),
-            Input::Resume(resume) => self.resume(*resume),
+            Input::Permit(step, answer) => self.answer_permit(step, answer),
+            Input::Resume(resume) => {
+                self.withdraw_permit_requests();
+                self.resume(*resume)
+            }
             Input::SystemTime(time) => {
                 self.calendar.set(self.now, time);
                 self.started.get_or_insert(self.calendar.stamp(self.now));

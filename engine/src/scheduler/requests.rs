@@ -1,15 +1,17 @@
 //! A step's requests: admitting, timing, settling and cancelling them.
 
+use stepgraph_schema::model::Action;
+
 use super::lifecycle::named_job;
 use super::state::{Checked, Frame, InternalError, PendingRequest, Status, Work, step_of};
 use super::{Output, Phase, Scheduler};
 use crate::eval::Scope;
-use crate::nodes::{Context, Next, NodeInput, NodeResult, Outgoing, Purpose, Scopes};
+use crate::nodes::{Context, Next, NodeInput, NodeResult, Outgoing, Pacing, Purpose, Scopes};
 use crate::time::Millis;
 use crate::{AttemptId, Cause, Fault, Notice, Reply, StepId, Update};
 
 /// A run that is to be detached still waits this long before a retry.
-const MAX_DETACHED_PAUSE: Millis = Millis::seconds(5);
+pub(crate) const MAX_DETACHED_PAUSE: Millis = Millis::seconds(5);
 
 /// The parts of the scheduler that a node may read while it writes to others.
 struct View<'a> {
@@ -39,6 +41,10 @@ impl Scheduler {
         }
     }
 
+    pub(crate) fn is_in_flight(&self, attempt: AttemptId) -> bool {
+        self.request_in_flight(attempt).is_some()
+    }
+
     /// The attempt is in flight and not safe to repeat.
     pub(crate) fn is_submit(&self, attempt: AttemptId) -> bool {
         self.request_in_flight(attempt)
@@ -54,8 +60,33 @@ impl Scheduler {
     }
 
     pub(super) fn admit(&mut self, id: StepId, queued_at: Millis) -> Checked {
-        let delayed = self.now > queued_at;
-        self.run_node(id, NodeInput::Admitted { delayed })
+        if let Some(delay) = self.take_poll_delay(id)? {
+            self.outputs.push(Output::Notice(Notice::Waiting {
+                step: id,
+                status: "".into(),
+                delay: delay.into(),
+            }));
+            return match self.policy.detach {
+                true => self.set_status(id, Status::Parked),
+                false => self.wait_until(id, self.now + delay),
+            };
+        }
+        let (delayed, pacing) = (self.now > queued_at, self.take_permit(id));
+        self.run_node(id, NodeInput::Admitted { delayed }, pacing)
+    }
+
+    /// The step's `pollDelaySec`, unless it has had that.
+    fn take_poll_delay(&mut self, id: StepId) -> Checked<Option<Millis>> {
+        let delay = match &step_of(&self.plan, id)?.action {
+            Action::Call(call) if self.phase == Phase::Running => call.poll.as_ref(),
+            _ => None,
+        };
+        let Some(delay) = delay.and_then(|poll| poll.delay) else {
+            return Ok(None);
+        };
+        let slot = self.top.slot_mut(id)?;
+        let was_delayed = std::mem::replace(&mut slot.was_delayed, true);
+        Ok((!was_delayed).then(|| delay.into()))
     }
 
     pub(super) fn settle(&mut self, attempt: AttemptId, outcome: Result<Reply, Fault>) -> Checked {
@@ -131,17 +162,19 @@ impl Scheduler {
             })
         );
         self.sent |= !never_arrived;
+        let (_, request) = self.current_request(id).ok_or(InternalError(id))?;
         self.set_status(id, Status::Active)?;
-        self.run_node(id, NodeInput::Settled(outcome))
+        self.run_node(id, NodeInput::Settled(outcome), request.pacing)
     }
 
     /// Asks the step's node what to do, and does it.
-    fn run_node(&mut self, id: StepId, input: NodeInput) -> Checked {
+    fn run_node(&mut self, id: StepId, input: NodeInput, pacing: Pacing) -> Checked {
         if let Some(mut node) = self.take_cancel_node(id) {
-            let result = self.with_context(id, false, |cx| node.handle(cx, input))?;
+            let result = self.with_context(id, false, pacing, |cx| node.handle(cx, input))?;
             self.put_cancel_node(id, node);
             return match result {
-                Ok(Next::Send(outgoing)) => self.send(id, outgoing),
+                Ok(Next::Send(outgoing)) => self.send(id, outgoing, pacing),
+                Ok(Next::AwaitPermit(server, purpose)) => self.await_permit(id, server, purpose),
                 Ok(Next::WaitUntil(moment)) => self.wait_until(id, moment),
                 ended => self.conclude_cancel(id, ended.err().map(|failure| *failure)),
             };
@@ -149,7 +182,8 @@ impl Scheduler {
         let Work::Node(mut node) = std::mem::take(&mut self.top.slot_mut(id)?.work) else {
             return Err(InternalError(id));
         };
-        let result = self.with_context(id, node.wants_job(), |cx| node.handle(cx, input))?;
+        let result =
+            self.with_context(id, node.wants_job(), pacing, |cx| node.handle(cx, input))?;
         let longest_pause = match self.policy.detach {
             true if node.is_polling() => Millis(0),
             true => MAX_DETACHED_PAUSE,
@@ -157,7 +191,8 @@ impl Scheduler {
         };
         self.top.slot_mut(id)?.work = Work::Node(node);
         match result {
-            Ok(Next::Send(outgoing)) => self.send(id, outgoing),
+            Ok(Next::Send(outgoing)) => self.send(id, outgoing, pacing),
+            Ok(Next::AwaitPermit(server, purpose)) => self.await_permit(id, server, purpose),
             Ok(Next::WaitUntil(moment)) if moment - self.now > longest_pause => {
                 self.set_status(id, Status::Parked)
             }
@@ -175,6 +210,7 @@ impl Scheduler {
         &mut self,
         id: StepId,
         wants_job: bool,
+        pacing: Pacing,
         decide: impl FnOnce(&mut Context<'_>) -> NodeResult,
     ) -> Checked<NodeResult> {
         let scopes = View {
@@ -187,6 +223,7 @@ impl Scheduler {
             now: self.now,
             calendar: self.calendar,
             attempts: slot.attempts,
+            pacing,
             plan: &self.plan,
             id,
             step: step_of(&self.plan, id)?,
@@ -200,7 +237,7 @@ impl Scheduler {
         Ok(decide(&mut context))
     }
 
-    fn send(&mut self, step: StepId, outgoing: Outgoing) -> Checked {
+    fn send(&mut self, step: StepId, outgoing: Outgoing, pacing: Pacing) -> Checked {
         let slot = self.top.slot_mut(step)?;
         slot.attempts += 1;
         let number = slot.attempts;
@@ -212,6 +249,7 @@ impl Scheduler {
         let timeout = outgoing.timeout.max(Millis(1));
         let request = PendingRequest {
             purpose: outgoing.purpose,
+            pacing,
             timeout,
             expires: self.now + timeout,
             connecting: false,

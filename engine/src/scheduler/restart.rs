@@ -36,6 +36,7 @@ impl Scheduler {
         let slot = self.top.slot_mut(id)?;
         (slot.work, slot.failure, slot.job) = (Work::None, None, None);
         (slot.has_own_job, slot.is_cancelled, slot.is_adopted) = (false, false, false);
+        slot.was_delayed = false;
         slot.generation += 1;
         self.reopen_step(id)
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use stepgraph_schema::model::Step;
 
 use crate::eval::{Scope, StoredValue};
-use crate::nodes::{Delivery, Node, Purpose};
+use crate::nodes::{Delivery, Node, Pacing, Purpose};
 use crate::plan::Graph;
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
@@ -44,6 +44,8 @@ pub(super) struct Slot {
     /// How many steps it still waits for.
     pub(super) waiting_for: u32,
     pub(super) attempts: u64,
+    /// Its `pollDelaySec` has begun, and does not begin again after a resume.
+    pub(super) was_delayed: bool,
     /// The newest job id that this step or those before it found.
     pub(super) job: Option<Arc<Value>>,
     /// It found `job` itself.
@@ -81,6 +83,7 @@ pub(super) enum Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct PendingRequest {
     pub(super) purpose: Purpose,
+    pub(super) pacing: Pacing,
     pub(super) timeout: Millis,
     pub(super) expires: Millis,
     /// The transport says that the request has not left yet.

@@ -115,6 +115,11 @@ impl Envelope {
         self.0.servers.resolve(name, self.file_name(), host)
     }
 
+    /// The `rateLimit` of that server, also if its credentials are missing from `host`.
+    pub fn rate_limit(&self, name: &str, host: &impl Host) -> Option<crate::Rate> {
+        self.0.servers.rate_limit(name, self.file_name(), host)
+    }
+
     /// The names of the servers and APIs that it declares.
     pub fn server_names(&self) -> impl Iterator<Item = &str> {
         self.0.servers.names()

@@ -201,6 +201,8 @@ pub struct Poll {
     /// `pollFailValues`, or the default failure states.
     pub fail_values: Arc<[Value]>,
     pub until: Option<Condition>,
+    /// Before the first poll. Never zero.
+    pub delay: Option<Duration>,
     /// Never empty, each at least a millisecond. The last repeats.
     pub intervals: Vec<Duration>,
     pub backoff: Option<Backoff>,

@@ -46,7 +46,10 @@ impl Parser<'_> {
         let timeout = fields
             .get("pollTimeoutSec")
             .and_then(|node| self.time_or(node, DEFAULT_TIMEOUT));
+        let delay = fields.get("pollDelaySec");
+        let delay = delay.and_then(|node| node.seconds(self.report));
         Some(Poll {
+            delay: delay.filter(|delay| !delay.is_zero()),
             field,
             done_values: done_values.unwrap_or_default(),
             fail_values: fail_values.map_or_else(|| self.default_fail_values.clone(), Into::into),

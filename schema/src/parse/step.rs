@@ -16,7 +16,7 @@ pub(crate) const STEP_FIELDS: &[&str] = &[
     "paginate", "pollUntilField", "pollUntilValue", "pollFailValues", "until", "pollIntervalSec",
     "pollBackoff", "pollTimeoutSec", "downloadURLField", "outputFlag", "filename", "headers",
     "value", "as", "checkSuccess", "url", "method", "query", "json", "form", "multipart", "body",
-    "acceptStatus", "sha256", "md5", "idempotencyKey", "lookup", "cancel",
+    "acceptStatus", "sha256", "md5", "idempotencyKey", "lookup", "cancel", "pollDelaySec",
 ];
 pub(crate) const RETRY_FIELDS: &[&str] = &["attempts", "delaySec", "factor", "maxDelaySec"];
 

@@ -13,7 +13,7 @@ pub(crate) use read::{API_FIELDS, SERVER_FIELDS};
 
 use crate::json::{Node, Place};
 use crate::text::{printable, quoted, suggestion};
-use crate::{Diagnostics, Host, Server};
+use crate::{Diagnostics, Host, Rate, Server};
 use read::Reader;
 use variables::{Variables, Workspace};
 
@@ -99,6 +99,21 @@ impl Servers {
             }
             .server(place.node());
         }
+    }
+
+    pub(crate) fn rate_limit(&self, name: &str, file_name: &str, host: &dyn Host) -> Option<Rate> {
+        let (place, style) = self.declared.get(name)?;
+        let variables = Variables {
+            host,
+            file_name,
+            workspace: &self.workspace,
+        };
+        let mut reader = Reader {
+            variables: Some(&variables),
+            style: *style,
+            report: &mut Diagnostics::default(),
+        };
+        reader.rate(place.node().get("rateLimit")?)
     }
 
     pub(crate) fn resolve(

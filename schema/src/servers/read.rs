@@ -8,16 +8,16 @@ use crate::host::read_text;
 use crate::json::{Fields, Kind, Node, Unknown};
 use crate::model::is_web_url;
 use crate::text::quoted;
-use crate::{ApiEndpoint, Diagnostics, Endpoint, HttpEndpoint, Server, StdioEndpoint};
+use crate::{ApiEndpoint, Diagnostics, Endpoint, HttpEndpoint, Rate, Server, StdioEndpoint};
 
 #[rustfmt::skip]
 pub(crate) const SERVER_FIELDS: &[&str] = &[
     "type", "url", "endpoint", "serverUrl", "httpUrl", "headers", "command", "args", "env",
-    "envFile", "cwd", "protocol", "description", "cli", "headersHelper",
+    "envFile", "cwd", "protocol", "description", "cli", "headersHelper", "rateLimit",
 ];
 #[rustfmt::skip]
 pub(crate) const API_FIELDS: &[&str] = &[
-    "url", "headers", "query", "origins", "headersHelper", "description",
+    "url", "headers", "query", "origins", "headersHelper", "description", "rateLimit",
 ];
 const URL_FIELDS: [&str; 4] = ["url", "endpoint", "serverUrl", "httpUrl"];
 const PROTOCOLS: [&str; 6] = [
@@ -60,6 +60,7 @@ impl Reader<'_> {
             .word("type", self.report)
             .unwrap_or_default()
             .to_lowercase();
+        let rate_limit = fields.get("rateLimit").and_then(|node| self.rate(node));
         let url = URL_FIELDS.into_iter().find_map(|name| fields.filled(name));
         let endpoint = match (fields.filled("command"), url) {
             (Some(_), Some(url)) if kind.is_empty() => {
@@ -93,6 +94,7 @@ impl Reader<'_> {
             protocol: protocol.map(str::to_owned),
             headers_helper: self.headers_helper(&fields),
             pinned_headers: Vec::new(),
+            rate_limit,
         })
     }
 
@@ -109,6 +111,7 @@ impl Reader<'_> {
         let origins = origins.into_iter().flatten();
         let origins = origins.filter_map(|node| self.origin(node)).collect();
         let headers_helper = self.headers_helper(&fields);
+        let rate_limit = fields.get("rateLimit").and_then(|node| self.rate(node));
         let url = fields.require("url", self.report)?;
         Some(Server {
             endpoint: Endpoint::Api(ApiEndpoint {
@@ -120,6 +123,7 @@ impl Reader<'_> {
             protocol: None,
             headers_helper,
             pinned_headers: Vec::new(),
+            rate_limit,
         })
     }
 
@@ -131,6 +135,29 @@ impl Reader<'_> {
             return self.report.fail(node, "this is not an origin", help);
         }
         Some(origin)
+    }
+
+    pub(super) fn rate(&mut self, node: Node<'_>) -> Option<Rate> {
+        let text = match node.kind() {
+            Kind::List | Kind::Object | Kind::Null => String::new(),
+            _ => self.expanded(node)?,
+        };
+        let is_unexpanded = self.variables.is_none() && text.contains("${");
+        let error = match text.parse() {
+            Ok(rate) => return Some(rate),
+            Err(error) => error,
+        };
+        // Another program may read an MCP server's field of this name.
+        let note = match self.style {
+            _ if is_unexpanded => return None,
+            Style::Editor => return None,
+            Style::Api => self.report.error(node, "this is not a rate"),
+            _ => self
+                .report
+                .warning(node, "this is not a rate, and is ignored"),
+        };
+        note.help(error.to_string());
+        None
     }
 
     fn headers_helper(&mut self, fields: &Fields<'_>) -> Option<String> {

@@ -24,6 +24,8 @@ pub(crate) struct Origin {
     headers: Vec<String>,
     /// Whether `--token` was given.
     token: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rate: Option<String>,
     pub(crate) output: OutputOptions,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) run_id: Option<String>,
@@ -56,6 +58,7 @@ impl Origin {
             servers: servers.overrides.iter().map(store).collect(),
             headers: headers.iter().map(|header| header.name.clone()).collect(),
             token: token.is_some(),
+            rate: servers.rate.map(|rate| rate.to_string()),
             output: output.clone(),
             run_id: None,
         }
@@ -127,6 +130,7 @@ impl Origin {
             Some(Override { name, url })
         });
         given.overrides.splice(..0, stored.collect::<Vec<_>>());
+        given.rate = given.rate.or_else(|| self.rate.as_ref()?.parse().ok());
         given.mcp_config = given
             .mcp_config
             .as_deref()

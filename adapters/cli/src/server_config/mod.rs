@@ -6,9 +6,10 @@ mod values;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use serde_json::{Map, Value};
 use stepgraph_engine::Plan;
 use stepgraph_live::{LiveTransport, Logins};
-use stepgraph_schema::{McpConfig, Server};
+use stepgraph_schema::{McpConfig, Rate, Server};
 
 pub(crate) use self::one_server::{OneServer, ToolServer};
 use self::values::SecretParser;
@@ -31,6 +32,9 @@ pub(crate) struct ServerOptions {
     /// Take servers from an editor's or agent's MCP configuration
     #[arg(long, value_name = "FILE")]
     pub(crate) mcp_config: Option<PathBuf>,
+    /// Send the command's server at most this many requests, such as 10/s or 30/min
+    #[arg(long, value_name = "N/s")]
+    pub(crate) rate: Option<Rate>,
 }
 
 impl ServerOptions {
@@ -40,12 +44,46 @@ impl ServerOptions {
         self.credentials.headers.extend(later.credentials.headers);
         self.credentials.token = later.credentials.token.or(self.credentials.token);
         self.mcp_config = later.mcp_config.or(self.mcp_config);
+        self.rate = later.rate.or(self.rate);
         self
     }
 
     /// Every server that `plan` calls, by name.
     pub(crate) fn for_plan(&self, file: &EnvelopeFile, plan: &Plan) -> Result<Servers, Error> {
         self.sources(Some(file))?.for_plan(plan)
+    }
+
+    /// The limit that `--rate` or the envelope gives each server of `plan`, for a dry run.
+    pub(crate) fn rate_limits(
+        &self,
+        file: &EnvelopeFile,
+        plan: &Plan,
+    ) -> Result<Map<String, Value>, Error> {
+        let given = self.given_rate(plan)?;
+        let limit_of = |name: &str| {
+            let given = given
+                .filter(|(server, _)| *server == name)
+                .map(|(_, rate)| rate);
+            let rate = given.or_else(|| file.envelope.rate_limit(name, &file.host()))?;
+            Some((name.to_owned(), rate.to_string().into()))
+        };
+        Ok(plan.servers().into_iter().filter_map(limit_of).collect())
+    }
+
+    /// `--rate`, with the server that it is for.
+    fn given_rate<'p>(&self, plan: &'p Plan) -> Result<Option<(&'p str, Rate)>, Error> {
+        let Some(rate) = self.rate else {
+            return Ok(None);
+        };
+        let own = plan.command().server();
+        match plan.servers()[..] {
+            [only] => Ok(Some((only, rate))),
+            ref names if names.contains(&own) => Ok(Some((own, rate))),
+            _ => Err(Error::invalid(
+                "--rate is for the command's own server, and no step calls that",
+            )
+            .advise("declare each server in `apis` or `mcpServers`, with a `rateLimit`")),
+        }
     }
 
     /// Reads `--mcp-config`, once for any number of plans.
@@ -81,10 +119,14 @@ impl Sources<'_> {
                 Error::invalid(message).advise("put credentials in each server's `headers`")
             );
         }
+        let given_rate = self.options.given_rate(plan)?;
         let resolve = |&name: &&str| {
             let mut server = self.find(name, name == own && plan.command().server_is_implied())?;
             if name == own {
                 credentials.apply(name, &mut server)?;
+            }
+            if let Some((_, rate)) = given_rate.filter(|(limited, _)| *limited == name) {
+                server.rate_limit = Some(rate);
             }
             check_headers(name, &server)?;
             Ok((name.to_owned(), server))
@@ -128,7 +170,10 @@ impl Sources<'_> {
         if let Some(given) =
             overrides.rfind(|given| given.name.as_ref().is_none_or(|given| given == name))
         {
-            return Ok(Server::http(&given.url));
+            let mut server = Server::http(&given.url);
+            server.rate_limit =
+                (self.file).and_then(|file| file.envelope.rate_limit(name, &file.host()));
+            return Ok(server);
         }
         // An editor may well have an MCP server with the name of an API.
         let is_api = self.file.is_some_and(|file| file.envelope.is_api(name));

@@ -11,11 +11,12 @@ mod store;
 mod stored_run;
 
 use std::fmt;
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use serde_json::Value;
-use stepgraph_engine::{Failure, FailureKind, Machine, Plan, Resume, StopPolicy, Target};
-use stepgraph_schema::Inputs;
+use stepgraph_engine::{Failure, FailureKind, Limiters, Machine, Plan, Resume, StopPolicy, Target};
+use stepgraph_schema::{Inputs, Rate};
 
 pub use self::journal::Journal;
 use self::journal::OpenJournal;
@@ -23,14 +24,17 @@ pub use self::run::{EndedRun, Run};
 pub use self::snapshot::RunSnapshot;
 pub use self::store::{JournalStore, StoreEntry};
 pub use self::stored_run::{NamedRun, StoredRun};
-use crate::{JournalFile, LiveTransport};
+use crate::{JournalFile, LiveTransport, SmolClock};
+
+/// Runs that share a limiter must agree on the time.
+pub(crate) static CLOCK: LazyLock<SmolClock> = LazyLock::new(SmolClock::new);
 
 type OutputRule = Box<dyn Fn(&Target) -> Result<(), String> + Send + Sync>;
 
 /// Starts and resumes runs against real servers, files and time. It prints nothing.
 ///
 /// Any number of runs may be under way at once, and they share the transport's connections and
-/// child processes.
+/// child processes, and each server's rate limit.
 ///
 /// ```no_run
 /// # use stepgraph_engine::Plan;
@@ -45,6 +49,7 @@ type OutputRule = Box<dyn Fn(&Target) -> Result<(), String> + Send + Sync>;
 /// ```
 pub struct Runner {
     transport: LiveTransport,
+    pub(crate) limiters: Limiters,
     store: Option<JournalStore>,
     output_rule: Option<OutputRule>,
 }
@@ -68,8 +73,15 @@ impl Runner {
     ///
     /// It decides for each run whether partial files stay, whatever `transport` was told.
     pub fn new(transport: LiveTransport) -> Self {
+        let limiters = Limiters::new();
+        for (name, server) in transport.servers() {
+            server
+                .rate_limit
+                .inspect(|rate| limiters.declare(name, *rate));
+        }
         Self {
             transport: transport.keep_partial_files(true),
+            limiters,
             store: JournalStore::for_user(),
             output_rule: None,
         }
@@ -79,6 +91,26 @@ impl Runner {
     #[must_use]
     pub fn store(mut self, store: JournalStore) -> Self {
         self.store = Some(store);
+        self
+    }
+
+    /// Sends `server` no more than `rate`, whatever limit it declares.
+    #[must_use]
+    pub fn rate_limit(self, server: &str, rate: Rate) -> Self {
+        self.limiters.declare(server, rate);
+        self
+    }
+
+    /// Paces its requests together with those of `other`, for each server that both have with the
+    /// same settings.
+    #[must_use]
+    pub fn share_rate_limits(self, other: &Self) -> Self {
+        for (name, server) in self.transport.servers() {
+            let mut known = other.transport.servers();
+            if let Some((other_name, _)) = known.find(|(_, known)| *known == server) {
+                self.limiters.share(name, &other.limiters, other_name);
+            }
+        }
         self
     }
 
@@ -114,7 +146,8 @@ impl Runner {
         inputs: Inputs,
         options: &RunOptions,
     ) -> Result<Run<'_>, Failure> {
-        let machine = Machine::new(plan, inputs, fastrand::u64(..))?.stop_policy(options.policy);
+        let machine =
+            Machine::new(plan, inputs, fastrand::u64(..))?.stop_policy(paced(options.policy));
         preflight::check(self, &machine, options.journal.named_path())?;
         let create_in_store = || {
             let store = self.store.as_ref();
@@ -160,7 +193,7 @@ impl Runner {
             preflight::check(self, &machine, Some(file.path())).map(|()| machine)
         });
         let machine = match checked {
-            Ok(machine) => machine.stop_policy(options.policy),
+            Ok(machine) => machine.stop_policy(paced(options.policy)),
             Err(failure) => {
                 let _ = file.remove();
                 return Err(failure);
@@ -193,6 +226,7 @@ impl Runner {
         }
         let intact_len = replayed.intact_len();
         let cancels = resume.cancel;
+        resume.policy.paced = true;
         resume.now.get_or_insert_with(SystemTime::now);
         let machine = replayed.resume(resume)?;
         if !cancels {
@@ -229,6 +263,11 @@ impl fmt::Debug for Runner {
             .field("store", &self.store)
             .finish_non_exhaustive()
     }
+}
+
+fn paced(mut policy: StopPolicy) -> StopPolicy {
+    policy.paced = true;
+    policy
 }
 
 fn invalid(message: impl Into<String>) -> Failure {

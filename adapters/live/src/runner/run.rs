@@ -12,8 +12,7 @@ use stepgraph_engine::{Driver, Failure, FailureKind, Machine, Notice, Report, Si
 
 use super::journal::OpenJournal;
 use super::run_transport::RunTransport;
-use super::{Runner, cancel_request};
-use crate::SmolClock;
+use super::{CLOCK, Runner, cancel_request};
 
 type Observer<'a> = Box<dyn FnMut(Duration, &Notice) + Send + 'a>;
 
@@ -114,7 +113,6 @@ impl<'a> Run<'a> {
             Work::Pending(machine) => {
                 let transport =
                     RunTransport::new(self.runner, machine.outputs(), journal.is_some());
-                let clock = SmolClock::new();
                 let watched = journal.as_ref().filter(|_| !self.is_cancelling);
                 let watched = watched.map(|journal| journal.path().to_owned());
                 let is_requested = AtomicBool::new(false);
@@ -126,7 +124,8 @@ impl<'a> Run<'a> {
                     is_requested.store(true, Ordering::Relaxed);
                     Signal::Interrupt
                 };
-                let mut driver = Driver::new(&clock, &transport)
+                let mut driver = Driver::new(&*CLOCK, &transport)
+                    .limiters(&self.runner.limiters)
                     .observe(self.observer)
                     .drain_on(or(self.drain, requested))
                     .stop_on(self.stop);

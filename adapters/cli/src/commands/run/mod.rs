@@ -127,7 +127,12 @@ fn start(loaded: EnvelopeFile, invocation: Invocation, options: &Options) -> Out
     let mut run_options = RunOptions::default();
     run_options.journal = options.journal(plan.command())?;
     if options.dry_run {
-        Printer::new(&live.output, Shape::default())?.print(&plan.preview(&inputs)?)?;
+        let mut preview = plan.preview(&inputs)?;
+        let limits = live.servers.rate_limits(&loaded, &plan)?;
+        if !limits.is_empty() {
+            preview["rateLimits"] = limits.into();
+        }
+        Printer::new(&live.output, Shape::default())?.print(&preview)?;
         return Ok(ExitCode::SUCCESS);
     }
     trace::add_secret_flags(&inputs);

@@ -28,6 +28,8 @@ impl Runners {
                     Runner::new(connections.apply(transport)).restrict_outputs(move |target| {
                         output_dir::check_target(root.as_deref(), target)
                     });
+                let others = runners.0.iter().map(|(_, other)| other);
+                let runner = others.fold(runner, Runner::share_rate_limits);
                 runners.0.push((entry.servers.clone(), runner));
             }
         }

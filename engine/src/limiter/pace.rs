@@ -1,0 +1,178 @@
+//! The spacing of one server's requests, and how a rate is learnt from refusals.
+
+use std::time::Duration;
+
+/// Requests a second.
+const MIN_RATE: f64 = 1.0 / 3600.0;
+const MAX_RATE: f64 = 1e6;
+/// How many requests leave before any has been answered, and how fast further ones follow.
+const INITIAL_WINDOW: f64 = 8.0;
+const INITIAL_RATE: f64 = 20.0;
+/// What each accepted request adds to the window, if it had to wait.
+const WINDOW_GROWTH: f64 = 0.125;
+/// A rate that is too high is corrected much sooner than one that is too low.
+const MIN_FIRST_GUESS: f64 = 50.0;
+const DECREASE: f64 = 0.92;
+/// The rate grows by this share with each request, and faster the longer none is refused.
+const GROWTH: f64 = 0.002;
+const MAX_GROWTH: f64 = 0.05;
+const ACCELERATION: f64 = 1.02;
+/// It also grows with time, or a rate that an outage has cut very low would take days to recover.
+const GROWTH_PER_SECOND: f64 = 0.003;
+/// Kept below a declared rate, since requests do not arrive as evenly as they leave.
+const DECLARED_SHARE: f64 = 0.99;
+/// How late a timer may fire without costing throughput.
+const MAX_CATCH_UP: Duration = Duration::from_millis(25);
+
+/// A request's place in the sequence of all that were sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Position {
+    pub(super) number: u64,
+    /// How long the requests so far would have taken with no idle time between them.
+    busy: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pace {
+    limit: Limit,
+    ceiling: f64,
+    next_slot: Duration,
+    last_sent: Duration,
+    position: Position,
+    /// Requests up to this number left before the last decrease, so their refusals are old news.
+    decreased_at: u64,
+    /// The refusal from which the server's rate is being measured, and how many have come since.
+    measured_from: Position,
+    refusals: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limit {
+    rate: f64,
+    growth: f64,
+    slow_start: Option<SlowStart>,
+}
+
+/// Until the first refusal each reply lets another request go, so a quick server is not held back.
+#[derive(Clone, Copy, Debug)]
+struct SlowStart {
+    window: f64,
+    credits: f64,
+    /// About how many requests left in the last second.
+    recent: f64,
+}
+
+impl Pace {
+    pub(super) fn new(declared: Option<f64>) -> Self {
+        let ceiling = declared.map_or(MAX_RATE, |rate| (rate * DECLARED_SHARE).min(MAX_RATE));
+        let slow_start = SlowStart {
+            window: INITIAL_WINDOW,
+            credits: INITIAL_WINDOW,
+            recent: 0.0,
+        };
+        Self {
+            limit: Limit {
+                rate: declared.map_or(INITIAL_RATE, |_| ceiling),
+                growth: MAX_GROWTH,
+                slow_start: declared.is_none().then_some(slow_start),
+            },
+            ceiling,
+            next_slot: Duration::ZERO,
+            last_sent: Duration::ZERO,
+            position: Position::default(),
+            decreased_at: 0,
+            measured_from: Position::default(),
+            refusals: 0,
+        }
+    }
+
+    pub(super) fn interval(&self) -> Duration {
+        Duration::from_secs_f64(1.0 / self.limit.rate)
+    }
+
+    pub(super) fn ready_at(&self) -> Duration {
+        match self.limit.slow_start {
+            Some(start) if start.credits >= 1.0 => Duration::ZERO,
+            _ => self.next_slot,
+        }
+    }
+
+    /// Counts a request that could have left at `ready_at`.
+    pub(super) fn send(&mut self, now: Duration, ready_at: Duration, has_waited: bool) -> Position {
+        self.position.number += 1;
+        self.position.busy += ready_at.saturating_sub(self.last_sent);
+        let idle = now.saturating_sub(std::mem::replace(&mut self.last_sent, now));
+        if let Some(start) = &mut self.limit.slow_start {
+            start.recent = start.recent * (-idle.as_secs_f64()).exp() + 1.0;
+            if start.credits >= 1.0 {
+                start.credits -= 1.0;
+                self.next_slot = now + self.interval();
+                return self.position;
+            }
+        }
+        // A rate that nobody waits for has not been put to the test.
+        let mut slot = now;
+        if has_waited {
+            self.increase();
+            slot = ready_at.max(now.saturating_sub(MAX_CATCH_UP));
+        }
+        self.next_slot = slot + self.interval();
+        self.position
+    }
+
+    fn increase(&mut self) {
+        let Limit { rate, growth, .. } = &mut self.limit;
+        *rate = (*rate * (1.0 + *growth) + GROWTH_PER_SECOND).min(self.ceiling);
+        *growth = (*growth * ACCELERATION).min(MAX_GROWTH);
+    }
+
+    pub(super) fn note_reply(&mut self, has_waited: bool) {
+        if let Some(start) = &mut self.limit.slow_start {
+            let growth = if has_waited { WINDOW_GROWTH } else { 0.0 };
+            start.window += growth;
+            start.credits = (start.credits + 1.0 + growth).min(start.window);
+        }
+    }
+
+    /// Slows down, unless the request left before the last time. Tells whether it did.
+    pub(super) fn note_refusal(&mut self, refused: Position) -> bool {
+        if refused.number <= self.decreased_at {
+            self.refusals += u64::from(refused.number > self.measured_from.number);
+            return false;
+        }
+        let between = refused.number - self.measured_from.number - 1;
+        let accepted = between.saturating_sub(self.refusals);
+        self.decreased_at = self.position.number;
+        let rate = match self.limit.slow_start.take() {
+            Some(start) => start.recent.max(MIN_FIRST_GUESS),
+            // The server is closed for now, which says nothing about its rate.
+            None if accepted == 0 && self.measured_from.number > 0 => {
+                self.refusals += 1;
+                return true;
+            }
+            // The allowance was spent at both refusals, so it grew by what was accepted between.
+            None => {
+                let span = refused.busy.saturating_sub(self.measured_from.busy);
+                let measured = (accepted as f64 + 0.5) / span.as_secs_f64();
+                measured.min(self.limit.rate * DECREASE)
+            }
+        };
+        self.limit.growth = GROWTH;
+        self.limit.rate = rate.max(MIN_RATE).min(self.ceiling);
+        self.next_slot = self.last_sent + self.interval();
+        (self.measured_from, self.refusals) = (refused, 0);
+        true
+    }
+
+    pub(super) fn limit(&self) -> Limit {
+        self.limit
+    }
+
+    /// Goes back to an earlier limit, since the refusals after it had another cause.
+    pub(super) fn restore(&mut self, limit: Limit) {
+        self.limit = limit;
+        self.next_slot = self.last_sent + self.interval();
+        (self.measured_from, self.refusals) = (self.position, 0);
+        self.decreased_at = self.position.number;
+    }
+}
