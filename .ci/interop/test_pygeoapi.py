@@ -1,6 +1,8 @@
 """The OGC example, unchanged, on pygeoapi and its built-in `echo` process."""
 
+import csv
 import json
+import subprocess
 
 from rig import EXAMPLES, PATIENCE, STEPGRAPH, Case, free_port, get_json, installed, wait_until
 
@@ -75,3 +77,40 @@ class Pygeoapi(Case):
         self.stepgraph("resume", "run.jsonl")
         self.assertEqual(json.loads(self.read("out/results.json")), RESULTS)
         self.assertEqual([job["status"] for job in self.jobs()], ["successful"])
+
+    def test_a_batch_survives_kills_and_edits_with_one_job_for_each_row(self):
+        batch = [
+            "batch", "--rows", "rows.csv", "--key", "id", "--jobs", "3", "--poll-interval", "0.2",
+            ENVELOPE, "execute", "--process", "echo", "--output", "out/{id}.json",
+        ]
+
+        def write_rows(numbers, **dialect):
+            with open(self.dir / "rows.csv", "w", newline="") as file:
+                inputs = lambda number: json.dumps({"echoInput": f"row {number}", "pause": 1.5})
+                csv.writer(file, **dialect).writerows([("id", "inputs"), *((n, inputs(n)) for n in numbers)])
+
+        def rows():
+            status = [STEPGRAPH, "status", "rows.stepgraph", "--format", "json"]
+            done = subprocess.run(status, cwd=self.dir, env=self.env, capture_output=True, text=True)
+            return json.loads(done.stdout) if done.returncode == 0 else []
+
+        for numbers, dialect, jobs in [(range(6), {}, 2), (range(8, -1, -1), {"delimiter": ";"}, 5), (range(12), {}, 8)]:
+            write_rows(numbers, **dialect)
+            running = self.start([STEPGRAPH, *batch])
+            wait_until(f"{jobs} jobs", lambda: sum(row["jobId"] is not None for row in rows()) >= jobs)
+            running.kill()
+            self.assertEqual(running.wait(), -9)
+
+        # pygeoapi has no idempotency keys, so a kill during a submit leaves a doubt for the user.
+        wait_until("the jobs to end", lambda: all(job["status"] == "successful" for job in self.jobs()))
+        urls = [f"{self.url}/jobs/{job['jobID']}" for job in self.jobs()]
+        by_output = {get_json(f"{url}/results?f=json")["value"]: url for url in urls}
+        for key in [row["key"] for row in rows() if row["state"] == "unknown"]:
+            url = by_output.get(f"row {key}")
+            reply = json.dumps({"raw": {"headers": {"location": url}}})
+            batch.append(f"--adopt={key}={reply}" if url else f"--resend={key}")
+
+        self.assertEqual([row["state"] for row in self.stepgraph(*batch)], ["done"] * 12)
+        self.assertEqual(len(self.jobs()), 12)
+        saved = {name: json.loads(content)["value"] for name, content in self.saved().items()}
+        self.assertEqual(saved, {f"{number}.json": f"row {number}" for number in range(12)})

@@ -9,7 +9,9 @@
     reason = "a benchmark prints, and stops if it cannot run"
 )]
 
+mod batch;
 mod download;
+mod job_api;
 mod latency;
 mod limits;
 mod measure;
@@ -19,7 +21,7 @@ mod server;
 mod tools;
 mod upload;
 
-const GROUPS: [(&str, fn()); 11] = [
+const GROUPS: [(&str, fn()); 14] = [
     ("three-steps", latency::three_steps),
     ("three-requests", latency::three_requests),
     ("catalogue", latency::catalogue),
@@ -30,6 +32,9 @@ const GROUPS: [(&str, fn()); 11] = [
     ("jobs", scale::ten_thousand_jobs),
     ("idle", scale::idle),
     ("runs", runs::thousand_stored_runs),
+    ("batch-throttled", batch::throttled),
+    ("batch-instant", batch::instant_jobs),
+    ("batch-large", batch::many_rows),
     ("limits", limits::all),
 ];
 

@@ -121,7 +121,7 @@ impl Server {
 }
 
 /// The method, the path and the length of the body.
-fn read_head(reader: &mut impl BufRead) -> io::Result<Option<(String, String, usize)>> {
+pub(crate) fn read_head(reader: &mut impl BufRead) -> io::Result<Option<(String, String, usize)>> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         if reader.read_until(b'\n', &mut head)? == 0 {
@@ -162,7 +162,7 @@ fn receive_file(
     reader.get_mut().flush()
 }
 
-fn respond(stream: &mut impl Write, status: &str, body: &str) -> io::Result<()> {
+pub(crate) fn respond(stream: &mut impl Write, status: &str, body: &str) -> io::Result<()> {
     let length = body.len();
     let response = format!(
         "HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"

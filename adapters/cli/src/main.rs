@@ -15,8 +15,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    call, cancel, check, completions, demo_server, graph, init, login, replay, resume, run, runs,
-    schema, serve, status, test, tools,
+    batch, call, cancel, check, completions, demo_server, graph, init, login, replay, resume, run,
+    runs, schema, serve, status, test, tools,
 };
 use crate::error::Outcome;
 use crate::options::Logged;
@@ -37,13 +37,15 @@ struct Cli {
 enum Action {
     /// Run a command of an envelope
     Run(run::Args),
+    /// Run a command once for each row of a sheet
+    Batch(batch::Args),
     /// Continue a run that stopped, from its journal
     Resume(resume::Args),
     /// List the stored runs
     Runs(runs::Args),
-    /// Show where a run stands and what to do next, without the network
+    /// Show where a run or a batch stands and what to do next, without the network
     Status(status::Args),
-    /// Stop a run and cancel its unfinished jobs
+    /// Stop a run or a batch, and cancel its unfinished jobs
     Cancel(cancel::Args),
     /// Write a first envelope, and a scenario that tests it
     Init(Logged<init::Args>),
@@ -61,7 +63,7 @@ enum Action {
     Logout(Logged<server_config::OneServer>),
     /// Run scenarios against scripted servers, in virtual time
     Test(test::Args),
-    /// Check a journal offline, or turn it into a scenario
+    /// Check a journal or a ledger offline, or turn it into a scenario
     Replay(replay::Args),
     /// Offer envelopes' commands as MCP tools on stdio
     Serve(Logged<serve::Args>),
@@ -77,6 +79,7 @@ impl Action {
     fn run(self) -> Outcome {
         match self {
             Self::Run(args) => run::run(&args),
+            Self::Batch(args) => batch::run(&args),
             Self::Resume(args) => resume::run(&args),
             Self::Runs(args) => runs::run(&args),
             Self::Status(args) => status::run(&args),

@@ -1,10 +1,11 @@
 //! Real time, MCP servers, HTTP APIs and files for stepgraph pipelines.
 //!
-//! A [`Runner`] starts and resumes runs on a [`LiveTransport`]. A host that wants to drive the
-//! engine itself can use its parts: the transport, [`SmolClock`] and [`JournalFile`]. They all work
+//! A [`Runner`] starts and resumes runs and batches on a [`LiveTransport`]. A host that wants to
+//! drive the engine itself can use its parts: the transport, [`SmolClock`] and [`JournalFile`]. They all work
 //! under any executor, tokio's included.
 
 mod api;
+mod batch;
 mod clock;
 mod files;
 mod headers_helper;
@@ -20,6 +21,7 @@ mod secrets;
 mod state;
 mod transport;
 
+pub use batch::{Batch, BatchNotice, BatchOptions, BatchPreview, EndedBatch, Ledger, RowResult};
 pub use clock::SmolClock;
 pub use journal_file::{JournalFile, JournalFileError};
 pub use mcp::{Answer, Elicitation, ToolList};

@@ -5,13 +5,15 @@
 mod admission;
 mod outcome;
 
+use std::collections::BTreeMap;
+
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use self::admission::Admission;
 pub use self::admission::{BatchPolicy, RowStart};
 pub use self::outcome::{RowOutcome, RowState};
-use crate::Failure;
+use crate::{Failure, FailureKind};
 
 /// Runs `rows` in their order, as many at a time as `policy` allows. Rows that were open before
 /// must come first.
@@ -35,4 +37,30 @@ pub async fn run_rows<T, F: Future<Output = RowOutcome>>(
             None => return admission.into_halt(rows.peek().is_some()),
         }
     }
+}
+
+/// The exit code of the command line. `held` of the pending rows were held back on purpose.
+pub fn batch_exit_code(
+    counts: &BTreeMap<RowState, usize>,
+    held: usize,
+    halt: Option<&Failure>,
+) -> u8 {
+    let count = |state| counts.get(&state).copied().unwrap_or_default();
+    let needs_attention = [RowState::Failed, RowState::Changed, RowState::Cancelled];
+    let kind = match halt.map(|halt| halt.kind) {
+        Some(
+            kind @ (FailureKind::Interrupted(_)
+            | FailureKind::Auth
+            | FailureKind::Download
+            | FailureKind::Invalid),
+        ) => kind,
+        _ if count(RowState::Unknown) > 0 => FailureKind::Unknown,
+        Some(kind @ (FailureKind::Failed | FailureKind::Cancelled)) => kind,
+        _ if needs_attention.into_iter().any(|state| count(state) > 0) => FailureKind::Failed,
+        _ if count(RowState::Running) > 0 || count(RowState::Pending) > held => {
+            FailureKind::Pending
+        }
+        _ => return 0,
+    };
+    kind.exit_code()
 }

@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub(crate) mod batch;
 pub(crate) mod call;
 pub(crate) mod cancel;
 pub(crate) mod check;

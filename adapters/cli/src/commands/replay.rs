@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use stepgraph_engine::{FailureKind, JournalError, Recording};
-use stepgraph_live::JournalFile;
+use stepgraph_live::{JournalFile, Ledger};
 use stepgraph_sim::internal::{Recorded, RecordedError, timeline_line};
 
 use crate::commands::test::timeline;
@@ -22,23 +22,65 @@ pub(crate) struct Args {
     /// Print the run's timeline
     #[arg(long, conflicts_with = "scenario")]
     trace: bool,
-    /// A journal, or the id of a stored run
+    /// In a ledger, replay only this row
+    #[arg(long, value_name = "KEY")]
+    row: Option<String>,
+    /// A journal, the id of a stored run, or a batch's ledger
     #[arg(value_name = "RUN")]
     journal: PathBuf,
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let file = JournalFile::read(stored::locate(&args.journal).journal)
-        .map_err(|cause| Error::invalid(cause.to_string()))?;
-    let recording = Recording::read(file).map_err(|cause| args.journal_error(&cause))?;
-    match &args.scenario {
-        Some(out) => args.write_scenario(recording, out)?,
-        None => args.replay(recording)?,
+    let path = stored::locate(&args.journal).journal;
+    match (Ledger::is_at(&path), &args.row) {
+        (true, Some(key)) => args.read(&Ledger::read(path)?.journal(key)?[..])?,
+        (true, None) => args.replay_rows(&Ledger::read(path)?)?,
+        (false, Some(_)) => return Err(Error::invalid("--row is for the ledger of a batch")),
+        (false, None) => {
+            args.read(JournalFile::read(path).map_err(|cause| Error::invalid(cause.to_string()))?)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Args {
+    fn read(&self, journal: impl BufRead) -> Result<(), Error> {
+        let recording = Recording::read(journal).map_err(|cause| self.journal_error(&cause))?;
+        match &self.scenario {
+            Some(out) => self.write_scenario(recording, out),
+            None => self.replay(recording),
+        }
+    }
+
+    fn replay_rows(&self, ledger: &Ledger) -> Result<(), Error> {
+        if self.trace || self.scenario.is_some() {
+            return Err(
+                Error::invalid("--trace and --scenario are for one row of a batch")
+                    .advise("add --row KEY"),
+            );
+        }
+        let mut count = 0;
+        for row in ledger.rows() {
+            let row = row?;
+            let journal = match ledger.journal(&row.key)? {
+                journal if journal.is_empty() => continue,
+                journal => journal,
+            };
+            let replayed = Recording::read(&journal[..]).and_then(|run| run.replay(|_, _| ()));
+            replayed.map_err(|cause| {
+                let mut error = self.journal_error(&cause);
+                error
+                    .failure
+                    .message
+                    .insert_str(0, &format!("the row `{}` of ", row.key));
+                error
+            })?;
+            count += 1;
+        }
+        let rows = text::count_rows(count);
+        console::print(format!("the replay matches the journals of {rows}\n"))
+    }
+
     fn replay(&self, recording: Recording<impl BufRead>) -> Result<(), Error> {
         let replayed = if self.trace {
             let command = recording.command().clone();

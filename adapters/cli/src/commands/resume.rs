@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::{FromArgMatches, ValueHint};
 use serde_json::Value;
 use stepgraph_engine::{Resume, StepId};
-use stepgraph_live::{JournalStore, RunSnapshot, StoreEntry, StoredRun};
+use stepgraph_live::{JournalStore, Ledger, RunSnapshot, StoreEntry, StoredRun};
 
 use crate::error::{Error, Outcome};
 use crate::live_run::setup::RunSetup;
@@ -101,7 +101,12 @@ pub(crate) fn run(args: &Args) -> Outcome {
 /// `as_json` is corrected as more becomes known about the format.
 fn resume(args: &Args, as_json: &mut bool) -> Outcome {
     let tail = TrailingArgs::split(&args.line)?;
-    let stored = StoredRun::open(stored::locate(tail.file).journal)?;
+    let journal = stored::locate(tail.file).journal;
+    if Ledger::is_at(&journal) {
+        let message = format!("{} is the ledger of a batch", journal.display());
+        return Err(Error::invalid(message).advise("type its `stepgraph batch` command again"));
+    }
+    let stored = StoredRun::open(journal)?;
     let envelope = args.options.envelope.find(&tail, stored.secret_flags());
     let setup = RunSetup::read(stored.host(), stored.plan(), envelope)?;
     *as_json |= setup.origin.output.wants_json_errors();

@@ -1,21 +1,22 @@
 //! `stepgraph status`.
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{FailureKind, RunStatus, StepState, StepStatus};
-use stepgraph_live::RunSnapshot;
+use stepgraph_live::{Ledger, RunSnapshot};
 
 use crate::error::Outcome;
 use crate::live_run::stored::{self, RunState};
+use crate::output::batch::{self, Summary};
 use crate::output::{self, OutputOptions, Printer, Shape, doubts, errors};
 use crate::terminal::{console, text};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A journal, or the id of a stored run
+    /// A journal, the id of a stored run, or a batch's ledger
     run: PathBuf,
     #[command(flatten)]
     output: OutputOptions,
@@ -37,6 +38,9 @@ pub(crate) fn run(args: &Args) -> Outcome {
 fn show(args: &Args) -> Outcome {
     let printer = Printer::new(&args.output, Shape::default())?;
     let located = stored::locate(&args.run);
+    if Ledger::is_at(&located.journal) {
+        return show_batch(&located.journal, &printer);
+    }
     let run = RunSnapshot::read(&located.journal)?;
     let status = run.status();
     let view = View {
@@ -49,6 +53,25 @@ fn show(args: &Args) -> Outcome {
     match printer.owns_stdout() {
         true => printer.print(&view.to_json())?,
         false => console::print(view.to_string())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show_batch(path: &Path, printer: &Printer) -> Outcome {
+    let ledger = Ledger::read(path)?;
+    let mut summary = Summary::new(path, 0);
+    summary.is_running = ledger.is_running();
+    batch::print_rows(
+        &ledger,
+        printer.owns_stdout().then_some(printer),
+        &mut summary,
+    )?;
+    if !printer.owns_stdout() {
+        let command = ledger.plan().command().words().join(" ");
+        console::print(format!(
+            "command: {}\n{summary}",
+            text::escape_line(&command)
+        ))?;
     }
     Ok(ExitCode::SUCCESS)
 }

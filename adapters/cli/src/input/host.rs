@@ -24,7 +24,7 @@ impl Host for SystemHost<'_> {
 
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {
         match path {
-            "-" => super::read_limited(io::stdin(), 0),
+            "-" => super::read_stdin(),
             _ => super::read_file(Path::new(path)),
         }
     }

@@ -11,39 +11,58 @@ pub(crate) use self::envelope::{EnvelopeFile, absolute, load_envelope};
 pub(crate) use self::host::SystemHost;
 use crate::error::Error;
 
-const LIMIT_MIB: u64 = 32;
-const LIMIT: u64 = LIMIT_MIB << 20;
+const LIMIT: u64 = 32 << 20;
 
 /// The bytes of the file at `path`, which messages call "the `what`".
 pub(crate) fn read(what: &str, path: &Path) -> Result<Vec<u8>, Error> {
-    read_file(path).map_err(|cause| {
-        let advice = match cause.kind() {
-            io::ErrorKind::FileTooLarge => "split it into smaller files",
-            io::ErrorKind::NotFound => "check the path",
-            io::ErrorKind::IsADirectory => "name a file in that folder",
-            _ => "check the path and its permissions",
-        };
-        let path = path.display();
-        Error::invalid(format!("cannot read the {what} {path}: {cause}")).advise(advice)
-    })
+    read_file(path).map_err(|cause| read_error(what, path, &cause))
+}
+
+/// Like [`read`], with another `limit`, and from stdin if `path` is `-`.
+pub(crate) fn read_up_to(what: &str, path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
+    let bytes = match path == "-" {
+        true => read_limited(io::stdin(), 0, limit),
+        false => read_file_up_to(path, limit),
+    };
+    bytes.map_err(|cause| read_error(what, path, &cause))
+}
+
+fn read_error(what: &str, path: &Path, cause: &io::Error) -> Error {
+    let advice = match cause.kind() {
+        io::ErrorKind::FileTooLarge => "split it into smaller files",
+        io::ErrorKind::NotFound => "check the path",
+        io::ErrorKind::IsADirectory => "name a file in that folder",
+        _ => "check the path and its permissions",
+    };
+    let path = path.display();
+    Error::invalid(format!("cannot read the {what} {path}: {cause}")).advise(advice)
+}
+
+pub(crate) fn read_stdin() -> io::Result<Vec<u8>> {
+    read_limited(io::stdin(), 0, LIMIT)
 }
 
 pub(crate) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    read_file_up_to(path, LIMIT)
+}
+
+fn read_file_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
     let length = file.metadata()?.len();
-    read_limited(file, length)
+    read_limited(file, length, limit)
 }
 
 /// Pipes and devices have no length, so the limit is also enforced while reading.
-pub(crate) fn read_limited(source: impl Read, length: u64) -> io::Result<Vec<u8>> {
-    if length <= LIMIT {
-        let mut bytes = Vec::with_capacity(length as usize + 1);
-        if source.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 <= LIMIT {
+fn read_limited(source: impl Read, length: u64, limit: u64) -> io::Result<Vec<u8>> {
+    if length <= limit {
+        let (mut source, mut bytes) = (source.take(limit), Vec::with_capacity(length as usize + 1));
+        source.read_to_end(&mut bytes)?;
+        if source.limit() > 0 || source.into_inner().read(&mut [0])? == 0 {
             return Ok(bytes);
         }
     }
     Err(io::Error::new(
         io::ErrorKind::FileTooLarge,
-        format!("it is larger than the limit of {LIMIT_MIB} MiB"),
+        format!("it is larger than the limit of {} MiB", limit >> 20),
     ))
 }

@@ -1,6 +1,7 @@
-//! A run in the foreground, with progress, prompts and signals: what `run`, `resume`, `cancel`
-//! and `call` share.
+//! A run in the foreground, with progress, prompts and signals: what `run`, `batch`, `resume`,
+//! `cancel` and `call` share.
 
+mod batch;
 pub(crate) mod duplicates;
 pub(crate) mod origin;
 pub(crate) mod setup;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 
 use serde_json::Value;
-use stepgraph_engine::{Failure, Notice, Plan, Reply};
+use stepgraph_engine::{Failure, Notice, Plan, Reply, Signal};
 use stepgraph_live::{EndedRun, Journal, LiveTransport, Run, Runner};
 use stepgraph_schema::{Command, Endpoint};
 
@@ -24,6 +25,7 @@ use crate::terminal::progress::{Reporter, Screen};
 use crate::terminal::signals::Signals;
 use crate::terminal::{console, elicit, prompt, text, trace};
 
+pub(crate) const DECLINED: &str = "declined; nothing was sent";
 const DRAINING: &str =
     "Stopping: waiting up to 5 s for the calls in flight. A second signal stops at once.";
 
@@ -85,6 +87,23 @@ impl Foreground {
         Ok(answer.inspect_err(|_| console::message(""))?)
     }
 
+    /// Asks before a sensitive command is run.
+    pub(crate) fn confirm_sensitive(&self, command: &Command) -> Result<(), Error> {
+        if !command.is_sensitive() {
+            return Ok(());
+        }
+        let name = command.words().join(" ");
+        if !prompt::is_possible() {
+            let message =
+                format!("`{name}` is a sensitive command, and there is no terminal to ask on");
+            return Err(Error::invalid(message).advise("add --yes to run it"));
+        }
+        match self.confirm(&format!("`{name}` is a sensitive command. Run it?"))? {
+            true => Ok(()),
+            false => Err(Error::invalid(DECLINED)),
+        }
+    }
+
     /// Executes the run that `start` gives, and prints its result.
     pub(crate) fn execute(
         self,
@@ -112,14 +131,38 @@ impl Foreground {
         Ok((ended, recovery, self.printer))
     }
 
-    async fn drive(&self, plan: &Plan, run: Run<'_>) -> EndedRun {
-        warn_if_journal_is_missing(&run);
+    /// Stops the servers, and leaves signals to end the process.
+    pub(crate) fn into_printer(self) -> Printer {
+        self.printer
+    }
+
+    fn warn_of_stdio_servers(&self) {
         for name in self.stdio_servers.iter().filter(|_| self.detaches) {
             console::warn(format_args!(
                 "the server `{name}` is a process that ends when the run detaches; a job that \
                  runs inside it ends too"
             ));
         }
+    }
+
+    async fn second_signal(&self) -> Signal {
+        self.signals.debounced().await;
+        self.screen.clear();
+        if self.signals.wait_until_writable(io::stderr()) {
+            console::message(DRAINING);
+        }
+        self.signals.second().await
+    }
+
+    fn trace(&self, plan: &Plan, row: Option<&str>, notice: &Notice) {
+        if trace::is_enabled() && self.signals.wait_until_writable(io::stderr()) {
+            trace::notice(&self.runner, plan, row, notice);
+        }
+    }
+
+    async fn drive(&self, plan: &Plan, run: Run<'_>) -> EndedRun {
+        warn_if_journal_is_missing(&run);
+        self.warn_of_stdio_servers();
         if console::prints_events() {
             let id = errors::run_id(run.id(), run.journal_path());
             console::event("started", [("runId", id.into())]);
@@ -131,19 +174,9 @@ impl Foreground {
             !self.printer.owns_stdout() && !self.detaches,
             run.journal_path().map(Path::to_owned),
         );
-        let second_signal = async {
-            self.signals.debounced().await;
-            self.screen.clear();
-            if self.signals.wait_until_writable(io::stderr()) {
-                console::message(DRAINING);
-            }
-            self.signals.second().await
-        };
         let run = run
             .observe(|_, notice| {
-                if trace::is_enabled() && self.signals.wait_until_writable(io::stderr()) {
-                    trace::notice(&self.runner, plan, notice);
-                }
+                self.trace(plan, None, notice);
                 if let (Some(results), Notice::Settled { outcome, .. }) = (&self.results, notice)
                     && let Ok(Reply::Result(result)) = outcome
                 {
@@ -152,7 +185,7 @@ impl Foreground {
                 reporter.notice(notice);
             })
             .drain_on(self.signals.first())
-            .stop_on(second_signal);
+            .stop_on(self.second_signal());
         let ended = self.screen.draw_during(run.execute()).await;
         self.signals.unless_repeated(self.runner.close()).await;
         ended

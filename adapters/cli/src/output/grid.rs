@@ -90,7 +90,7 @@ impl<'a> Grid<'a> {
 }
 
 /// Keeps a spreadsheet from running a cell as a formula.
-fn escape_formula(cell: &str) -> String {
+pub(super) fn escape_formula(cell: &str) -> String {
     let is_formula =
         cell.starts_with(['\t', '\r']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
     if is_formula && cell.parse::<Number>().is_err() {

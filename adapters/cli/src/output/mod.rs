@@ -1,5 +1,6 @@
 //! Printing results and errors in the format that was asked for.
 
+pub(crate) mod batch;
 pub(crate) mod doubts;
 pub(crate) mod errors;
 mod fields;

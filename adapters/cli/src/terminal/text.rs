@@ -32,6 +32,11 @@ pub(crate) fn from_value(value: &Value) -> Cow<'_, str> {
         .map_or_else(|| value.to_string().into(), Cow::from)
 }
 
+/// "1 row" or "7 rows".
+pub(crate) fn count_rows(count: usize) -> String {
+    format!("{count} row{}", if count == 1 { "" } else { "s" })
+}
+
 /// `word`, quoted for a shell.
 pub(crate) fn shell_quote(word: &str) -> Cow<'_, str> {
     // Only a NUL cannot be quoted, and no argument or path holds one.

@@ -49,12 +49,13 @@ pub(crate) fn add_secret_flags(inputs: &Inputs) {
     add_secrets((inputs.secrets.iter()).filter_map(|name| inputs.flags.get(name)));
 }
 
-/// Writes the line for a notice of a run of `runner`.
-pub(crate) fn notice(runner: &Runner, plan: &Plan, notice: &Notice) {
+/// Writes the line for a notice of a run of `runner`, which may be a batch's `row`.
+pub(crate) fn notice(runner: &Runner, plan: &Plan, row: Option<&str>, notice: &Notice) {
     if is_enabled()
         && let Some(line) = describe(plan, notice)
     {
-        write(&runner.mask(&line));
+        let row = row.map(|key| format!("row {key}, ")).unwrap_or_default();
+        write(&runner.mask(&(row + &line)));
     }
 }
 

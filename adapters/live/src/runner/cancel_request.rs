@@ -11,20 +11,26 @@ use std::time::Duration;
 
 use smol::Timer;
 
+use stepgraph_engine::Failure;
+
+use super::invalid;
 use crate::state;
+
+/// How often a process that waits for a journal tries its lock.
+pub(super) const LOCK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How often a run looks for a request where the system cannot notify it.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A request that stands for as long as this value lives.
-pub(super) struct CancelRequest {
+struct CancelRequest {
     path: PathBuf,
     _lock: File,
 }
 
 impl CancelRequest {
     /// `None` while another process has the file locked.
-    pub(super) fn try_create(journal: &Path) -> io::Result<Option<Self>> {
+    fn try_create(journal: &Path) -> io::Result<Option<Self>> {
         let path = request_path(journal);
         let mut options = OpenOptions::new();
         options.append(true).create(true).mode(state::PRIVATE);
@@ -43,8 +49,28 @@ impl Drop for CancelRequest {
     }
 }
 
+/// What `try_lock` gives, once whoever has `journal` locked has been asked to stop and has done so.
+pub(crate) async fn stop_holder<T>(
+    journal: &Path,
+    try_lock: impl Fn() -> Result<Option<T>, Failure>,
+) -> Result<T, Failure> {
+    let mut request = None;
+    loop {
+        if let Some(locked) = try_lock()? {
+            return Ok(locked);
+        }
+        if request.is_none() {
+            request = CancelRequest::try_create(journal).map_err(|cause| {
+                let path = journal.display();
+                invalid(format!("cannot ask the run of {path} to stop: {cause}"))
+            })?;
+        }
+        Timer::after(LOCK_INTERVAL).await;
+    }
+}
+
 /// Ready once someone asks the run of `journal` to stop.
-pub(super) async fn wait(journal: &Path) {
+pub(crate) async fn wait(journal: &Path) {
     // A short run ends before it has paid for a watch.
     Timer::after(POLL_INTERVAL).await;
     #[cfg(target_os = "linux")]
@@ -60,7 +86,7 @@ pub(super) async fn wait(journal: &Path) {
     }
 }
 
-pub(super) fn is_requested(journal: &Path) -> bool {
+pub(crate) fn is_requested(journal: &Path) -> bool {
     let path = request_path(journal);
     let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
     path.is_file() && File::open(path).is_ok_and(is_locked)

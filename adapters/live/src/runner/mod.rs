@@ -1,6 +1,6 @@
 //! A live run from start to end: its checks, its journal, its driver and its clean-up.
 
-mod cancel_request;
+pub(crate) mod cancel_request;
 mod journal;
 mod preflight;
 mod run;
@@ -15,19 +15,23 @@ use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use serde_json::Value;
-use stepgraph_engine::{Failure, FailureKind, Limiters, Machine, Plan, Resume, StopPolicy, Target};
+use stepgraph_engine::{
+    Driver, Failure, FailureKind, Limiters, Machine, Plan, Resume, StopPolicy, Target, Transport,
+};
 use stepgraph_schema::{Inputs, Rate};
 
 pub use self::journal::Journal;
 use self::journal::OpenJournal;
+pub(crate) use self::preflight::Preflight;
 pub use self::run::{EndedRun, Run};
+pub(crate) use self::run_transport::RunTransport;
 pub use self::snapshot::RunSnapshot;
 pub use self::store::{JournalStore, StoreEntry};
 pub use self::stored_run::{NamedRun, StoredRun};
 use crate::{JournalFile, LiveTransport, SmolClock};
 
 /// Runs that share a limiter must agree on the time.
-pub(crate) static CLOCK: LazyLock<SmolClock> = LazyLock::new(SmolClock::new);
+static CLOCK: LazyLock<SmolClock> = LazyLock::new(SmolClock::new);
 
 type OutputRule = Box<dyn Fn(&Target) -> Result<(), String> + Send + Sync>;
 
@@ -49,7 +53,7 @@ type OutputRule = Box<dyn Fn(&Target) -> Result<(), String> + Send + Sync>;
 /// ```
 pub struct Runner {
     transport: LiveTransport,
-    pub(crate) limiters: Limiters,
+    limiters: Limiters,
     store: Option<JournalStore>,
     output_rule: Option<OutputRule>,
 }
@@ -250,6 +254,10 @@ impl Runner {
         self.transport.close().await;
     }
 
+    pub(crate) fn driver<'a, T: Transport>(&'a self, transport: &'a T) -> Driver<'a, SmolClock, T> {
+        Driver::new(&*CLOCK, transport).limiters(&self.limiters)
+    }
+
     fn check_output_rule(&self, target: &Target) -> Result<(), String> {
         (self.output_rule.as_ref()).map_or(Ok(()), |rule| rule(target))
     }
@@ -265,11 +273,11 @@ impl fmt::Debug for Runner {
     }
 }
 
-fn paced(mut policy: StopPolicy) -> StopPolicy {
+pub(crate) fn paced(mut policy: StopPolicy) -> StopPolicy {
     policy.paced = true;
     policy
 }
 
-fn invalid(message: impl Into<String>) -> Failure {
+pub(crate) fn invalid(message: impl Into<String>) -> Failure {
     Failure::new(FailureKind::Invalid, message)
 }

@@ -1,5 +1,7 @@
 //! The checks that need no server, made before a job has been paid for.
 
+use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::path::{self, Path, PathBuf};
 
 use stepgraph_engine::{Failure, Machine, Target};
@@ -16,32 +18,76 @@ pub(super) fn check(
     machine: &Machine,
     journal: Option<&Path>,
 ) -> Result<(), Failure> {
-    for name in machine.plan().servers() {
-        let checked = runner.transport.check_server(name);
-        checked.map_err(|fault| invalid(fault.message).advise(CORRECT_IT))?;
+    Preflight::new(runner, journal.map(|path| ("journal", path))).check(machine)
+}
+
+/// Checks any number of runs, and probes each folder once.
+pub(crate) struct Preflight<'a> {
+    runner: &'a Runner,
+    /// The file that the runs are recorded in, and what messages call it.
+    record: Option<(&'a str, &'a Path)>,
+    writable_folders: HashSet<PathBuf>,
+}
+
+impl<'a> Preflight<'a> {
+    pub(crate) fn new(runner: &'a Runner, record: Option<(&'a str, &'a Path)>) -> Self {
+        Self {
+            runner,
+            record,
+            writable_folders: HashSet::new(),
+        }
     }
-    let outputs = machine.outputs();
-    for target in &outputs {
-        runner
-            .check_output_rule(target)
+
+    pub(crate) fn check(&mut self, machine: &Machine) -> Result<(), Failure> {
+        let transport = &self.runner.transport;
+        for name in machine.plan().servers() {
+            let checked = transport.check_server(name);
+            checked.map_err(|fault| invalid(fault.message).advise(CORRECT_IT))?;
+        }
+        let outputs = machine.outputs();
+        (outputs.iter()).try_for_each(|target| self.check_output(target))?;
+        // Without an output, a download only reports its link.
+        let downloads = !outputs.is_empty();
+        check_step_headers(&machine.plan().command().pipeline().steps, downloads)?;
+        machine.uploads().iter().try_for_each(|file| {
+            check_upload(transport.output_base(), file).map_err(|fault| {
+                invalid(fault.message).advise("name a file that can be read; nothing was sent")
+            })
+        })
+    }
+
+    fn check_output(&mut self, target: &Target) -> Result<(), Failure> {
+        let transport = &self.runner.transport;
+        (self.runner.check_output_rule(target))
             .map_err(|reason| invalid(reason).advise("choose another output; nothing was sent"))?;
-        runner.transport.check_output(target).map_err(|fault| {
+        let output = transport.output_base().join(&target.output);
+        let folder = match target.names_directory() {
+            true => Some(output.as_path()),
+            false if is_missing(&output) => output.parent(),
+            false => None,
+        };
+        let is_record =
+            (self.record).is_some_and(|(_, path)| path.file_name() == output.file_name());
+        if !is_record && folder.is_some_and(|folder| !self.writable_folders.insert(folder.into())) {
+            return Ok(());
+        }
+        transport.check_output(target).map_err(|fault| {
             invalid(fault.message)
                 .advise("choose another output, or make this one writable; nothing was sent")
         })?;
+        match self.record {
+            // The output would replace it, or need a folder in its place.
+            Some((what, path)) if resolve(&output).starts_with(resolve(path)) => {
+                let message = format!("the {what} {} is also where an output goes", path.display());
+                Err(invalid(message).advise(format!("give the {what} a path of its own")))
+            }
+            _ => Ok(()),
+        }
     }
-    // Without an output, a download only reports its link.
-    let downloads = !outputs.is_empty();
-    check_step_headers(&machine.plan().command().pipeline().steps, downloads)?;
-    for file in machine.uploads() {
-        check_upload(runner.transport.output_base(), &file).map_err(|fault| {
-            invalid(fault.message).advise("name a file that can be read; nothing was sent")
-        })?;
-    }
-    let Some(journal) = journal else {
-        return Ok(());
-    };
-    check_journal_path(journal, runner.transport.output_base(), &outputs)
+}
+
+fn is_missing(path: &Path) -> bool {
+    (path.symlink_metadata()).is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
 fn check_step_headers(steps: &[Step], downloads: bool) -> Result<(), Failure> {
@@ -65,18 +111,6 @@ fn check_headers(owner: &str, headers: &[(String, Template)]) -> Result<(), Fail
         check_header(name, literal.unwrap_or_default())
             .map_err(|fault| invalid(format!("for {owner}, {fault}")).advise(CORRECT_IT))
     })
-}
-
-/// Refuses an output that would replace the journal, or needs a folder in its place.
-fn check_journal_path(journal: &Path, base: &Path, outputs: &[Target]) -> Result<(), Failure> {
-    let journal_path = resolve(journal);
-    let clashes = |target: &Target| resolve(&base.join(&target.output)).starts_with(&journal_path);
-    if outputs.iter().any(clashes) {
-        let shown = journal.display();
-        let message = format!("the journal {shown} is also where an output goes");
-        return Err(invalid(message).advise("give the journal a path of its own"));
-    }
-    Ok(())
 }
 
 /// `path` without links or `..`, as far as it exists.

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use smol::future::or;
-use stepgraph_engine::{Driver, Failure, FailureKind, Machine, Notice, Report, Signal};
+use stepgraph_engine::{Failure, FailureKind, Machine, Notice, Report, Signal};
 
 use super::journal::OpenJournal;
 use super::run_transport::RunTransport;
-use super::{CLOCK, Runner, cancel_request};
+use super::{Runner, cancel_request};
 
 type Observer<'a> = Box<dyn FnMut(Duration, &Notice) + Send + 'a>;
 
@@ -112,7 +112,7 @@ impl<'a> Run<'a> {
             Work::Completed(report) => *report,
             Work::Pending(machine) => {
                 let transport =
-                    RunTransport::new(self.runner, machine.outputs(), journal.is_some());
+                    RunTransport::new(self.runner, machine.outputs(), journal.is_some(), true);
                 let watched = journal.as_ref().filter(|_| !self.is_cancelling);
                 let watched = watched.map(|journal| journal.path().to_owned());
                 let is_requested = AtomicBool::new(false);
@@ -124,8 +124,7 @@ impl<'a> Run<'a> {
                     is_requested.store(true, Ordering::Relaxed);
                     Signal::Interrupt
                 };
-                let mut driver = Driver::new(&*CLOCK, &transport)
-                    .limiters(&self.runner.limiters)
+                let mut driver = (self.runner.driver(&transport))
                     .observe(self.observer)
                     .drain_on(or(self.drain, requested))
                     .stop_on(self.stop);
@@ -140,7 +139,8 @@ impl<'a> Run<'a> {
                     failure.kind = FailureKind::Cancelled;
                     failure.message = "the run was stopped in order to be cancelled".into();
                 }
-                transport.clean_up(journal.as_mut(), report.is_resumable());
+                let sync = || journal.as_mut().is_some_and(|file| file.sync().is_ok());
+                transport.clean_up(sync, report.is_resumable());
                 report
             }
         };

@@ -3,18 +3,22 @@
 use stepgraph_engine::{Cause, Fault, Progress, Reply, Request, Target, Transport};
 
 use super::Runner;
-use super::journal::OpenJournal;
 
 /// Applies the runner's output rule. Dropping it removes the run's partial files, unless a
 /// resume could use them.
-pub(super) struct RunTransport<'a> {
+pub(crate) struct RunTransport<'a> {
     runner: &'a Runner,
     outputs: Vec<Target>,
     is_resumable: bool,
 }
 
 impl<'a> RunTransport<'a> {
-    pub(super) fn new(runner: &'a Runner, outputs: Vec<Target>, has_journal: bool) -> Self {
+    pub(crate) fn new(
+        runner: &'a Runner,
+        outputs: Vec<Target>,
+        has_journal: bool,
+        _is_resumed: bool,
+    ) -> Self {
         if let Some(target) = outputs.first().filter(|_| has_journal) {
             runner.transport.files().enable_markers(target);
         }
@@ -25,13 +29,14 @@ impl<'a> RunTransport<'a> {
         }
     }
 
-    /// Removes the hidden files that the ended run no longer needs.
-    pub(super) fn clean_up(mut self, journal: Option<&mut OpenJournal>, is_resumable: bool) {
+    /// Removes the hidden files that the ended run no longer needs. `sync` tells whether its
+    /// whole journal is on disk.
+    pub(crate) fn clean_up(mut self, sync: impl FnOnce() -> bool, is_resumable: bool) {
         self.is_resumable &= is_resumable;
         // A marker stands in for a saved file's record until that record is on disk.
         if self.is_resumable
-            && let (Some(target), Some(journal)) = (self.outputs.first(), journal)
-            && journal.sync().is_ok()
+            && let Some(target) = self.outputs.first()
+            && sync()
         {
             self.runner
                 .transport

@@ -1,20 +1,16 @@
 //! A stopped run, read from its journal.
 
 use std::path::{self, Path, PathBuf};
-use std::time::Duration;
 
 use serde_json::Value;
 use smol::Timer;
 use stepgraph_engine::{Failure, JournalError, Plan, Recording, Replayed, Report, RunStatus};
 use stepgraph_schema::{Command, Inputs};
 
-use super::cancel_request::{self, CancelRequest};
+use super::cancel_request::{self, LOCK_INTERVAL};
 use super::invalid;
 use super::journal::open_failure;
 use crate::{JournalFile, JournalFileError};
-
-/// How often a process that waits for a journal tries its lock.
-const LOCK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A run that is known by its journal's path, so that asking for it twice starts it once.
 #[derive(Debug)]
@@ -86,19 +82,11 @@ impl StoredRun {
     pub async fn stop(path: impl AsRef<Path>) -> Result<Self, Failure> {
         let path = path.as_ref();
         let absolute = absolute(path);
-        let mut request = None;
-        loop {
-            if let Some(file) = unless_locked(JournalFile::open(&absolute))? {
-                return Self::read(file, path);
-            }
-            if request.is_none() {
-                request = CancelRequest::try_create(&absolute).map_err(|cause| {
-                    let path = path.display();
-                    invalid(format!("cannot ask the run of {path} to stop: {cause}"))
-                })?;
-            }
-            Timer::after(LOCK_INTERVAL).await;
-        }
+        let try_lock = || unless_locked(JournalFile::open(&absolute));
+        Self::read(
+            cancel_request::stop_holder(&absolute, try_lock).await?,
+            path,
+        )
     }
 
     fn read(file: JournalFile, path: &Path) -> Result<Self, Failure> {

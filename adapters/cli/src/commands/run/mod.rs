@@ -16,14 +16,12 @@ use crate::error::{Error, Outcome};
 use crate::input::{self, EnvelopeFile};
 use crate::live_run::duplicates::{self, Duplicate};
 use crate::live_run::origin::Origin;
-use crate::live_run::{self, Foreground};
+use crate::live_run::{self, DECLINED, Foreground};
 use crate::options::{self, LiveOptions, TrailingArgs};
 use crate::output::errors;
 use crate::output::{Printer, Shape};
 use crate::server_config::ServerOptions;
 use crate::terminal::{console, prompt, trace};
-
-const DECLINED: &str = "declined; nothing was sent";
 
 #[derive(clap::Args)]
 #[command(override_usage = "stepgraph run [OPTIONS] ENVELOPE [COMMAND WORDS] [FLAGS]")]
@@ -192,7 +190,7 @@ fn prepare(
         duplicates.iter().for_each(console::message);
         if !options.yes {
             confirm_duplicate(&foreground, &duplicates)?;
-            confirm_sensitive(&foreground, command)?;
+            foreground.confirm_sensitive(command)?;
         }
     }
     Ok(foreground)
@@ -205,22 +203,6 @@ fn confirm_duplicate(foreground: &Foreground, duplicates: &[Duplicate]) -> Resul
         return Err(
             Error::invalid(DECLINED).advise("finish the earlier run with the command above")
         );
-    }
-    Ok(())
-}
-
-fn confirm_sensitive(foreground: &Foreground, command: &Command) -> Result<(), Error> {
-    if !command.is_sensitive() {
-        return Ok(());
-    }
-    let name = command.words().join(" ");
-    if !prompt::is_possible() {
-        let message =
-            format!("`{name}` is a sensitive command, and there is no terminal to ask on");
-        return Err(Error::invalid(message).advise("add --yes to run it"));
-    }
-    if !foreground.confirm(&format!("`{name}` is a sensitive command. Run it?"))? {
-        return Err(Error::invalid(DECLINED));
     }
     Ok(())
 }

@@ -243,7 +243,7 @@ impl<'a> Runs<'a> {
             let ended = run
                 .observe(|_, notice| {
                     if let Some(runner) = runner {
-                        trace::notice(runner, &tool.plan, notice);
+                        trace::notice(runner, &tool.plan, None, notice);
                     }
                     active.observe(notice, &tool.plan);
                 })

@@ -28,6 +28,11 @@ impl ActiveSteps {
         self.rows.iter().map(|(step, row)| (*step, row))
     }
 
+    /// Shows `row` in place of the first step's.
+    pub(super) fn set_only(&mut self, row: Row) {
+        self.rows.insert(0, row);
+    }
+
     pub(super) fn update(&mut self, notice: &Notice, plan: &Plan) {
         match notice {
             Notice::Sent { attempt, .. } => {

@@ -5,7 +5,15 @@ use stepgraph_engine::{Notice, StepId, Update};
 
 use crate::terminal::console;
 
-pub(super) fn print(notice: &Notice) {
+/// In a batch, each event names its `row`.
+pub(super) fn print(notice: &Notice, row: Option<&str>) {
+    let print_event = |name, step: StepId, fields: Vec<(&'static str, Value)>| {
+        let row = row.map(|key| ("row", key.into())).into_iter();
+        console::event(
+            name,
+            row.chain([("step", step.to_string().into())]).chain(fields),
+        );
+    };
     let message = |text: &str| vec![("message", text.into())];
     let count = |done: Value, total: Value| vec![("done", done), ("total", total)];
     match notice {
@@ -26,6 +34,9 @@ pub(super) fn print(notice: &Notice) {
         Notice::Items {
             step, done, total, ..
         } => print_event("items", *step, count((*done).into(), (*total).into())),
+        Notice::JobStarted { step, id, .. } => {
+            print_event("job", *step, vec![("jobId", id.as_str().into())])
+        }
         Notice::Done { step, .. } => print_event("done", *step, Vec::new()),
         Notice::Skipped { step, .. } => print_event("skipped", *step, Vec::new()),
         Notice::JobCancelled { step, .. } => print_event("cancelled", *step, Vec::new()),
@@ -34,9 +45,4 @@ pub(super) fn print(notice: &Notice) {
         }
         _ => {}
     }
-}
-
-fn print_event(name: &str, step: StepId, fields: Vec<(&'static str, Value)>) {
-    let step = ("step", step.to_string().into());
-    console::event(name, [step].into_iter().chain(fields));
 }

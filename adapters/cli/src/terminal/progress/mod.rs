@@ -1,6 +1,7 @@
 //! What the user sees while a run is under way.
 
 mod active_steps;
+mod batch;
 mod events;
 mod screen;
 
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 
 use stepgraph_engine::{Notice, Plan, StepId, Update};
 
+pub(crate) use self::batch::{BatchReporter, counts_to_json, describe_counts};
 pub(crate) use self::screen::Screen;
 use crate::terminal::signals::Signals;
 use crate::terminal::{console, text};
@@ -102,7 +104,7 @@ impl<'a> Reporter<'a> {
 
     fn print_event(&self, notice: &Notice) {
         if self.signals.wait_until_writable(io::stderr()) {
-            events::print(notice);
+            events::print(notice, None);
         }
     }
 

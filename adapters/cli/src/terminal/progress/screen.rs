@@ -58,6 +58,12 @@ impl Screen {
         }
     }
 
+    pub(super) fn show_batch(&self, row: Row) {
+        if let Some(mut canvas) = self.canvas() {
+            canvas.steps.set_only(row);
+        }
+    }
+
     /// Makes room for a line of text. The next frame draws below it.
     pub(crate) fn clear(&self) {
         if let Some(mut canvas) = self.canvas()

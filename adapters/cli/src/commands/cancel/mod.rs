@@ -1,15 +1,16 @@
 //! `stepgraph cancel`.
 
+mod batch;
+
 use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{FromArgMatches, ValueHint};
 use serde_json::{Value, json};
 use smol::Timer;
-use stepgraph_engine::{FailureKind, Job, Plan, Report, Resume};
-use stepgraph_live::{RunSnapshot, StoredRun};
+use stepgraph_engine::{Failure, FailureKind, Job, Plan, Report, Resume};
+use stepgraph_live::{Ledger, RunSnapshot, StoredRun};
 
 use crate::error::{Error, Outcome};
 use crate::input;
@@ -29,7 +30,7 @@ const NO_WAY_TO_CANCEL: &str = "no poll has a `cancel` for it, or that call was 
 pub(crate) struct Args {
     #[command(flatten)]
     options: Options,
-    /// A journal or an id, then the secret flags of its command
+    /// A journal, an id or a ledger, then the secret flags of its command
     #[arg(value_name = "RUN", required = true, trailing_var_arg = true, value_hint = ValueHint::FilePath)]
     line: Vec<OsString>,
 }
@@ -49,6 +50,18 @@ struct Options {
     log: LogOptions,
 }
 
+impl Options {
+    fn merge(self, later: Self) -> Self {
+        Self {
+            reload: self.reload || later.reload,
+            envelope: self.envelope,
+            servers: self.servers.merge(later.servers),
+            output: self.output.merge(later.output),
+            log: later.log,
+        }
+    }
+}
+
 pub(crate) fn run(args: &Args) -> Outcome {
     args.options.log.apply();
     cancel(args).map_err(|error| errors::echo_json_if(options::json_format_is_requested(), error))
@@ -59,6 +72,9 @@ fn cancel(args: &Args) -> Outcome {
     let (tail, early) = (TrailingArgs::split(&args.line)?, &args.options);
     let located = stored::locate(tail.file);
     let journal = input::absolute(&located.journal);
+    if Ledger::is_at(&journal) {
+        return batch::cancel(&journal, &tail, early);
+    }
     let run = RunSnapshot::read(&journal)?;
     let has_succeeded = RunState::of_snapshot(&run, &run.status()) == RunState::Succeeded;
     let envelope = early.envelope.find(&tail, run.secret_flags());
@@ -73,17 +89,18 @@ fn cancel(args: &Args) -> Outcome {
         Ok(parsed) => parsed,
         Err(usage) => return options::report_envelope_usage(&usage),
     };
-    let later = Options::from_arg_matches(&matches).map_err(Error::rendered)?;
-    later.log.apply();
-    let printer = Printer::new(&early.output.clone().merge(later.output), Shape::default())?;
+    let options = early
+        .clone()
+        .merge(Options::from_arg_matches(&matches).map_err(Error::rendered)?);
+    options.log.apply();
+    let printer = Printer::new(&options.output, Shape::default())?;
     if let Some(report) = run.report().filter(|_| has_succeeded) {
         return print_outcome(&located.id, report, run.plan(), &printer);
     }
 
     let mut resume = Resume::default();
     (resume.cancel, resume.secrets) = (true, secrets);
-    let servers = early.servers.clone().merge(later.servers);
-    let reload = early.reload || later.reload;
+    let (servers, reload) = (options.servers, options.reload);
     let (foreground, plan) = setup.prepare(
         servers,
         ConnectionOptions::default(),
@@ -94,13 +111,15 @@ fn cancel(args: &Args) -> Outcome {
     if run.is_running() {
         console::message("The run is still going; asking it to stop.");
     }
-    let stored = foreground.wait_for(stop(&journal))??;
+    let stored = foreground.wait_for(within_stop_timeout(StoredRun::stop(&journal)))??;
     let (ended, _, printer) =
         foreground.run_to_end(&plan, |runner| runner.resume(stored, resume))?;
     print_outcome(&located.id, ended.report(), &plan, &printer)
 }
 
-async fn stop(journal: &Path) -> Result<StoredRun, Error> {
+async fn within_stop_timeout<T>(
+    stop: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Error> {
     let timeout = async {
         Timer::after(STOP_TIMEOUT).await;
         let message = format!(
@@ -110,7 +129,7 @@ async fn stop(journal: &Path) -> Result<StoredRun, Error> {
         Err(Error::new(FailureKind::Failed, message)
             .advise("end its process yourself, and cancel again; no job was cancelled"))
     };
-    smol::future::or(async { Ok(StoredRun::stop(journal).await?) }, timeout).await
+    smol::future::or(async { Ok(stop.await?) }, timeout).await
 }
 
 /// Exits 0 only if nothing of the run can still be at work on a server.

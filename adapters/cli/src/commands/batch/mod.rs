@@ -1,0 +1,183 @@
+//! `stepgraph batch`.
+
+mod options;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, FromArgMatches, ValueHint};
+use serde_json::{Value, json};
+use stepgraph_engine::{Plan, RowState};
+use stepgraph_live::{BatchOptions, BatchPreview, Ledger};
+use stepgraph_schema::Rows;
+
+use self::options::Options;
+use crate::error::{Error, Outcome};
+use crate::input::{self, EnvelopeFile};
+use crate::live_run::Foreground;
+use crate::live_run::origin::Origin;
+use crate::options::{TrailingArgs, json_format_is_requested, report_envelope_usage};
+use crate::output::batch::{self, Summary};
+use crate::output::{Printer, Shape, errors};
+use crate::terminal::console;
+use crate::terminal::progress::counts_to_json;
+use crate::terminal::text::count_rows;
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "stepgraph batch --rows FILE [OPTIONS] ENVELOPE [COMMAND WORDS] [FLAGS]"
+)]
+#[command(after_help = "\
+A column sets the flag of its name. Flags on the command line are the rows' defaults, and {COLUMN} \
+in one stands for the row's cell. Typing the command again is safe: it skips the rows that are \
+done, continues the open ones and starts the new ones.")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    options: Options,
+    /// The envelope file, then a command's words and flags; --help after it lists them
+    #[arg(value_name = "ENVELOPE", required = true, trailing_var_arg = true, value_hint = ValueHint::FilePath)]
+    line: Vec<OsString>,
+}
+
+pub(crate) fn run(args: &Args) -> Outcome {
+    args.options.live.log.apply();
+    parse(args).map_err(|error| errors::echo_json_if(json_format_is_requested(), error))
+}
+
+fn parse(args: &Args) -> Outcome {
+    let tail = TrailingArgs::split(&args.line)?;
+    let loaded = input::load_envelope(tail.file)?;
+    let merge = |matches: &ArgMatches| {
+        let later = Options::from_arg_matches(matches).map_err(Error::rendered)?;
+        Ok::<_, Error>(args.options.clone().merge(later))
+    };
+    let mut unread = None;
+    let read_sheet = |matches: &ArgMatches| {
+        let sheet = merge(matches).and_then(|options| options.read_sheet());
+        sheet.map_err(|error| unread.insert(error).failure.message.clone())
+    };
+    let late_options = tail.options::<Options>("batch");
+    let invoked =
+        (loaded.envelope).invoke_rows_with(&tail.words, read_sheet, &loaded.host(), &late_options);
+    let (rows, matches) = match invoked {
+        Ok(parsed) => parsed,
+        Err(usage) => return unread.map_or_else(|| report_envelope_usage(&usage), Err),
+    };
+    let options = merge(&matches)?;
+    options.live.log.apply();
+    rows.warnings().iter().for_each(console::warn);
+    start(&loaded, &rows, &options)
+}
+
+fn start(loaded: &EnvelopeFile, rows: &Rows, options: &Options) -> Outcome {
+    let (live, path) = (&options.live, options.ledger()?);
+    let printer = Printer::new(&live.output, Shape::default())?;
+    let origin = Origin::new(&loaded.path, &live.servers, &Default::default());
+    let is_edited = check_envelope(&path, rows, &origin)?;
+    let batch_options = options.for_batch(origin.to_json())?;
+    let plan = Plan::compile(rows.command());
+    if options.dry_run {
+        printer.print(&dry_run(loaded, rows, &plan, &path, &batch_options)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let servers = live.servers.for_plan(loaded, &plan)?;
+    let foreground = Foreground::new(servers, printer, live.connections)?;
+    let foreground = foreground.detaching(batch_options.stop.detach);
+    let host = loaded.host();
+    let batch = (foreground.runner).start_batch(rows, &host, &path, &batch_options)?;
+    let preview = batch.preview();
+    announce(preview);
+    if is_edited && preview.continues + preview.retries > 0 && !options.reload {
+        console::warn(
+            "the command was edited; rows that have begun follow that only with --reload",
+        );
+    }
+    if preview.starts + preview.retries > 0 && !options.yes {
+        foreground.confirm_sensitive(rows.command())?;
+    }
+    let ended = foreground.execute_batch(&plan, batch, |_| ());
+    let printer = foreground.into_printer();
+    let ended = ended?;
+    let mut summary = Summary::new(&path, ended.held);
+    let prints_rows = printer.owns_stdout() || !io::stdout().is_terminal();
+    let printed = batch::print_rows(&ended.ledger, prints_rows.then_some(&printer), &mut summary);
+    if let Some(halt) = &ended.halt {
+        batch::report_halt(halt);
+    }
+    if let Err(error) = printed {
+        return Ok(errors::report(&error));
+    }
+    summary.report();
+    Ok(ended.exit_code().into())
+}
+
+/// Tells whether the command has been edited since the batch last ran.
+fn check_envelope(path: &Path, rows: &Rows, origin: &Origin) -> Result<bool, Error> {
+    // Starting the batch says what is wrong with a ledger that cannot be read.
+    let Ok(ledger) = Ledger::read(path) else {
+        return Ok(false);
+    };
+    let is_edited = ledger.plan().command().definition() != rows.command().definition();
+    let has_begun = || (ledger.rows().flatten()).any(|row| row.state != RowState::Pending);
+    if let Ok(earlier) = Origin::from_json(ledger.host())
+        && is_edited
+        && !earlier.may_share_envelope_with(origin)
+        && has_begun()
+    {
+        let envelope = earlier.envelope.unwrap_or_default();
+        let (path, envelope) = (path.display(), envelope.display());
+        let message = format!("the ledger {path} belongs to a command of {envelope}");
+        return Err(Error::invalid(message)
+            .advise("give each envelope a --ledger of its own; nothing was sent"));
+    }
+    Ok(is_edited)
+}
+
+fn announce(preview: &BatchPreview) {
+    preview.warnings.iter().for_each(console::warn);
+    if preview.retries > 0 {
+        console::message(format_args!(
+            "Retrying {}. Submits that the server answered with an error and that are sent again: {}.",
+            count_rows(preview.retries),
+            preview.repeated_submits
+        ));
+    }
+}
+
+fn dry_run(
+    loaded: &EnvelopeFile,
+    rows: &Rows,
+    plan: &Plan,
+    path: &Path,
+    options: &BatchOptions,
+) -> Result<Value, Error> {
+    let preview = BatchPreview::new(rows, path, options)?;
+    preview.warnings.iter().for_each(console::warn);
+    let first = match preview.first_start.and_then(|index| rows.get(index)) {
+        Some(row) => {
+            let mut inputs = row.inputs(&loaded.host()).map_err(Error::rendered)?;
+            inputs.timing = options.timing;
+            json!({"key": row.key(), "line": row.line(), "run": plan.preview(&inputs)?})
+        }
+        None => Value::Null,
+    };
+    console::message(format_args!(
+        "{} would be submitted, {} continued and {} retried, of {}. Nothing was sent.",
+        count_rows(preview.starts),
+        preview.continues,
+        preview.retries,
+        rows.len(),
+    ));
+    Ok(json!({
+        "ledger": path.to_string_lossy(),
+        "rows": rows.len(),
+        "submit": preview.starts,
+        "continue": preview.continues,
+        "retry": preview.retries,
+        "held": preview.held,
+        "states": counts_to_json(&preview.counts),
+        "first": first,
+    }))
+}

@@ -1,0 +1,222 @@
+//! Group commit: the rows queue their changes, and each transaction stores all that are waiting.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use rusqlite::Connection;
+use smol::Timer;
+use smol::future::or;
+use stepgraph_engine::JournalSink;
+
+use super::database::Result;
+use super::tables::{Change, RunId, read_journal};
+
+/// How long a change that nobody waits for, such as a poll's record, may stay in memory.
+const MAX_DELAY: Duration = Duration::from_millis(500);
+
+/// A count of the changes queued so far, by which a row waits for its own.
+type Mark = u64;
+
+pub(in crate::batch) struct Writer {
+    connection: Arc<Mutex<Connection>>,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    changes: Vec<Change>,
+    queued: Mark,
+    /// The latest change that has to be stored without delay.
+    urgent: Mark,
+    stored: Mark,
+    /// After a failed commit, changes pile up for one last try.
+    has_failed: bool,
+    is_closed: bool,
+    waiters: Vec<Waker>,
+    committer: Option<Waker>,
+}
+
+impl Queue {
+    fn wake_committer(&mut self) {
+        self.committer.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn commit(connection: &Mutex<Connection>, changes: &[Change]) -> Result<()> {
+    let mut connection = lock(connection);
+    let transaction = connection.transaction()?;
+    (changes.iter()).try_for_each(|change| change.apply(&transaction))?;
+    Ok(transaction.commit()?)
+}
+
+impl Writer {
+    pub(in crate::batch) fn new(connection: Connection) -> Self {
+        Self {
+            connection: Arc::new(Mutex::new(connection)),
+            queue: Mutex::default(),
+        }
+    }
+
+    /// Queues `change`. An urgent one is committed at once.
+    pub(in crate::batch) fn push(&self, change: Change, is_urgent: bool) -> Mark {
+        let mut queue = lock(&self.queue);
+        queue.changes.push(change);
+        queue.queued += 1;
+        if is_urgent {
+            queue.urgent = queue.queued;
+        }
+        if is_urgent || queue.changes.len() == 1 {
+            queue.wake_committer();
+        }
+        queue.queued
+    }
+
+    /// Waits until the changes up to `mark` would outlast a power cut. False if they cannot be stored.
+    pub(in crate::batch) async fn stored(&self, mark: Mark) -> bool {
+        poll_fn(|cx| {
+            let mut queue = lock(&self.queue);
+            if queue.stored >= mark || queue.has_failed {
+                return Poll::Ready(queue.stored >= mark);
+            }
+            queue.waiters.push(cx.waker().clone());
+            Poll::Pending
+        })
+        .await
+    }
+
+    pub(in crate::batch) fn read_journal(&self, run: RunId) -> Result<Vec<u8>> {
+        read_journal(&lock(&self.connection), run)
+    }
+
+    /// Makes [`commit_until_closed`](Self::commit_until_closed) end once all is stored.
+    pub(in crate::batch) fn close(&self) {
+        let mut queue = lock(&self.queue);
+        queue.is_closed = true;
+        queue.wake_committer();
+    }
+
+    pub(in crate::batch) async fn commit_until_closed(&self) -> Result<()> {
+        loop {
+            let idle = async {
+                Timer::after(MAX_DELAY).await;
+                // The main file then has everything, in case it is copied without its log.
+                let connection = Arc::clone(&self.connection);
+                let checkpoint = "PRAGMA wal_checkpoint(PASSIVE)";
+                let _ = smol::unblock(move || lock(&connection).execute_batch(checkpoint)).await;
+                std::future::pending().await
+            };
+            or(self.until(|queue| !queue.changes.is_empty()), idle).await;
+            let delay = async { _ = Timer::after(MAX_DELAY).await };
+            or(self.until(|queue| queue.urgent > queue.stored), delay).await;
+            // The other rows that are ready get their turn first, and share the sync.
+            smol::future::yield_now().await;
+            if !self.commit_queued().await? {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn until(&self, is_due: impl Fn(&Queue) -> bool) {
+        poll_fn(|cx| {
+            let mut queue = lock(&self.queue);
+            if queue.is_closed || is_due(&queue) {
+                return Poll::Ready(());
+            }
+            queue.committer = Some(cx.waker().clone());
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// False if there was nothing to store.
+    pub(in crate::batch) async fn commit_queued(&self) -> Result<bool> {
+        let (changes, mark) = {
+            let mut queue = lock(&self.queue);
+            (std::mem::take(&mut queue.changes), queue.queued)
+        };
+        if changes.is_empty() {
+            return Ok(false);
+        }
+        let connection = Arc::clone(&self.connection);
+        let committing = move || commit(&connection, &changes).map_err(|error| (error, changes));
+        let committed = smol::unblock(committing).await;
+        let mut queue = lock(&self.queue);
+        queue.waiters.drain(..).for_each(Waker::wake);
+        match committed {
+            Ok(()) => {
+                queue.stored = mark;
+                Ok(true)
+            }
+            Err((error, changes)) => {
+                queue.changes.splice(..0, changes);
+                queue.has_failed = true;
+                Err(error)
+            }
+        }
+    }
+
+    /// The key and the job id of each job that the ledger has not been told of.
+    pub(in crate::batch) fn unstored_jobs(&self) -> Vec<(String, String)> {
+        let queue = lock(&self.queue);
+        let jobs = queue.changes.iter().filter_map(|change| match change {
+            Change::JobStarted { key, id, .. } => Some((key.clone(), id.clone())),
+            _ => None,
+        });
+        jobs.collect()
+    }
+
+    /// Waits for a checkpoint that may still be under way.
+    pub(in crate::batch) async fn into_connection(self) -> Connection {
+        let mut shared = self.connection;
+        loop {
+            match Arc::try_unwrap(shared) {
+                Ok(only) => return only.into_inner().unwrap_or_else(PoisonError::into_inner),
+                Err(still_shared) => shared = still_shared,
+            }
+            Timer::after(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+/// One row's journal. Appending only queues, so the row's requests must wait for
+/// [`synced`](Self::synced).
+pub(in crate::batch) struct RowJournal<'a> {
+    writer: &'a Writer,
+    run: RunId,
+    to_sync: Mutex<Mark>,
+}
+
+impl<'a> RowJournal<'a> {
+    pub(in crate::batch) fn new(writer: &'a Writer, run: RunId) -> Self {
+        Self {
+            writer,
+            run,
+            to_sync: Mutex::new(0),
+        }
+    }
+
+    /// Waits for the records that were to be synced. False if they cannot be stored.
+    pub(in crate::batch) async fn synced(&self) -> bool {
+        let mark = *lock(&self.to_sync);
+        self.writer.stored(mark).await
+    }
+}
+
+impl JournalSink for &RowJournal<'_> {
+    fn append(&mut self, lines: &[u8], sync: bool) -> io::Result<()> {
+        let lines = str::from_utf8(lines).map_err(io::Error::other)?.to_owned();
+        let run = self.run;
+        let mark = self.writer.push(Change::Append { run, lines }, sync);
+        if sync {
+            *lock(&self.to_sync) = mark;
+        }
+        Ok(())
+    }
+}

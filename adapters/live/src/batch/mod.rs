@@ -1,0 +1,236 @@
+//! A batch: one run for each row of a sheet, with their states and journals in a ledger.
+
+mod agenda;
+mod ledger;
+mod machines;
+mod options;
+mod row;
+mod start;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::future::pending;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use rusqlite::Connection;
+use smol::Timer;
+use smol::future::{or, zip};
+use smol::lock::OnceCell;
+use stepgraph_engine::{
+    BatchPolicy, Failure, FailureKind, Notice, RowState, Signal, batch_exit_code, run_rows,
+};
+
+use self::agenda::Agenda;
+pub use self::agenda::BatchPreview;
+pub use self::ledger::{Ledger, RowResult};
+use self::ledger::{LedgerError, LedgerLock, Writer};
+use self::machines::Machines;
+pub use self::options::BatchOptions;
+use self::row::{RowRunner, Tally};
+use crate::Runner;
+use crate::runner::cancel_request;
+
+/// A drain takes 5 s. What goes on after that is a cancellation, which cannot be recorded.
+const STOP_AFTER_WRITE_ERROR: Duration = Duration::from_secs(6);
+
+type Observer<'a> = Box<dyn FnMut(&BatchNotice<'_>) + Send + 'a>;
+
+/// Something that happened in a batch. Text from sheets and servers is as it came, so escape it
+/// before it reaches a terminal.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum BatchNotice<'a> {
+    /// A row was started or continued.
+    #[non_exhaustive]
+    Started {
+        /// The row.
+        key: &'a str,
+        /// How many rows are in each state now.
+        counts: &'a BTreeMap<RowState, usize>,
+    },
+    /// Something happened in a row's run.
+    #[non_exhaustive]
+    Step {
+        /// The row.
+        key: &'a str,
+        /// What happened.
+        notice: &'a Notice,
+    },
+    /// A row has given up its place.
+    #[non_exhaustive]
+    Ended {
+        /// The row.
+        key: &'a str,
+        /// Where it stands.
+        state: RowState,
+        /// The id of its latest job, if one is known.
+        job_id: Option<&'a str>,
+        /// Why it is not done.
+        error: Option<&'a str>,
+        /// How many rows are in each state now.
+        counts: &'a BTreeMap<RowState, usize>,
+    },
+}
+
+/// A batch that has passed its checks and has sent nothing yet. It holds its ledger's lock.
+#[must_use = "a batch does nothing until it is executed"]
+pub struct Batch<'a> {
+    runner: &'a Runner,
+    machines: Machines<'a>,
+    agenda: Agenda,
+    policy: BatchPolicy,
+    path: PathBuf,
+    connection: Connection,
+    lock: LedgerLock,
+    observer: Observer<'a>,
+    drain: BoxFuture<'a, Signal>,
+    stop: BoxFuture<'a, Signal>,
+}
+
+impl<'a> Batch<'a> {
+    /// What executing it will do.
+    pub fn preview(&self) -> &BatchPreview {
+        &self.agenda.preview
+    }
+
+    /// Calls `observer` with each notice.
+    pub fn observe(mut self, observer: impl FnMut(&BatchNotice<'_>) + Send + 'a) -> Self {
+        self.observer = Box::new(observer);
+        self
+    }
+
+    /// Once `signal` is ready, starts nothing new and gives submits in flight 5 s to be answered.
+    pub fn drain_on(mut self, signal: impl Future<Output = Signal> + Send + 'a) -> Self {
+        self.drain = Box::pin(signal);
+        self
+    }
+
+    /// Ends the batch as soon as `signal` is ready, which leaves submits in flight in doubt.
+    pub fn stop_on(mut self, signal: impl Future<Output = Signal> + Send + 'a) -> Self {
+        self.stop = Box::pin(signal);
+        self
+    }
+
+    /// Runs the rows, on any executor. Dropping the future is like a crash, which the next batch
+    /// on the same ledger recovers from.
+    ///
+    /// # Errors
+    /// If the ledger could not be brought up to date. The message names the jobs that it lacks.
+    pub async fn execute(mut self) -> Result<EndedBatch, Failure> {
+        let path = self.path;
+        let failed = |error: LedgerError| error.to_failure(&path);
+        let next_run = ledger::next_run_id(&self.connection).map_err(failed)?;
+        if !self.agenda.work.is_empty() {
+            self.lock.reserve_space();
+        }
+        let writer = Writer::new(self.connection);
+        let (write_error, is_cancelled) = (OnceCell::new(), AtomicBool::new(false));
+        let drain = async {
+            let cancelled = async {
+                if self.machines.resume.cancel {
+                    pending::<()>().await;
+                }
+                cancel_request::wait(&LedgerLock::path(&path)).await;
+                is_cancelled.store(true, Ordering::Relaxed);
+            };
+            or(cancelled, async { _ = write_error.wait().await }).await;
+            Signal::Interrupt
+        };
+        let stop = async {
+            write_error.wait().await;
+            Timer::after(STOP_AFTER_WRITE_ERROR).await;
+            Signal::Interrupt
+        };
+        let stop = or(self.stop, stop).boxed().shared();
+        let rows = RowRunner {
+            runner: self.runner,
+            machines: &self.machines,
+            writer: &writer,
+            next_run: next_run.into(),
+            earlier_outputs: self.agenda.earlier_outputs,
+            drain: or(self.drain, drain).boxed().shared(),
+            stop,
+            tally: Mutex::new(Tally {
+                counts: self.agenda.preview.counts,
+                strays: Vec::new(),
+                observer: self.observer,
+            }),
+        };
+        let work = self.agenda.work.into_iter();
+        let work = work.map(|work| (work.start_kind(), work));
+        let work = work.map(|(start, work)| (work, start));
+        let running =
+            run_rows(self.policy, work, |work| rows.run(work)).inspect(|_| writer.close());
+        let committing = async {
+            if let Err(error) = writer.commit_until_closed().await {
+                let _ = write_error.set(failed(error)).await;
+            }
+        };
+        let (mut halt, ()) = zip(running, committing).await;
+        let Tally { counts, strays, .. } = rows.into_tally();
+
+        self.lock.release_space();
+        if let Some(error) = write_error.get() {
+            let retried = writer.commit_queued().await;
+            retried.map_err(|_| with_unstored_jobs(error.clone(), &writer))?;
+            halt = Some(error.clone());
+        } else if is_cancelled.load(Ordering::Relaxed) {
+            let message = "the batch was stopped in order to be cancelled";
+            halt = Some(Failure::new(FailureKind::Cancelled, message));
+        }
+        let ledger = Ledger::new(writer.into_connection().await, &path, strays);
+        Ok(EndedBatch {
+            ledger: ledger.map_err(failed)?,
+            counts,
+            held: self.agenda.preview.held,
+            halt,
+        })
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Batch")
+            .field("ledger", &self.path)
+            .finish_non_exhaustive()
+    }
+}
+
+fn with_unstored_jobs(mut failure: Failure, writer: &Writer) -> Failure {
+    let jobs = writer.unstored_jobs();
+    if !jobs.is_empty() {
+        failure.message +=
+            "\nThese rows will be in doubt. Adopt each with the job that it started:";
+    }
+    for (key, id) in jobs {
+        failure.message += &format!("\nrow {key}: job {id}");
+    }
+    failure
+}
+
+/// A batch that has ended.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct EndedBatch {
+    /// Has the results of all rows, those done earlier included.
+    pub ledger: Ledger,
+    /// How many of those rows are in each state.
+    pub counts: BTreeMap<RowState, usize>,
+    /// How many pending rows [`BatchOptions::limit`] held back.
+    pub held: usize,
+    /// Why it started no more rows, if it stopped early.
+    pub halt: Option<Failure>,
+}
+
+impl EndedBatch {
+    /// The exit code of the command line for this batch.
+    pub fn exit_code(&self) -> u8 {
+        batch_exit_code(&self.counts, self.held, self.halt.as_ref())
+    }
+}
