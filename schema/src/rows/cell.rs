@@ -73,7 +73,7 @@ pub(super) fn find_damage(cell: Cell<'_>, expected: Expected) -> Option<&'static
     } else if is_number && may_be_thousands(text) && !(is_float && expected.has_decimal_points) {
         "has a point that may mark decimals or thousands; \
          add a 0 at the end for decimals, or remove the point"
-    } else if expected.identifies && is_local_date(text) {
+    } else if expected.identifies && (is_local_date(text) || is_date_in_words(text)) {
         "is a date whose spelling depends on who saves the sheet, and it identifies the row; \
          write it like 2024-12-31, or give --key with another column"
     } else {
@@ -137,4 +137,21 @@ fn is_local_date(text: &str) -> bool {
         is_day(second)
             && ((is_day(first) && ends_in_year) || (has_slashes && is_year(first) && is_day(third)))
     })
+}
+
+/// Like `1 Feb 2024`, `01-Feb-24` or `Feb 1, 2024`.
+fn is_date_in_words(text: &str) -> bool {
+    const MONTHS: [&str; 12] = [
+        "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+    ];
+    let is_month = |word: &str| MONTHS.iter().any(|month| word.eq_ignore_ascii_case(month));
+    let is_day = |word: &str| word.len() <= 2 && is_digits(word);
+    let mut words = text.split([' ', '-', ',']).filter(|word| !word.is_empty());
+    let (Some(first), Some(second), Some(year), None) =
+        (words.next(), words.next(), words.next(), words.next())
+    else {
+        return false;
+    };
+    ((is_day(first) && is_month(second)) || (is_month(first) && is_day(second)))
+        && (matches!(year.len(), 2 | 4) && is_digits(year))
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Number, Value};
 use sha2::{Digest, Sha256};
-use unicode_normalization::{UnicodeNormalization, is_nfc};
+use unicode_normalization::UnicodeNormalization;
 
 use super::read::with_line_feeds;
 use crate::Inputs;
@@ -106,8 +106,11 @@ pub(super) fn digest(inputs: &Inputs, extra: &Map<String, Value>) -> u64 {
 }
 
 /// `text` without what differs between the forms of one sheet: padding, line ends, composed accents,
-/// the case of `true`, the `.0` of a whole number, and the spelling of an ISO time.
+/// no-break spaces, the case of `true`, the `.0` of a whole number, and the spelling of an ISO time.
 pub(super) fn canonical(text: &str) -> Cow<'_, str> {
+    if text.contains('\u{a0}') {
+        return canonical(&text.replace('\u{a0}', " ")).into_owned().into();
+    }
     let text = without_zero_fraction(text.trim());
     if let Some(word) = ["true", "false"]
         .into_iter()
@@ -119,7 +122,7 @@ pub(super) fn canonical(text: &str) -> Cow<'_, str> {
         return time.into();
     }
     match with_line_feeds(text) {
-        text if text.is_ascii() || is_nfc(&text) => text,
+        text if text.is_ascii() => text,
         text => text.nfc().collect::<String>().into(),
     }
 }

@@ -62,7 +62,7 @@ fn read_rows(
             (taken, length) = (taken + read, length + written);
             match result {
                 ReadFieldResult::InputEmpty => {}
-                ReadFieldResult::OutputFull => field.resize(field.len() * 2, 0),
+                ReadFieldResult::OutputFull => field.resize((length * 2).min(rest.len() + 1), 0),
                 ReadFieldResult::Field { record_end } => break record_end,
                 ReadFieldResult::End => return Ok(()),
             }

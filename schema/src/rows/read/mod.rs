@@ -7,6 +7,8 @@ mod workbook;
 use std::borrow::Cow;
 use std::fmt;
 
+use encoding_rs::{Encoding, UTF_8};
+
 use super::header::{self, Names};
 use super::report::Report;
 use super::table::{Format, Table, too_large};
@@ -107,16 +109,23 @@ impl fmt::Debug for Sheet {
 
 /// `bytes` as text whose lines end in `\n`. No encoding is guessed: a wrong guess changes keys.
 fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let damage = if is_malformed { '\u{fffd}' } else { '\0' };
-    if let Some((before, _)) = text.split_once(damage) {
-        let line = with_line_feeds(before).matches('\n').count() + 1;
-        let what = match is_malformed {
-            true => "bytes that are not UTF-8",
-            false => "a NUL, as UTF-16 without a byte-order mark has",
-        };
+    let line_after = |before: &str| with_line_feeds(before).matches('\n').count() + 1;
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..])
+    else {
+        if encoding != UTF_8 {
+            return Err("its UTF-16 text is damaged or cut off; save the file again".to_owned());
+        }
+        let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         return Err(format!(
-            "line {line} has {what}; save the file with the encoding UTF-8 (\"CSV UTF-8\" in Excel)"
+            "line {} has bytes that are not UTF-8; save the file as UTF-8 (\"CSV UTF-8\" in Excel)",
+            line_after(valid)
+        ));
+    };
+    if let Some((before, _)) = text.split_once('\0') {
+        return Err(format!(
+            "line {} has a NUL; remove it, or if the file is UTF-16, save it as UTF-8",
+            line_after(before)
         ));
     }
     Ok(match with_line_feeds(&text) {

@@ -92,6 +92,7 @@ fn a_respelt_cell_keeps_its_key() {
     for (one, other, is_changed) in [
         ("true", "TRUE", false),
         ("5", "5.0", false),
+        ("a cat", "a\u{a0}cat", false),
         ("2024-01-31T09:30:00", "2024-01-31 09:30", false),
         ("2024-01-31", "2024-01-31 00:00:00", false),
         ("0.5", "0.50", true),

@@ -25,6 +25,16 @@ fn the_delimiter_is_the_one_that_splits_the_header() {
 }
 
 #[test]
+fn a_long_cell_is_read_whole() {
+    for length in [1023, 1024, 1025, 2048, 5000] {
+        let long = "x".repeat(length);
+        for text in [format!("prompt\n{long}"), format!("prompt\n\"{long}\"\n")] {
+            assert_eq!(flags(&rows(text)), json!([{"prompt": long}]));
+        }
+    }
+}
+
+#[test]
 fn a_title_is_skipped_with_a_warning_even_if_it_names_a_flag() {
     let rows = rows("Prompt\nid,prompt\n1,cat\n");
     assert_eq!(flags(&rows), json!([{"prompt": "cat"}]));
@@ -125,13 +135,14 @@ fn a_damaged_table_is_refused_with_its_line() {
 
 #[test]
 fn no_encoding_is_guessed() {
+    assert_sheet_refused(b"\xff\xfep\0r", "its UTF-16 text is damaged or cut off");
     assert_sheet_refused(
         b"prompt\ra\rcaf\xe9\r",
         "line 3 has bytes that are not UTF-8",
     );
     assert_sheet_refused(
         b"p\0r\0",
-        "line 1 has a NUL, as UTF-16 without a byte-order mark",
+        "line 1 has a NUL; remove it, or if the file is UTF-16",
     );
     assert_sheet_refused(
         b"\xd0\xcf\x11\xe0",
@@ -177,6 +188,8 @@ fn a_damaged_or_ambiguous_cell_is_refused_with_its_value_and_a_fix() {
             "31.01.2024 9:30",
             "is a date whose spelling depends on who saves",
         ),
+        ("ar", "01-Feb-24", "is a date whose spelling depends"),
+        ("ar", "Feb 1, 2024", "is a date whose spelling depends"),
         ("ar", "#DIV/0!", "is a spreadsheet's error"),
     ] {
         let wanted = format!("line 2, column `{column}`: `{cell}` {wanted}");
