@@ -1,5 +1,6 @@
 //! From the bytes of a sheet to its table.
 
+mod archive;
 mod delimited;
 mod json;
 mod workbook;

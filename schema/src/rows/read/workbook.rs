@@ -2,32 +2,25 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, Cursor, Read};
+use std::io::Cursor;
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Style, Xlsx};
-use zip::ZipArchive;
 
-use super::with_line_feeds;
-use crate::rows::Sheet;
+use super::{archive, with_line_feeds};
 use crate::rows::header::{Names, normalize};
 use crate::rows::identity::float_text;
-use crate::rows::table::{Format, HEADER_ROWS, Kind, Table, column_letters, too_large};
+use crate::rows::table::{Format, HEADER_ROWS, Kind, Table, column_letters};
 use crate::text::{listed, quoted};
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
-/// A style, a name or a link takes many times its XML in memory, so the parts that list them have a
-/// limit of their own.
-const MAX_INDEX_BYTES: u64 = 8 << 20;
-/// Real worksheets unpack to about ten times their size.
-const MAX_RATIO: u64 = 200;
 /// Excel keeps 15 digits of a number, so a longer whole number has lost some.
 const MAX_EXACT: f64 = 1e15;
 /// The day after 9999-12-31.
 const MAX_DAYS: f64 = 2_958_466.0;
 
 pub(super) fn read(bytes: &[u8], worksheet: Option<&str>, names: &Names) -> Result<Table, String> {
-    check_unpacked_size(bytes)?;
+    archive::check_size(bytes)?;
     let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(unreadable)?;
     let name = match worksheet {
         Some(name) => find_worksheet(&workbook, name)?,
@@ -40,37 +33,8 @@ pub(super) fn read(bytes: &[u8], worksheet: Option<&str>, names: &Names) -> Resu
     Ok(table)
 }
 
-fn unreadable(cause: impl Display) -> String {
+pub(super) fn unreadable(cause: impl Display) -> String {
     format!("it cannot be read as an XLSX workbook ({cause}); save it again as .xlsx or as CSV")
-}
-
-/// Unpacks every part once without keeping it, since the sizes that an archive states may be false.
-fn check_unpacked_size(bytes: &[u8]) -> Result<(), String> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
-    let stated = archive.decompressed_size().unwrap_or_default();
-    if stated > Sheet::MAX_BYTES.into() {
-        return Err(too_large("it unpacks to"));
-    }
-    let mut left = (bytes.len() as u64 * MAX_RATIO).clamp(MAX_INDEX_BYTES, Sheet::MAX_BYTES);
-    for index in 0..archive.len() {
-        let part = archive.by_index(index).map_err(unreadable)?;
-        let name = String::from_utf8_lossy(part.name_raw()).to_lowercase();
-        let is_index = ["styles.xml", "workbook.xml", ".rels"].map(|end| name.ends_with(end));
-        let limit = match is_index.contains(&true) {
-            true => left.min(MAX_INDEX_BYTES),
-            false => left,
-        };
-        let size = io::copy(&mut part.take(limit + 1), &mut io::sink()).map_err(unreadable)?;
-        if size > limit {
-            return Err(format!(
-                "its part {} unpacks to more than the limit for a workbook of this size; \
-                 save the rows as CSV",
-                quoted(&name)
-            ));
-        }
-        left -= size;
-    }
-    Ok(())
 }
 
 fn find_worksheet(workbook: &Workbook<'_>, wanted: &str) -> Result<String, String> {

@@ -16,10 +16,10 @@ pub(super) fn text_cell(text: &str) -> String {
 
 /// An XLSX file with these names and rows for its worksheets.
 pub(super) fn workbook(sheets: &[(&str, &str)]) -> Vec<u8> {
-    with_shared_string(sheets, "shared")
+    with_parts(sheets, "shared", STYLES)
 }
 
-fn with_shared_string(sheets: &[(&str, &str)], shared: &str) -> Vec<u8> {
+fn with_parts(sheets: &[(&str, &str)], shared: &str, styles: &str) -> Vec<u8> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     let mut add = |name: &str, content: &str| {
         zip.start_file(name, SimpleFileOptions::default()).unwrap();
@@ -51,7 +51,7 @@ fn with_shared_string(sheets: &[(&str, &str)], shared: &str) -> Vec<u8> {
         "xl/workbook.xml",
         &format!(r#"<workbook xmlns:r="{RELATIONSHIPS}"><sheets>{names}</sheets></workbook>"#),
     );
-    add("xl/styles.xml", STYLES);
+    add("xl/styles.xml", styles);
     add(
         "xl/sharedStrings.xml",
         &format!("<sst><si><t>{shared}</t></si></sst>"),
@@ -147,9 +147,28 @@ fn a_cell_in_the_far_corner_is_refused_without_filling_the_grid() {
 #[test]
 fn a_workbook_that_unpacks_to_too_much_is_refused() {
     let bomb = workbook(&[("A", &" ".repeat(9 << 20))]);
-    assert_sheet_refused(bomb, "unpacks to more than the limit");
+    assert_sheet_refused(&bomb, "unpacks to more than the limit");
+
+    let size = u32::try_from((9 << 20) + "<worksheet><sheetData></sheetData></worksheet>".len());
+    let size = size.unwrap().to_le_bytes();
+    let mut understated = bomb;
+    while let Some(at) = understated.windows(4).position(|bytes| bytes == size) {
+        understated[at..at + 4].copy_from_slice(&1000_u32.to_le_bytes());
+    }
+    assert_sheet_refused(understated, "larger than its declared");
+
+    let long_format = STYLES.replace("000", &"0".repeat(100_000));
+    let copies = long_format.replace(
+        "<xf numFmtId=\"0\"/>",
+        &"<xf numFmtId=\"164\"/>".repeat(2000),
+    );
+    assert_sheet_refused(
+        with_parts(&[], "", &copies),
+        "`xl/styles.xml` unpacks to more",
+    );
+
     let repeats = prompts(&["<c t=\"s\"><v>0</v></c>"; 300]);
-    let repeated = with_shared_string(&[("A", &repeats)], &"x".repeat(1 << 20));
+    let repeated = with_parts(&[("A", &repeats)], &"x".repeat(1 << 20), STYLES);
     assert_sheet_refused(repeated, "its cells hold more than the limit of 256 MiB");
     assert_sheet_refused(
         &workbook(&[])[..100],
