@@ -7,6 +7,7 @@ use super::state::{Checked, Frame, InternalError, PendingRequest, Status, Work, 
 use super::{Output, Phase, Scheduler};
 use crate::eval::Scope;
 use crate::nodes::{Context, Next, NodeInput, NodeResult, Outgoing, Pacing, Purpose, Scopes};
+use crate::report::FailureOrigin;
 use crate::time::Millis;
 use crate::{AttemptId, Cause, Fault, Notice, Reply, StepId, Update};
 
@@ -189,7 +190,16 @@ impl Scheduler {
             true => MAX_DETACHED_PAUSE,
             false => Millis(u64::MAX),
         };
-        self.top.slot_mut(id)?.work = Work::Node(node);
+        let is_job_alive = matches!(
+            self.outputs.last(),
+            Some(Output::Notice(Notice::Waiting { step, .. })) if *step == id
+        );
+        let slot = self.top.slot_mut(id)?;
+        slot.work = Work::Node(node);
+        // A job that was seen to fail before a resume may turn out to be running after all.
+        if let Some(failure) = slot.failure.as_mut().filter(|_| is_job_alive) {
+            failure.origin = FailureOrigin::Other;
+        }
         match result {
             Ok(Next::Send(outgoing)) => self.send(id, outgoing, pacing),
             Ok(Next::AwaitPermit(server, purpose)) => self.await_permit(id, server, purpose),

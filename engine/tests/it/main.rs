@@ -17,6 +17,7 @@ mod polling;
 mod reloading;
 mod repeating;
 mod replies;
+mod restarting;
 mod rig;
 mod saving;
 mod secrets;

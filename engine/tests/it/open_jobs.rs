@@ -161,3 +161,12 @@ fn a_job_is_open_when_its_item_fails_at_another_step_and_so_never_reaches_its_po
     let report = rig.run();
     assert_eq!((report.exit_code(), open_jobs(&report)), (0, vec!["J1"]));
 }
+
+#[test]
+fn a_job_that_was_seen_to_fail_is_open_again_once_it_is_seen_running() {
+    let mut rig = Rig::new(export()).on("status", [status("FAILED")]);
+    assert!(rig.run().jobs.is_empty());
+    let mut rig = rig.on("status", [status("doing")]);
+    let report = rig.resume(|resume| resume.policy.detach = true);
+    assert_eq!(open_jobs(&report), ["J1"]);
+}
