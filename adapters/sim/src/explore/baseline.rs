@@ -30,7 +30,7 @@ pub(super) struct Baseline {
     sources: StepSets,
     /// For each submit, the polls and downloads that collected its job.
     pub(super) collectors: StepSets,
-    /// The ids and links that collectors quoted, and the submits whose jobs they belong to.
+    /// The ids and links that safe calls and downloads quoted, and the submits whose jobs they belong to.
     handles: BTreeMap<String, BTreeSet<StepId>>,
     /// The URLs that were downloaded.
     pub(super) links: BTreeSet<String>,
@@ -99,6 +99,8 @@ impl Baseline {
                     for job in &jobs {
                         self.collectors.entry(*job).or_default().insert(step);
                     }
+                }
+                if !declared.is_submit(step) {
                     self.handles.entry(text.clone()).or_default().extend(&jobs);
                 }
                 jobs_of.entry(step).or_default().extend(jobs);

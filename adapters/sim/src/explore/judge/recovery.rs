@@ -56,8 +56,10 @@ impl Judge<'_> {
     /// The step failed on what it read, and not on an injected fault.
     fn failed_on_values(&self, step: StepId, failure: &Failure) -> bool {
         let last = self.last_responses.get(&step);
+        // After a crash, its last response may be from an attempt that the journal has lost.
+        let lacks_a_step = failure.message.ends_with("that step was skipped");
         last.is_none_or(|last| {
-            failure.kind == FailureKind::Failed && last.origin != Origin::Injected
+            failure.kind == FailureKind::Failed && (lacks_a_step || last.origin != Origin::Injected)
         })
     }
 
