@@ -15,13 +15,14 @@ mod job_api;
 mod latency;
 mod limits;
 mod measure;
+mod memory;
 mod runs;
 mod scale;
 mod server;
 mod tools;
 mod upload;
 
-const GROUPS: [(&str, fn()); 14] = [
+const GROUPS: [(&str, fn()); 15] = [
     ("three-steps", latency::three_steps),
     ("three-requests", latency::three_requests),
     ("catalogue", latency::catalogue),
@@ -35,6 +36,7 @@ const GROUPS: [(&str, fn()); 14] = [
     ("batch-throttled", batch::throttled),
     ("batch-instant", batch::instant_jobs),
     ("batch-large", batch::many_rows),
+    ("memory", memory::large_results),
     ("limits", limits::all),
 ];
 
@@ -47,6 +49,11 @@ fn main() {
         && mode == download::BARE_COPY
     {
         return download::bare_copy(address, file);
+    }
+    if let [mode, address] = words.as_slice()
+        && mode == memory::STDIO_RELAY
+    {
+        return memory::relay_stdio(address);
     }
     for (name, measure) in GROUPS {
         if words.is_empty() || words.iter().any(|word| word == name) {

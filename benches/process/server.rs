@@ -100,6 +100,10 @@ impl Server {
                         json!({"status": "done", "url": format!("{}/file/1024", self.origin)});
                     respond(stream, "200 OK", &job.to_string())?;
                 }
+                ("POST", _) if path == "/rows" => {
+                    let rows = crate::memory::page(&serde_json::from_slice(&body)?);
+                    respond(stream, "200 OK", &rows)?;
+                }
                 ("POST", _) => self.post(stream, &path, &serde_json::from_slice(&body)?)?,
                 _ => respond(stream, "405 Method Not Allowed", "")?,
             }

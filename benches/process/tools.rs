@@ -55,7 +55,7 @@ impl Tools {
             }
             "tools/list" => {
                 let tool = |name| json!({"name": name, "inputSchema": {"type": "object", "properties": {"name": {"type": "string"}}}});
-                json!({"tools": (["submit", "status", "sized", "nested", "endless"].map(tool))})
+                json!({"tools": (["submit", "status", "rows", "sized", "nested", "endless"].map(tool))})
             }
             "tools/call" => self.call(
                 origin,
@@ -93,6 +93,7 @@ impl Tools {
                 };
                 json!({"status": status, "downloadUrl": format!("{origin}/file/{}", self.file_size)}).to_string()
             }
+            "rows" => crate::memory::page(arguments),
             "sized" => "x".repeat(amount),
             _ => {
                 return json!({"content": [], "structuredContent": (0..amount).fold(json!(1), |inner, _| json!([inner]))});

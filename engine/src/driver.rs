@@ -321,9 +321,10 @@ impl<'a, C: Clock> Run<'a, C> {
                         None => self.unsent.retain(|(unsent, _)| *unsent != attempt),
                     }
                 }
-                Effect::Record { line, sync } => {
-                    // A line can be as large as a reply, so the first is not copied.
-                    if self.lines.is_empty() {
+                Effect::Record { mut line, sync } => {
+                    // A line can be as large as a reply, so the shorter side is the one copied.
+                    if self.lines.len() < line.len() {
+                        line.splice(..0, std::mem::take(&mut self.lines));
                         self.lines = line;
                     } else {
                         self.lines.extend(line);

@@ -123,6 +123,18 @@ impl Machine {
         self
     }
 
+    /// Drops each call's value after its last reader, and leaves the result unparsed.
+    ///
+    /// Take the result from [`Report::display_result`] or [`Report::parse_result`]. After a
+    /// failure it may have null in place of a dropped value. Requests and records do not change.
+    #[must_use]
+    pub fn low_memory(mut self, is_on: bool) -> Self {
+        if self.scheduler.is_unstarted() {
+            self.scheduler.retention.set_low_memory(is_on);
+        }
+        self
+    }
+
     /// Makes a machine that has handled nothing yet emit [`Effect::Record`]s.
     ///
     /// `host` is kept in the journal's header for whoever resumes it.

@@ -7,12 +7,16 @@ use serde_json::Value;
 use stepgraph_schema::model::StepRef;
 
 use crate::StepId;
+use crate::eval::LazyJson;
 
 /// The end of a run, good or bad.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
     /// The JSON that the command prints. After a failure, as much of it as there is.
+    ///
+    /// After a [low-memory](crate::Machine::low_memory) run it is null until
+    /// [`parse_result`](Self::parse_result) is called.
     pub result: Value,
     /// What ended the run, unless it succeeded.
     pub failure: Option<Failure>,
@@ -36,6 +40,7 @@ pub struct Report {
     pub(crate) resumable: bool,
     /// Some step is done, or has a call that may have run.
     pub(crate) has_started: bool,
+    pub(crate) unparsed_result: Option<LazyJson>,
 }
 
 /// A call that may or may not have run, with what is needed to look its job up.
@@ -80,6 +85,23 @@ impl Report {
             sent: false,
             resumable: false,
             has_started: false,
+            unparsed_result: None,
+        }
+    }
+
+    /// The result as JSON text, indented with `{:#}`. It is written a piece at a time, so this
+    /// needs little memory after a [low-memory](crate::Machine::low_memory) run.
+    pub fn display_result(&self) -> &dyn fmt::Display {
+        match &self.unparsed_result {
+            Some(result) => result,
+            None => &self.result,
+        }
+    }
+
+    /// Fills in [`result`](Self::result) after a [low-memory](crate::Machine::low_memory) run.
+    pub fn parse_result(&mut self) {
+        if let Some(result) = self.unparsed_result.take() {
+            self.result = result.to_value();
         }
     }
 

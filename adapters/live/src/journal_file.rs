@@ -97,7 +97,7 @@ impl JournalFile {
     ///
     /// # Errors
     /// If the file is missing, unreadable or in use by a run.
-    pub fn read<P: AsRef<Path>>(path: P) -> Result<impl BufRead + use<P>, JournalFileError> {
+    pub fn read<P: AsRef<Path>>(path: P) -> Result<impl BufRead + Seek + use<P>, JournalFileError> {
         let mut options = OpenOptions::new();
         open_locked(path.as_ref(), options.read(true), File::try_lock_shared).map(BufReader::new)
     }
@@ -119,7 +119,7 @@ impl JournalFile {
     ///
     /// # Errors
     /// If the system refuses.
-    pub fn reader(&self) -> io::Result<impl BufRead + '_> {
+    pub fn reader(&self) -> io::Result<impl BufRead + Seek + '_> {
         (&self.file).rewind()?;
         Ok(BufReader::new(&self.file))
     }

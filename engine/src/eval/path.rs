@@ -15,7 +15,7 @@ use crate::rules::Rules;
 
 impl<'a> Scope<'a> {
     pub(crate) fn read(&self, reference: &'a Reference) -> Found<'a> {
-        let root = match (&reference.root, self.root(&reference.root), self.item) {
+        let root = match (&reference.root, self.root(reference), self.item) {
             (_, Some(root), _) => root,
             (Root::Flag(_), ..) => return Err(Missing::Unset(reference)),
             (Root::Index, _, Some((index, _))) => return Ok(Cow::Owned(index.into())),

@@ -1,88 +1,144 @@
-//! A finished step's value, which can be packed away while nothing reads it.
+//! A finished step's value, of which only what is read gets parsed.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
+use stepgraph_schema::model::Path;
 
-use super::value::deeper_than;
+use super::LazyJson;
+use crate::protocol::CALL_KEYS;
 
-/// Leaves room under the parser's limit for the list that a for-each puts around it.
-const MAX_PACKED_DEPTH: usize = 120;
-
-/// As JSON text a value takes a tenth of the memory, which matters with thousands of items.
 #[derive(Clone)]
-pub(crate) enum StoredValue {
-    Parsed(Box<Value>),
-    Packed {
-        text: Box<str>,
-        parsed: OnceLock<Box<Value>>,
-    },
+pub(crate) struct StoredValue {
+    json: LazyJson,
+    outline: OnceLock<Box<Value>>,
+    whole: OnceLock<Box<Value>>,
+}
+
+/// Where the plain keys of a path lead.
+enum Place<'a> {
+    Absent,
+    At(&'a LazyJson),
+    /// The rest of the path goes on in this part.
+    Inside(&'a LazyJson),
 }
 
 impl StoredValue {
-    /// The list of `items`, which stays packed until it is read if they all are.
-    pub(crate) fn list<'a>(items: impl Iterator<Item = &'a Self> + Clone) -> Self {
-        let texts = items.clone().map(|item| match item {
-            Self::Packed { text, .. } => Some(&**text),
-            Self::Parsed(_) => None,
-        });
-        match texts.collect::<Option<Vec<_>>>() {
-            Some(texts) => Self::packed(format!("[{}]", texts.join(","))),
-            None => items.map(Self::to_value).collect::<Value>().into(),
-        }
+    pub(crate) fn json(&self) -> &LazyJson {
+        &self.json
     }
 
+    /// Turns what is parsed into text.
     pub(crate) fn pack(&mut self) {
-        if let Self::Parsed(value) = self
-            && !deeper_than(value, MAX_PACKED_DEPTH)
-        {
-            *self = Self::packed(value.to_string());
+        *self = self.json.packed().into();
+    }
+
+    /// Parses all of it, and keeps that for the next reader.
+    pub(crate) fn whole(&self) -> &Value {
+        match &self.json {
+            LazyJson::Parsed(value) => value,
+            json => self.whole.get_or_init(|| Box::new(json.to_value())),
         }
     }
 
-    pub(crate) fn get(&self) -> &Value {
-        match self {
-            Self::Parsed(value) => value,
-            Self::Packed { parsed, .. } => parsed.get_or_init(|| Box::new(self.to_value())),
+    /// The value of a call with null for its large parts. A for-each's has its first item alone.
+    pub(crate) fn outline(&self) -> &Value {
+        match &self.json {
+            json if is_small(json) => self.whole(),
+            json => self.outline.get_or_init(|| Box::new(outline_of(json))),
         }
     }
 
-    /// A copy that leaves it packed.
-    pub(crate) fn to_value(&self) -> Value {
-        match self {
-            Self::Parsed(value) => Value::clone(value),
-            Self::Packed { text, .. } => serde_json::from_str(text).unwrap_or_default(),
+    /// Whether `path` finds the same in the outline as in the whole.
+    pub(crate) fn is_in_outline(&self, path: &Path) -> bool {
+        match self.locate(path) {
+            Place::Absent => true,
+            Place::At(part) | Place::Inside(part) => is_small(part),
         }
     }
 
-    /// A copy of one of its fields, likewise.
-    pub(crate) fn field(&self, key: &str) -> Option<Value> {
-        match self {
-            Self::Parsed(value) => value.get(key).cloned(),
-            Self::Packed { .. } => self.to_value().get_mut(key).map(Value::take),
+    /// The part that `path` names, if it is a large one.
+    pub(super) fn large_part(&self, path: &Path) -> Option<&LazyJson> {
+        match self.locate(path) {
+            Place::At(part) if !is_small(part) => Some(part),
+            _ => None,
+        }
+    }
+
+    /// Follows keys as a reference does, which looks through a call's value into its `content`.
+    fn locate(&self, path: &Path) -> Place<'_> {
+        let mut reached = &self.json;
+        for key in &path.keys {
+            if !CALL_KEYS.contains(&key.as_str()) {
+                reached = content_of(reached).unwrap_or(reached);
+            }
+            let LazyJson::Object(fields) = reached else {
+                return Place::Inside(reached);
+            };
+            match fields.iter().find(|(name, _)| name == key) {
+                Some((_, field)) => reached = field,
+                None => return Place::Absent,
+            }
+        }
+        match path.query {
+            Some(_) => Place::Inside(reached),
+            None => Place::At(reached),
+        }
+    }
+
+    pub(crate) fn into_value(self) -> Value {
+        match self.json {
+            LazyJson::Parsed(value) => Arc::unwrap_or_clone(value),
+            json => json.to_value(),
         }
     }
 
     /// Changes the value in place.
     pub(crate) fn edit(&mut self, change: impl FnOnce(&mut Value)) {
-        if let Self::Packed { .. } = self {
-            *self = self.to_value().into();
-        }
-        if let Self::Parsed(value) = self {
-            change(value);
-        }
+        let mut value = std::mem::replace(self, LazyJson::Dropped.into()).into_value();
+        change(&mut value);
+        *self = value.into();
     }
+}
 
-    fn packed(text: String) -> Self {
-        Self::Packed {
-            text: text.into(),
-            parsed: OnceLock::new(),
+/// These were parsed as a whole once, so doing it again needs no more memory than that did.
+fn is_small(json: &LazyJson) -> bool {
+    matches!(json, LazyJson::Parsed(_) | LazyJson::Packed(_))
+}
+
+fn outline_of(json: &LazyJson) -> Value {
+    match json {
+        LazyJson::Object(fields) => (fields.iter())
+            .map(|(key, field)| (key, outline_of(field)))
+            .collect(),
+        LazyJson::List(items) => items.iter().take(1).map(outline_of).collect(),
+        small if is_small(small) => small.to_value(),
+        _ => Value::Null,
+    }
+}
+
+fn content_of(json: &LazyJson) -> Option<&LazyJson> {
+    let LazyJson::Object(fields) = json else {
+        return None;
+    };
+    let is_call = fields.len() == CALL_KEYS.len()
+        && (fields.iter()).all(|(key, _)| CALL_KEYS.contains(&key.as_str()));
+    let (_, content) = fields.iter().find(|(key, _)| key == "content")?;
+    is_call.then_some(content)
+}
+
+impl From<LazyJson> for StoredValue {
+    fn from(json: LazyJson) -> Self {
+        Self {
+            json,
+            outline: OnceLock::new(),
+            whole: OnceLock::new(),
         }
     }
 }
 
 impl From<Value> for StoredValue {
     fn from(value: Value) -> Self {
-        Self::Parsed(Box::new(value))
+        LazyJson::from(value).into()
     }
 }

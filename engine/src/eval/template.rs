@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::{Map, Value};
 use stepgraph_schema::model::{Part, Template};
 
-use super::{Found, Missing, Scope, excerpt, exists, parse_json, text_of};
+use super::{Found, LazyJson, Missing, Scope, excerpt, exists, parse_json, text_of};
 use crate::rules::Rules;
 use crate::secrets;
 
@@ -59,6 +59,38 @@ impl<'a> Scope<'a> {
         template: &'a Template,
     ) -> Result<Option<Cow<'a, Value>>, Missing<'a>> {
         match self.required(template) {
+            Err(Missing::Unset(_)) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Like [`required`](Self::required), but large parts of steps' values are not parsed.
+    pub(crate) fn required_lazy(&self, template: &'a Template) -> Result<LazyJson, Missing<'a>> {
+        Ok(match template {
+            Template::Reference(reference) if let Some(part) = self.large_part(reference) => {
+                part.clone()
+            }
+            Template::List(items) => {
+                let items = items.iter().map(|item| self.optional_lazy(item));
+                let items = items.filter_map(Result::transpose);
+                LazyJson::List(items.collect::<Result<_, _>>()?)
+            }
+            Template::Object(fields) => {
+                let mut object = Vec::with_capacity(fields.len());
+                for (key, field) in fields {
+                    object.extend(self.optional_lazy(field)?.map(|value| (key, value)));
+                }
+                LazyJson::object(object)
+            }
+            other => self.required(other)?.into_owned().into(),
+        })
+    }
+
+    pub(crate) fn optional_lazy(
+        &self,
+        template: &'a Template,
+    ) -> Result<Option<LazyJson>, Missing<'a>> {
+        match self.required_lazy(template) {
             Err(Missing::Unset(_)) => Ok(None),
             found => found.map(Some),
         }

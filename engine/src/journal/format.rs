@@ -4,8 +4,9 @@
 //! outside is held as raw text, so its depth does not add to the record's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use stepgraph_schema::Timing;
@@ -18,6 +19,11 @@ pub(super) type Json = Box<RawValue>;
 pub(super) fn to_json(value: &impl Serialize) -> Json {
     // Nothing that is recorded has a key other than text, the one thing that could fail.
     serde_json::value::to_raw_value(value).unwrap_or_default()
+}
+
+/// Reads a value with a parser of its own, and without a copy of its text.
+fn parse_apart<'de, D: Deserializer<'de>>(field: D) -> Result<Arc<Value>, D::Error> {
+    serde_json::from_str(<&RawValue>::deserialize(field)?.get()).map_err(de::Error::custom)
 }
 
 /// The one field that every version's header has.
@@ -99,7 +105,8 @@ pub(super) enum EventRecord {
     Tick,
     Reply {
         attempt: AttemptId,
-        result: Json,
+        #[serde(deserialize_with = "parse_apart")]
+        result: Arc<Value>,
     },
     /// The step's previous result again.
     Same(AttemptId),

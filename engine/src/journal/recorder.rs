@@ -202,7 +202,7 @@ impl Recorder {
                     Some(headers) => EventRecord::SameBody { attempt, headers },
                     None => EventRecord::Reply {
                         attempt,
-                        result: to_json(result),
+                        result: result.clone(),
                     },
                 }
             }
@@ -233,8 +233,6 @@ impl Recorder {
         Ok(match event {
             EventRecord::Tick => Input::Tick,
             EventRecord::Reply { attempt, result } => {
-                let result: Arc<Value> =
-                    serde_json::from_str(result.get()).map_err(|error| error.to_string())?;
                 self.results.insert(attempt.step, result.clone());
                 settled(attempt, Reply::Result(result))
             }

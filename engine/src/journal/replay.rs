@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, Read, Seek, SeekFrom};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ use super::format::{EffectRecord, Header, Json, Record, Version, to_json};
 use super::recorder::plan_of;
 use super::{Recorder, Replayed};
 use crate::rules::Rules;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Input, Scheduler};
 use crate::{Notice, Plan, Report};
 
 /// Room for a reply at its limit and the calls that it starts, but not for an endless line.
@@ -137,28 +137,74 @@ impl<R: BufRead> Recording<R> {
 
     /// Replays every record without sending anything, and checks that it has the same effects.
     pub fn replay(
-        self,
-        mut observer: impl FnMut(Duration, &Notice),
+        mut self,
+        observer: impl FnMut(Duration, &Notice),
     ) -> Result<Replayed, JournalError> {
-        let Self {
-            mut lines,
-            mut scheduler,
-            ..
-        } = self;
+        let replayed = self.lines.replay(self.scheduler, observer)?;
+        replayed.ok_or_else(|| self.lines.damaged("it needs values that were dropped"))
+    }
+
+    /// Replays as a [low-memory](crate::Machine::low_memory) run. With `keep_values` it drops no
+    /// value, and neither does it if the journal has a resume that corrects the envelope or
+    /// restarts failed jobs.
+    pub fn replay_low_memory(mut self, keep_values: bool) -> Result<Replayed, JournalError>
+    where
+        R: Seek,
+    {
+        self.scheduler.retention.set_low_memory(true);
+        if !keep_values {
+            let Scheduler {
+                plan,
+                inputs,
+                seed,
+                rules,
+                ..
+            } = &self.scheduler;
+            let mut dropping = Scheduler::new(plan.clone(), inputs.clone(), *seed, rules);
+            (dropping.policy, dropping.retention) =
+                (self.scheduler.policy, self.scheduler.retention);
+            let lines = &mut self.lines;
+            let (start, header) = (
+                lines.reader.stream_position()?,
+                (lines.number, lines.intact_len),
+            );
+            if let Some(replayed) = lines.replay(dropping, |_, _| ())? {
+                return Ok(replayed);
+            }
+            lines.reader.seek(SeekFrom::Start(start))?;
+            (lines.number, lines.intact_len) = header;
+        }
+        self.scheduler.retention.drops_values = false;
+        self.replay(|_, _| ())
+    }
+}
+
+impl<R: BufRead> Lines<R> {
+    /// `None` if it comes to a corrected envelope or a restart of jobs, which may read values that have been dropped.
+    fn replay(
+        &mut self,
+        mut scheduler: Scheduler,
+        mut observer: impl FnMut(Duration, &Notice),
+    ) -> Result<Option<Replayed>, JournalError> {
         let mut recorder = Recorder::default();
         let mut report: Option<Box<Report>> = None;
-        while lines.advance()? {
-            let record: Record<Json> = lines.parse()?;
+        while self.advance()? {
+            let record: Record<Json> = self.parse()?;
             let input = recorder
                 .read_event(record.event)
-                .map_err(|reason| lines.damaged(reason))?;
+                .map_err(|reason| self.damaged(reason))?;
+            if matches!(&input, Input::Resume(resume) if resume.plan.is_some() || resume.restart_failed_jobs)
+                && scheduler.retention.has_dropped
+            {
+                return Ok(None);
+            }
             if record.at < scheduler.now || !scheduler.expects(record.at, &input) {
-                return Err(lines.damaged("its event cannot follow from the lines before it"));
+                return Err(self.damaged("its event cannot follow from the lines before it"));
             }
             report = scheduler.handle(record.at, input);
             let effects = recorder.effects(&scheduler.outputs, report.as_deref());
             let difference = compare(record.effects.as_deref(), &effects)
-                .map_err(|error| lines.damaged(error))?;
+                .map_err(|error| self.damaged(error))?;
             if let Some(Difference {
                 field,
                 recorded,
@@ -166,7 +212,7 @@ impl<R: BufRead> Recording<R> {
             }) = difference
             {
                 return Err(JournalError::Differs {
-                    line: lines.number,
+                    line: self.number,
                     field,
                     recorded,
                     replayed,
@@ -176,12 +222,12 @@ impl<R: BufRead> Recording<R> {
                 observer(record.at.into(), &output.into_notice());
             }
         }
-        Ok(Replayed {
+        Ok(Some(Replayed {
             scheduler,
             recorder,
             report,
-            intact_len: lines.intact_len,
-        })
+            intact_len: self.intact_len,
+        }))
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Resume {
     /// journal keeps none. It may differ from the recorded one in all but the number and kinds
     /// of its steps and the calls already made, and then applies to whatever is not done yet.
     pub command: Option<Command>,
+    /// Go on as with [`Machine::low_memory`].
+    pub low_memory: bool,
 }
 
 pub(super) fn secret_flags(inputs: &Inputs) -> impl Iterator<Item = &str> {
@@ -80,6 +82,17 @@ impl Replayed {
         self.scheduler.value(step)
     }
 
+    /// Whether it still has every value that a resume with `resume` could read. If not, which
+    /// only happens after [`replay_low_memory`](crate::Recording::replay_low_memory), replay the
+    /// journal again and keep the values.
+    pub fn has_values_for(&self, resume: &Resume) -> bool {
+        let is_recorded = |new: &Command| new.definition() == self.plan().command().definition();
+        !self.scheduler.retention.has_dropped
+            || resume.low_memory
+                && !resume.restart_failed_jobs
+                && resume.command.as_ref().is_none_or(is_recorded)
+    }
+
     /// The journal's length without a torn last line. Cut it to this before appending.
     pub fn intact_len(&self) -> u64 {
         self.intact_len
@@ -90,6 +103,11 @@ impl Replayed {
     /// Its [`Effect::Record`](crate::Effect::Record)s continue the journal, and must be stored:
     /// a later resume would otherwise repeat what this one sends.
     pub fn resume(mut self, resume: Resume) -> Result<Machine, Failure> {
+        if !self.has_values_for(&resume) {
+            let why = "the replay has dropped values that this resume may need";
+            return Err(Failure::new(FailureKind::Invalid, why));
+        }
+        self.scheduler.retention.set_low_memory(resume.low_memory);
         let secrets = self.secrets(resume.secrets)?;
         let mut adopt = resume.adopt;
         if let Some(secrets) = &secrets {

@@ -9,7 +9,7 @@ use super::exchange::{Delivery, Exchange, ExchangeOutcome, request_timeout};
 use super::key::Submission;
 use super::lookup::{Lookup, LookupOutcome};
 use super::retry::{CALL_ATTEMPTS, RetryState};
-use super::verdict::{Verdict, job_failure, judge, reason, rejection};
+use super::verdict::{Verdict, accept_large, job_failure, judge, reason, rejection};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, Reopen, advised};
 use crate::calendar::{Calendar, Timestamp};
 use crate::eval::excerpt;
@@ -89,9 +89,10 @@ impl Call {
                     None => self.send(cx, call, build(cx)?, timeout),
                 }
             }
-            ExchangeOutcome::Result(result) => {
-                self.answered(cx, call, call_value(call, &result, cx.scope.rules))
-            }
+            ExchangeOutcome::Result(result) => match accept_large(cx.scope, call, &result) {
+                Some(value) => Ok(Next::Done(value)),
+                None => self.answered(cx, call, call_value(call, &result, cx.scope.rules)),
+            },
             ExchangeOutcome::Fault(fault) => self.faulted(cx, call, fault),
             ExchangeOutcome::TaskFailed(failure) => Err(failure),
         }
@@ -172,7 +173,7 @@ impl Call {
             Operation::Http(_) => "the call failed",
         };
         match judge(cx.scope, call, &reply) {
-            Verdict::Accepted => Ok(Next::Done(reply)),
+            Verdict::Accepted => Ok(Next::Done(reply.into())),
             Verdict::ToolError => Err(rejection(cx.scope, call, &reply, what)),
             Verdict::Refused => Err(job_failure(cx.scope, call, &reply, what)),
             Verdict::Again => {
@@ -289,7 +290,7 @@ impl Call {
     fn take_job(&mut self, call: &model::Call, job: Adopted) -> Next {
         self.exchange.mark_answered();
         self.recovery = None;
-        Next::Done(job.into_value(call))
+        Next::Done(job.into_value(call).into())
     }
 
     fn cause_of_doubt(&self) -> String {

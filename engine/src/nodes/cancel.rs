@@ -31,7 +31,7 @@ impl Cancel {
                     let next = cx.run_as(step, cx.scope, node, input)?;
                     match (&next, &step.action) {
                         (Next::Done(reply), Action::Call(call)) if call.check_success => {
-                            check_accepted(reply, cx.scope.rules).map(|()| next)
+                            check_accepted(reply.whole(), cx.scope.rules).map(|()| next)
                         }
                         _ => Ok(next),
                     }
@@ -48,7 +48,7 @@ impl Cancel {
                 timeout: TASK_TIMEOUT,
                 purpose: Purpose::Fetch,
             })),
-            (Self::Task(..), NodeInput::Settled(Ok(_))) => Ok(Next::Done(Value::Null)),
+            (Self::Task(..), NodeInput::Settled(Ok(_))) => Ok(Next::Done(Value::Null.into())),
             (Self::Task(_, retries), NodeInput::Settled(Err(fault))) => {
                 if let Some(next) = cx.retry_if_forgiven(&fault) {
                     return Ok(next);

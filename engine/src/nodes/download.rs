@@ -105,7 +105,7 @@ impl Download {
         let next = match (result, &renewal.problem) {
             (Ok(Next::Done(value)), _) => {
                 renewal.node = None;
-                Next::Renewed(renewal.source, value)
+                Next::Renewed(renewal.source, value.into_value())
             }
             (Ok(next), _) => next,
             // The old link may work by now, and it is all that there is.
@@ -129,7 +129,7 @@ impl Download {
             self.set_url(cx, link, url.clone());
         }
         let Some(output) = output(&cx.scope, link.output_flag()) else {
-            return Ok(Next::Done(file_value(cx.job, Some(url), None)));
+            return Ok(Next::Done(file_value(cx.job, Some(url), None).into()));
         };
         // A path is claimed only once the request can leave, so that a resume does not claim another.
         if let Some(next) = link
@@ -150,7 +150,9 @@ impl Download {
             TransferOutcome::Pending(next) => Ok(next),
             TransferOutcome::File { path, size } => {
                 let url = Some(without_data(&url));
-                Ok(Next::Done(file_value(cx.job, url, Some((path, size)))))
+                Ok(Next::Done(
+                    file_value(cx.job, url, Some((path, size))).into(),
+                ))
             }
             TransferOutcome::Refused(problem) if cx.scope.rules.retries_links => {
                 self.retry(cx, link, problem)

@@ -97,10 +97,12 @@ impl<'a> Link<'a> {
         };
         let url = match self {
             Self::Url(_) => value.as_str().map(|url| url.trim().to_owned()),
-            Self::Block(save) => match payload(value, save.format).map(|block| block.content) {
-                Ok(Content::Link(uri)) => Some(uri),
-                _ => None,
-            },
+            Self::Block(save) => {
+                match payload(&value.clone().into(), save.format).map(|block| block.content) {
+                    Ok(Content::Link(uri)) => Some(uri),
+                    _ => None,
+                }
+            }
         };
         url.filter(|url| !url.is_empty()).ok_or_else(|| {
             let field = match self {

@@ -56,7 +56,9 @@ impl Lookup {
         };
         let scope = Scope { key, ..cx.scope };
         let outcome = match cx.run_as(&lookup.step, scope, &mut search.node, input) {
-            Ok(Next::Done(reply)) => find_job(scope.with_reply(Some(&reply)), lookup, &reply),
+            Ok(Next::Done(reply)) => {
+                find_job(scope.with_reply(Some(reply.whole())), lookup, reply.whole())
+            }
             Ok(next) => {
                 self.search = Some(search);
                 return LookupOutcome::Pending(next);

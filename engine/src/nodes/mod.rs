@@ -30,7 +30,7 @@ use serde_json::Value;
 use stepgraph_schema::model::{self, Action, Step};
 
 use crate::calendar::Calendar;
-use crate::eval::{Missing, Scope};
+use crate::eval::{Missing, Scope, StoredValue};
 use crate::protocol::{self, Adopted};
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
@@ -132,7 +132,7 @@ pub(crate) enum Next {
     AwaitPermit(Arc<str>, Purpose),
     /// To be admitted again, no earlier than this.
     WaitUntil(Millis),
-    Done(Value),
+    Done(StoredValue),
     /// To be admitted again, once an earlier step's value is replaced by this newer one.
     Renewed(StepId, Value),
 }

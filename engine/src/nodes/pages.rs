@@ -8,13 +8,15 @@ use stepgraph_schema::model::{self, Paginate, is_web_url};
 
 use super::call::Call;
 use super::{Context, Next, NodeInput, NodeResult, Purpose, Reopen, advised};
-use crate::eval::{Scope, excerpt, text_of};
-use crate::protocol::{content, has_error, http};
+use crate::eval::{LARGE, LazyJson, Scope, excerpt, text_of};
+use crate::protocol::{CALL_KEYS, content, has_error, http};
 use crate::{Failure, FailureKind, Request};
 
 pub(crate) struct Pages {
     pub(super) call: Call,
-    items: Vec<Value>,
+    /// The items of each page that had any, as text.
+    chunks: Vec<LazyJson>,
+    count: u64,
     pages: u32,
     cursor: Option<Value>,
     /// Where an HTTP call's first page came from.
@@ -28,7 +30,8 @@ impl Pages {
     pub(super) fn new(call: &model::Call) -> Self {
         Self {
             call: Call::new(Purpose::of(call)),
-            items: Vec::new(),
+            chunks: Vec::new(),
+            count: 0,
             pages: 0,
             cursor: None,
             first_url: String::new(),
@@ -60,7 +63,7 @@ impl Pages {
         paging: &Paginate,
         input: NodeInput,
     ) -> NodeResult {
-        let (cursor, count, first_url) = (&self.cursor, self.items.len() as u64, &self.first_url);
+        let (cursor, count, first_url) = (&self.cursor, self.count, &self.first_url);
         let turn_page = |cx: &Context<'_>| {
             if let (None, Some(http), Some(url)) = (&paging.arg, call.http(), cursor) {
                 // A redirect may have led the first page to another origin.
@@ -88,8 +91,8 @@ impl Pages {
             }
             Ok(request)
         };
-        let mut page = match self.call.handle_with(cx, call, input, turn_page)? {
-            Next::Done(page) => page,
+        let page = match self.call.handle_with(cx, call, input, turn_page)? {
+            Next::Done(page) => page.into_value(),
             other => return Ok(other),
         };
         if self.take_page(cx.scope.with_reply(Some(&page)), call, paging)? {
@@ -99,8 +102,8 @@ impl Pages {
             self.call = Call::new(self.purpose(call));
             return Ok(Next::WaitUntil(cx.now));
         }
-        page["content"] = Value::Array(std::mem::take(&mut self.items));
-        Ok(Next::Done(page))
+        let chunks = std::mem::take(&mut self.chunks);
+        Ok(Next::Done(with_items(page, chunks).into()))
     }
 
     /// Keeps the page's items, and tells whether there is another. A bad page changes nothing.
@@ -144,7 +147,11 @@ impl Pages {
         }
         self.pages += 1;
         self.known_keys.extend(keys_of(scope).into_iter().flatten());
-        self.items.extend(items);
+        self.count += items.len() as u64;
+        if !items.is_empty() {
+            self.chunks
+                .push(LazyJson::from(Value::Array(items)).packed());
+        }
         self.cursor = cursor;
         Ok(more)
     }
@@ -154,7 +161,7 @@ impl Pages {
     fn is_empty_http_page(&self, scope: Scope<'_>) -> bool {
         let page = scope.reply.map(|page| &page["content"]);
         page.is_some_and(|page| page.is_object() && !has_error(page))
-            && !(self.items.is_empty() && has_rows(scope))
+            && !(self.count == 0 && has_rows(scope))
     }
 
     fn items_of<'a>(
@@ -188,6 +195,22 @@ impl Pages {
             Err(missing) => Err(missing.into()),
         }
     }
+}
+
+/// The value of the last page, with the items of all pages as its `content`.
+fn with_items(mut page: Value, chunks: Vec<LazyJson>) -> LazyJson {
+    let length = |chunk: &LazyJson| match chunk {
+        LazyJson::Packed(text) => text.len(),
+        _ => 0,
+    };
+    let is_large = chunks.iter().map(length).sum::<usize>() >= LARGE;
+    let items = LazyJson::Chunks(chunks.into());
+    if !is_large {
+        page["content"] = items.to_value();
+        return page.into();
+    }
+    let [text, raw] = ["text", "raw"].map(|key| LazyJson::from(page[key].take()).packed());
+    LazyJson::object(CALL_KEYS.into_iter().zip([items, text, raw]))
 }
 
 /// The keys of the page, if its content is an object.

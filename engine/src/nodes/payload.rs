@@ -1,12 +1,15 @@
 //! Turning a value into the bytes of a file.
 
+use std::io::{self, Write};
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use stepgraph_schema::model::SaveAs;
 
-use crate::eval::{excerpt, text_of};
+use crate::eval::{LazyJson, excerpt, text_of};
 
 const STEM: &str = "result";
 
@@ -17,30 +20,56 @@ pub(super) struct Payload {
 }
 
 pub(super) enum Content {
-    Bytes(Vec<u8>),
+    Bytes(Arc<[u8]>),
     /// The URI of a `resource_link`.
     Link(String),
 }
 
-pub(super) fn payload(value: &Value, format: SaveAs) -> Result<Payload, String> {
-    let (bytes, extension) = match (format, value) {
-        (SaveAs::Block, _) => return block(value),
-        (SaveAs::Json, _) => (format!("{value:#}\n").into_bytes(), "json"),
-        (SaveAs::JsonLines, Value::Array(rows)) => (
-            rows.iter()
-                .flat_map(|row| format!("{row}\n").into_bytes())
-                .collect(),
-            "jsonl",
-        ),
-        (SaveAs::JsonLines, _) => (format!("{value}\n").into_bytes(), "jsonl"),
-        (SaveAs::Text, Value::Null) => return Err("`value` is null, not text".into()),
-        (SaveAs::Text, _) => (text_of(value).into_owned().into_bytes(), "txt"),
-        (SaveAs::Base64, _) => (decode(value)?, "bin"),
+pub(super) fn payload(json: &LazyJson, format: SaveAs) -> Result<Payload, String> {
+    let (bytes, extension) = match format {
+        SaveAs::Block => return block(&json.parse()),
+        SaveAs::Json => (written(|out| writeln!(out, "{json:#}"))?, "json"),
+        SaveAs::JsonLines => (written(|mut out| json.write_lines(&mut out))?, "jsonl"),
+        SaveAs::Text => return text(&json.parse()),
+        SaveAs::Base64 => (decode(&json.parse())?.into(), "bin"),
     };
     Ok(Payload {
         content: Content::Bytes(bytes),
         name: format!("{STEM}.{extension}"),
     })
+}
+
+fn text(value: &Value) -> Result<Payload, String> {
+    if value.is_null() {
+        return Err("`value` is null, not text".into());
+    }
+    Ok(Payload {
+        content: Content::Bytes(text_of(value).as_bytes().into()),
+        name: format!("{STEM}.txt"),
+    })
+}
+
+/// What `write` writes. It is measured first, since an `Arc` made of a `Vec` is a second copy.
+fn written(write: impl Fn(&mut dyn Write) -> io::Result<()>) -> Result<Arc<[u8]>, String> {
+    struct Counter(usize);
+
+    impl Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let failed = |error| format!("`value` cannot be written: {error}");
+    let mut length = Counter(0);
+    write(&mut length).map_err(failed)?;
+    let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, length.0).collect();
+    write(&mut Arc::make_mut(&mut bytes)).map_err(failed)?;
+    Ok(bytes)
 }
 
 /// The content of `uri` in a `resources/read` result.
@@ -59,10 +88,10 @@ pub(super) fn resource(result: &Value, uri: &str) -> Result<Vec<u8>, String> {
 
 fn block(block: &Value) -> Result<Payload, String> {
     let (content, described) = match (block["type"].as_str(), block) {
-        (Some("text"), _) => return payload(&block["text"], SaveAs::Text),
-        (Some("image" | "audio"), _) => (Content::Bytes(decode(&block["data"])?), block),
+        (Some("text"), _) => return text(&block["text"]),
+        (Some("image" | "audio"), _) => (Content::Bytes(decode(&block["data"])?.into()), block),
         (Some("resource"), _) => (
-            Content::Bytes(embedded(&block["resource"])?),
+            Content::Bytes(embedded(&block["resource"])?.into()),
             &block["resource"],
         ),
         (Some("resource_link"), _) if let Some(uri) = block["uri"].as_str() => {

@@ -9,7 +9,7 @@ use super::deadline::{Deadline, POLL_REQUEST_TIMEOUT};
 use super::exchange::{Exchange, ExchangeOutcome, request_timeout};
 use super::intervals::Intervals;
 use super::retry::{CALL_ATTEMPTS, RetryState};
-use super::verdict::{Verdict, job_failure, judge, reason, rejection};
+use super::verdict::{Verdict, accept_large, job_failure, judge, reason, rejection};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, advised};
 use crate::calendar::Timestamp;
 use crate::eval::{Scope, equal, excerpt, text_of, unwrap_single};
@@ -144,6 +144,11 @@ impl Poll {
         {
             return self.wait(cx, poll, status.clone(), retry_after);
         }
+        if let Some(value) = accept_large(cx.scope, call, &result)
+            && let JobState::Done = job_state(cx.scope.with_reply(Some(value.outline())), poll)
+        {
+            return Ok(Next::Done(value));
+        }
         let value = call_value(call, &result, cx.scope.rules);
         let scope = cx.scope.with_reply(Some(&value));
         let reject = |what: &str| rejection(scope, call, &value, what);
@@ -153,7 +158,7 @@ impl Poll {
             Verdict::ToolError => Reading::Error(reject("the tool failed")),
             Verdict::Refused => return Err(fail("the job failed")),
             Verdict::Accepted => match job_state(scope, poll) {
-                JobState::Done => return Ok(Next::Done(value)),
+                JobState::Done => return Ok(Next::Done(value.into())),
                 JobState::Failed => {
                     return Err(fail(&format!(
                         "the job ended as \"{}\"",

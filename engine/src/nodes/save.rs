@@ -68,9 +68,9 @@ impl Save {
             (Self::Writing(file), NodeInput::Admitted { .. }) => {
                 Ok(write(cx, crate::Save::clone(file)))
             }
-            (Self::Writing(_), NodeInput::Settled(Ok(Reply::File { path, size }))) => {
-                Ok(Next::Done(file_value(cx.job, None, Some((path, size)))))
-            }
+            (Self::Writing(_), NodeInput::Settled(Ok(Reply::File { path, size }))) => Ok(
+                Next::Done(file_value(cx.job, None, Some((path, size))).into()),
+            ),
             (Self::Writing(_), NodeInput::Settled(outcome)) => Err(file_failure(
                 &outcome.err().unwrap_or_else(unexpected_reply),
             )),
@@ -110,19 +110,15 @@ impl Save {
     fn start(cx: &mut Context<'_>, save: &model::Save) -> Result<Self, Box<Failure>> {
         let output = required_output(&cx.scope, &save.output_flag)
             .map_err(|cause| super::failure(FailureKind::Download, cause))?;
-        let value = cx.scope.required(&save.value)?;
-        let fail = if exists(&value) {
-            unusable
-        } else {
-            super::missing_value
+        let value = cx.scope.required_lazy(&save.value)?;
+        let fail = |cause| match exists(&value.parse()) {
+            true => unusable(cause),
+            false => super::missing_value(cause),
         };
         let payload = payload(&value, save.format).map_err(fail)?;
         let target = target(cx, output, save.filename.as_ref(), payload.name)?;
         Ok(match payload.content {
-            Content::Bytes(bytes) => Self::Writing(Box::new(crate::Save {
-                bytes: bytes.into(),
-                target,
-            })),
+            Content::Bytes(bytes) => Self::Writing(Box::new(crate::Save { bytes, target })),
             Content::Link(uri) if is_web_url(&uri) => {
                 Self::Fetching(Box::new(Download::of_link(uri, target)))
             }

@@ -66,11 +66,11 @@ pub(super) fn renewable<'a>(
         let gave_url = |id: &StepId| {
             let value = cx.scopes.of(*id).siblings.last().and_then(Option::as_ref);
             value.is_some_and(|value| match url {
-                Some(url) => mentions(value.get(), url),
+                Some(url) => mentions(value.whole(), url),
                 None => cx
                     .scope
                     .item
-                    .is_some_and(|(_, item)| mentions_item(value.get(), item)),
+                    .is_some_and(|(_, item)| mentions_item(value.whole(), item)),
             })
         };
         // Our own item's number is nearly always the right one.

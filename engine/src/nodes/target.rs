@@ -66,7 +66,7 @@ pub(super) fn target(
         .siblings
         .get(cx.id.position())
         .and_then(Option::as_ref);
-    if let Some(path) = earlier.and_then(|value| value.get()["output"].as_str()) {
+    if let Some(path) = earlier.and_then(|value| value.whole()["output"].as_str()) {
         return Ok(Target::new(path.to_owned(), name, None, key));
     }
     let mut target = Target::new(output, name, cx.id.item(), key);

@@ -1,12 +1,16 @@
 //! Whether a reply to a call is a success, and if not, why.
 
+use std::sync::Arc;
+
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use stepgraph_schema::model::{Call, MAX_DEPTH};
+use stepgraph_schema::model::{Call, MAX_DEPTH, Root};
 
 use super::advised;
-use crate::eval::{Scope, equal, excerpt, exists, parse_json, starts_like_json, text_of};
-use crate::protocol::{content, job_id_of, mcp};
+use crate::eval::{
+    Scope, StoredValue, equal, excerpt, exists, parse_json, starts_like_json, text_of,
+};
+use crate::protocol::{content, job_id_of, large_call_value, mcp};
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
 use crate::{Failure, FailureKind};
@@ -51,6 +55,30 @@ pub(super) fn judge<'a>(scope: Scope<'a>, call: &'a Call, reply: &'a Value) -> V
     } else {
         Verdict::Accepted
     }
+}
+
+/// The value of a large reply, if its outline is enough to accept it. Any other is parsed whole.
+pub(super) fn accept_large(
+    scope: Scope<'_>,
+    call: &Call,
+    result: &Arc<Value>,
+) -> Option<StoredValue> {
+    // A page is taken apart at once.
+    if call.paginate.is_some() {
+        return None;
+    }
+    let value = StoredValue::from(large_call_value(call, result)?);
+    let poll = call.poll.as_ref();
+    let mut references = Vec::from_iter(poll.and_then(|poll| poll.field.as_ref()));
+    let until = poll.and_then(|poll| poll.until.as_ref());
+    for condition in call.fail_when.iter().chain(&call.retry_when).chain(until) {
+        condition.visit(&mut |reference| references.push(reference));
+    }
+    references.retain(|reference| reference.root == Root::Reply);
+    let is_enough = references
+        .iter()
+        .all(|read| value.is_in_outline(&read.path));
+    (is_enough && judge(scope, call, value.outline()) == Verdict::Accepted).then_some(value)
 }
 
 fn reports_failure(call: &Call, reply: &Value, rules: &Rules) -> bool {

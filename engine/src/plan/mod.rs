@@ -12,7 +12,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use stepgraph_schema::Command;
-use stepgraph_schema::model::{Action, Pipeline, Step};
+use stepgraph_schema::model::{Action, Pipeline, Root, Step, StepRef};
 
 use crate::StepId;
 pub(crate) use display::{condition_text, save_format, template_json};
@@ -25,13 +25,25 @@ pub struct Plan(Arc<Compiled>);
 struct Compiled {
     command: Command,
     graph: Graph,
+    /// The steps that `result` and `jobId` read.
+    read_by_command: BTreeSet<usize>,
 }
 
 impl Plan {
     /// Builds the graph. It cannot fail, since parsing a command resolves every reference.
     pub fn compile(command: &Command) -> Self {
+        let pipeline = command.pipeline();
+        let mut read_by_command = BTreeSet::new();
+        for template in pipeline.result.iter().chain(&pipeline.job_id) {
+            template.visit(&mut |reference| {
+                if let Root::Step(StepRef::Top(index)) = reference.root {
+                    read_by_command.insert(index);
+                }
+            });
+        }
         Self(Arc::new(Compiled {
-            graph: Graph::of_pipeline(&command.pipeline().steps),
+            read_by_command,
+            graph: Graph::of_pipeline(&pipeline.steps),
             command: command.clone(),
         }))
     }
@@ -84,6 +96,11 @@ impl Plan {
 
     pub(crate) fn pipeline(&self) -> &Pipeline {
         self.0.command.pipeline()
+    }
+
+    /// Whether the command's `result` or `jobId` reads the top-level step at `index`.
+    pub(crate) fn is_read_by_command(&self, index: usize) -> bool {
+        self.0.read_by_command.contains(&index)
     }
 
     /// Nested ones included.

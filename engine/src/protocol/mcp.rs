@@ -1,12 +1,15 @@
 //! What an MCP result or a JSON-RPC error means.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 use stepgraph_schema::model::{MAX_DEPTH, Tool};
 
 use super::{CALL_KEYS, CHECK_THE_SERVER};
-use crate::eval::{Scope, deeper_than, excerpt, parse_json, starts_like_json};
+use crate::eval::{
+    LazyJson, ReplyPart, Scope, deeper_than, excerpt, parse_json, split_content, starts_like_json,
+};
 use crate::nodes::failure;
 use crate::rules::Rules;
 use crate::{Failure, FailureKind, ToolCall};
@@ -56,6 +59,28 @@ pub(crate) fn call_value(raw: &Value, rules: &Rules) -> Value {
     let values = [content, Value::String(text), raw.clone()];
     let fields = CALL_KEYS.map(String::from).into_iter().zip(values);
     Value::Object(fields.collect::<Map<_, _>>())
+}
+
+/// Only a result whose content is one block of text can stay unparsed.
+pub(super) fn large_call_value(result: &Arc<Value>) -> Option<LazyJson> {
+    if blocks(result).len() != 1 || !result["structuredContent"].is_null() {
+        return None;
+    }
+    let text = ReplyPart::new(result, "/content/0/text");
+    let content = split_content(&text)?;
+    // With a `structuredContent` of null, a lone `result` counts as a wrapper.
+    if result.get("structuredContent").is_some()
+        && matches!(content, LazyJson::Object(_))
+        && content.field("result").is_some()
+    {
+        return None;
+    }
+    let raw = result.as_object()?.iter().map(|(key, field)| match &**key {
+        "content" => (key, LazyJson::Shared(ReplyPart::new(result, "/content"))),
+        _ => (key, field.clone().into()),
+    });
+    let values = [content, LazyJson::Shared(text), LazyJson::object(raw)];
+    Some(LazyJson::object(CALL_KEYS.into_iter().zip(values)))
 }
 
 /// Whether the tool reported an error in the call's value.

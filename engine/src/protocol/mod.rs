@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 use stepgraph_schema::model::{Call, Operation, Template};
 
-use crate::eval::{Scope, exists, text_of};
+use crate::eval::{LazyJson, Scope, exists, text_of};
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
 use crate::{Cause, Failure, FailureKind, Fault, Request, StepId};
@@ -129,6 +129,14 @@ pub(crate) fn call_value(call: &Call, result: &Value, rules: &Rules) -> Value {
     match call.operation {
         Operation::Tool(_) => mcp::call_value(result, rules),
         Operation::Http(_) => http::call_value(result, rules),
+    }
+}
+
+/// The same value without parsing or copying its text, if that is large.
+pub(crate) fn large_call_value(call: &Call, result: &Arc<Value>) -> Option<LazyJson> {
+    match call.operation {
+        Operation::Tool(_) => mcp::large_call_value(result),
+        Operation::Http(_) => http::large_call_value(result),
     }
 }
 

@@ -8,7 +8,7 @@ use stepgraph_schema::model::{Action, ForEach, MAX_ITEMS};
 
 use super::state::{Checked, FailureScope, Frame, InternalError, Items, Status, Work, step_of};
 use super::{Output, Scheduler};
-use crate::eval::{StoredValue, exists};
+use crate::eval::{LazyJson, StoredValue, exists};
 use crate::nodes::{advised, without_queries};
 use crate::{Failure, FailureKind, Notice, StepId};
 
@@ -108,9 +108,10 @@ impl Scheduler {
         let listed = (items.frames.iter().enumerate())
             .filter(|(_, frame)| !frame.is_omitted(rules))
             .filter_map(|(item, frame)| Some((item, frame.values.last()?.as_ref()?)));
-        let values = StoredValue::list(listed.clone().map(|(_, value)| value));
+        let values = listed.clone().map(|(_, value)| value.json().clone());
+        let values = LazyJson::List(values.collect());
         items.listed = listed.map(|(item, _)| item).collect();
-        self.succeed(id, values)
+        self.succeed(id, values.into())
     }
 }
 

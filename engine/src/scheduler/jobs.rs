@@ -139,7 +139,7 @@ impl Scheduler {
         // The poll may stand in a later for-each, whose items are this one's values.
         let top = self.frame_view(StepId::top(0))?;
         let as_item = Scope {
-            item: Some((id.item()?, self.top.value(id)?.get())),
+            item: Some((id.item()?, self.top.value(id)?.whole())),
             ..self.scope(id)
         };
         let readers = top.graph.readers(id.index());

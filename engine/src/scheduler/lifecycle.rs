@@ -87,7 +87,7 @@ impl Scheduler {
 
     pub(super) fn succeed(&mut self, id: StepId, value: StoredValue) -> Checked {
         let job = match &step_of(&self.plan, id)?.action {
-            Action::Call(call) => job_id_of(call, value.get(), self.rules),
+            Action::Call(call) => job_id_of(call, value.outline(), self.rules),
             _ => None,
         };
         let slot = self.top.slot_mut(id)?;
@@ -115,6 +115,7 @@ impl Scheduler {
     /// Gives a step its last status, and lets what waited for it go on.
     pub(super) fn conclude(&mut self, id: StepId, status: Status) -> Checked {
         self.set_status(id, status)?;
+        self.release_values(id)?;
         if self.phase != Phase::Running {
             return Ok(());
         }

@@ -32,7 +32,7 @@ impl Scheduler {
         let mut open: Vec<_> = fatal.filter_map(|(id, _)| required_by(id)).collect();
         let (first, result) = (StepId::top(0), self.plan.pipeline().result.as_ref());
         if let Some(result) = result.filter(|_| self.top.is_complete())
-            && let Err(missing) = self.scope(first).optional(result)
+            && let Err(missing) = self.scope(first).optional_lazy(result)
         {
             open.extend(missing.required_step().map(|step| resolve(first, step)));
         }
@@ -129,6 +129,7 @@ impl Scheduler {
             };
             if matches!(action, Some(Action::Call(call)) if is_repeatable(call))
                 && self.top.value(source).is_some()
+                && self.scope(id).large_part(reference).is_none()
                 && is_missing()
             {
                 sources.push(source);
@@ -156,7 +157,7 @@ impl Scheduler {
         }
         let first = StepId::top(0);
         if let Some(result) = &self.plan.pipeline().result {
-            if self.top.is_complete() && self.scope(first).optional(result).is_err() {
+            if self.top.is_complete() && self.scope(first).optional_lazy(result).is_err() {
                 result.visit(&mut |reference| check(first, reference, true));
             } else {
                 visit_required(result, &mut |reference| check(first, reference, false));

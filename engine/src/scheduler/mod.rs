@@ -15,6 +15,7 @@ mod report;
 mod requests;
 mod restart;
 mod resume;
+mod retention;
 mod state;
 mod status;
 
@@ -37,6 +38,7 @@ pub(crate) use output::Output;
 use permits::Permits;
 pub(crate) use permits::{PermitAnswer, PermitChanges, PermitRequest};
 pub(crate) use requests::MAX_DETACHED_PAUSE;
+use retention::Retention;
 use state::{Checked, Frame, InternalError, Status};
 
 /// The most requests in flight, which bounds connections and open files.
@@ -102,6 +104,7 @@ pub(crate) struct Scheduler {
     pub(crate) permit_changes: PermitChanges,
     permits: Permits,
     pub(crate) policy: StopPolicy,
+    pub(crate) retention: Retention,
     calendar: Calendar,
     started: Option<Timestamp>,
     cancellation: Option<Cancellation>,
@@ -136,6 +139,7 @@ impl Scheduler {
             permit_changes: PermitChanges::default(),
             permits: Permits::default(),
             policy: StopPolicy::default(),
+            retention: Retention::default(),
             calendar: Calendar::default(),
             started: None,
             cancellation: None,
@@ -168,7 +172,7 @@ impl Scheduler {
     }
 
     pub(crate) fn value(&self, id: StepId) -> Option<Value> {
-        Some(self.top.value(id)?.to_value())
+        Some(self.top.value(id)?.json().to_value())
     }
 
     pub(crate) fn deadline(&self) -> Option<Millis> {

@@ -5,7 +5,7 @@ use stepgraph_schema::model::{Action, Step};
 
 use super::state::{FailureScope, Frame, Slot, Status};
 use super::{Phase, Scheduler};
-use crate::eval::StoredValue;
+use crate::eval::LazyJson;
 use crate::nodes::CORRECT_THE_ENVELOPE;
 use crate::plan::nested;
 use crate::rules::Rules;
@@ -50,21 +50,9 @@ impl Scheduler {
             self.values_of(|action| matches!(action, Action::Download(_) | Action::Save(_)));
         let paths = files
             .iter()
-            .filter_map(|file| file["output"].as_str())
-            .map(str::to_owned)
+            .filter_map(|file| Some(file.parse()["output"].as_str()?.to_owned()))
             .collect();
-        let result = match self.own_result().filter(|_| failure.is_none()) {
-            Some(Ok(result)) => result,
-            unmet => {
-                failure = failure.or(unmet.and_then(Result::err));
-                let tolerated = if failure.is_none() {
-                    &failures[..]
-                } else {
-                    &[]
-                };
-                self.usual_result(files, tolerated)
-            }
-        };
+        let result = self.result(&mut failure, &failures, files);
         let jobs = match (&failure, failures.is_empty()) {
             (None, true) => Vec::new(),
             _ => self.open_jobs(failure.is_some()),
@@ -88,8 +76,9 @@ impl Scheduler {
             // The run is over, so a step that cannot be found changes nothing.
             let _ = self.set_status(id, Status::Idle);
         }
-        Box::new(Report {
-            result,
+        let mut report = Box::new(Report {
+            result: Value::Null,
+            unparsed_result: Some(result),
             failure,
             other_failures: failures,
             in_doubt,
@@ -101,7 +90,11 @@ impl Scheduler {
             sent: self.sent,
             resumable,
             has_started: self.top.slots().any(|(_, slot)| slot.has_started()),
-        })
+        });
+        if !self.retention.defers_result {
+            report.parse_result();
+        }
+        report
     }
 
     /// In step order, with one for each call in doubt.
@@ -137,11 +130,27 @@ impl Scheduler {
             .or_else(|| failures.iter().position(fatal))
     }
 
-    fn own_result(&self) -> Option<Result<Value, Failure>> {
+    /// A `result` that lacks a value becomes the run's `failure`.
+    fn result(
+        &self,
+        failure: &mut Option<Failure>,
+        others: &[Failure],
+        files: Vec<LazyJson>,
+    ) -> LazyJson {
+        match self.own_result().filter(|_| failure.is_none()) {
+            Some(Ok(result)) => result,
+            unmet => {
+                *failure = failure.take().or(unmet.and_then(Result::err));
+                self.usual_result(files, if failure.is_none() { others } else { &[] })
+            }
+        }
+    }
+
+    fn own_result(&self) -> Option<Result<LazyJson, Failure>> {
         let scope = self.scope(StepId::top(0));
         Some(
-            match scope.optional(self.plan.pipeline().result.as_ref()?) {
-                Ok(result) => Ok(result.unwrap_or_default().into_owned()),
+            match scope.optional_lazy(self.plan.pipeline().result.as_ref()?) {
+                Ok(result) => Ok(result.unwrap_or_else(|| Value::Null.into())),
                 Err(missing) => {
                     let failure = Failure::new(
                         FailureKind::Failed,
@@ -158,30 +167,40 @@ impl Scheduler {
         )
     }
 
-    fn usual_result(&self, files: Vec<Value>, tolerated: &[Failure]) -> Value {
+    fn usual_result(&self, files: Vec<LazyJson>, tolerated: &[Failure]) -> LazyJson {
         let pipeline = self.plan.pipeline();
-        let mut content = last_content(&pipeline.steps, &self.top, self.rules).unwrap_or_default();
-        pipeline.output_format.apply(&mut content);
+        let format = |content: &mut Value| pipeline.output_format.apply(content);
+        let content = match last_content(&pipeline.steps, &self.top, self.rules) {
+            None => Value::Null.into(),
+            Some(LazyJson::Object(fields)) => LazyJson::edited_object(fields.to_vec(), format),
+            Some(small @ (LazyJson::Parsed(_) | LazyJson::Packed(_))) => {
+                let mut content = small.to_value();
+                format(&mut content);
+                content.into()
+            }
+            Some(list_or_text) => list_or_text,
+        };
         if pipeline.plain {
             return content;
         }
-        let mut result = json!({"response": {"content": null}, "downloads": null});
-        result["response"]["content"] = content;
-        result["downloads"] = files.into();
+        let mut result = vec![
+            ("response", LazyJson::object([("content", content)])),
+            ("downloads", LazyJson::List(files.into())),
+        ];
         if !tolerated.is_empty() {
-            result["failures"] = tolerated.iter().map(failure_json).collect();
+            let failures: Value = tolerated.iter().map(failure_json).collect();
+            result.push(("failures", failures.into()));
         }
-        result
+        LazyJson::object(result)
     }
 
-    fn values_of(&self, wanted: impl Fn(&Action) -> bool) -> Vec<Value> {
+    fn values_of(&self, wanted: impl Fn(&Action) -> bool) -> Vec<LazyJson> {
         let chosen = self
             .top
             .ids()
             .filter(|id| self.plan.step(*id).is_some_and(|step| wanted(&step.action)));
         chosen
-            .filter_map(|id| self.top.value(id))
-            .map(StoredValue::to_value)
+            .filter_map(|id| Some(self.top.value(id)?.json().clone()))
             .collect()
     }
 }
@@ -198,20 +217,20 @@ fn failure_json(failure: &Failure) -> Value {
 }
 
 /// The `content` of the last call that ran. In a for-each, that is a list with one for each item.
-fn last_content(steps: &[Step], frame: &Frame, rules: &Rules) -> Option<Value> {
+fn last_content(steps: &[Step], frame: &Frame, rules: &Rules) -> Option<LazyJson> {
     let steps = steps.iter().zip(frame.slots.iter().zip(&frame.values));
     steps
         .rev()
         .find_map(|(step, (slot, value))| match (&step.action, slot.items()) {
-            (Action::Call(_), _) => value.as_ref()?.field("content"),
+            (Action::Call(_), _) => value.as_ref()?.json().field("content"),
             (_, Some(items)) => {
                 let contents: Vec<_> = items
                     .frames
                     .iter()
                     .filter(|frame| !frame.is_omitted(rules))
-                    .filter_map(|frame| last_content(nested(step), frame, rules))
+                    .filter_map(|frame| Some(last_content(nested(step), frame, rules)?.packed()))
                     .collect();
-                (!contents.is_empty()).then_some(Value::Array(contents))
+                (!contents.is_empty()).then(|| LazyJson::List(contents.into()))
             }
             _ => None,
         })

@@ -207,7 +207,7 @@ impl Scheduler {
                 self.set_status(id, Status::Parked)
             }
             Ok(Next::WaitUntil(moment)) => self.wait_until(id, moment),
-            Ok(Next::Done(value)) => self.succeed(id, value.into()),
+            Ok(Next::Done(value)) => self.succeed(id, value),
             Ok(Next::Renewed(source, value)) => {
                 self.top.replace_value(source, value)?;
                 self.wait_until(id, self.now)

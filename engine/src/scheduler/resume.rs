@@ -55,6 +55,7 @@ impl Scheduler {
                 required.contains(&id),
             )?;
         }
+        self.release_all_values()?;
         if input.cancel {
             let cause = Failure::new(FailureKind::Cancelled, "the run was cancelled");
             self.phase = self.draining(cause, Millis(0));

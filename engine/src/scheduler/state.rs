@@ -56,6 +56,8 @@ pub(super) struct Slot {
     pub(super) is_cancelled: bool,
     /// Its reply was typed by the user, who may have to correct it.
     pub(super) is_adopted: bool,
+    /// It has ended, and no resume will run it on a changed input. Set only if values are dropped.
+    pub(super) is_final: bool,
     /// How often it has started over for another file, which must not continue the earlier one.
     pub(super) generation: u32,
     /// The list or value that it used before a resume reopened a step that it reads.

@@ -38,7 +38,7 @@ impl Scheduler {
             step: id,
             state,
             job_id: slot.task_id().map(str::to_owned).or(job),
-            file: value.and_then(|value| Some(value.field("output")?.as_str()?.to_owned())),
+            file: value.and_then(|value| Some(value.json().parse()["output"].as_str()?.to_owned())),
             error: (slot.failure.as_ref())
                 .filter(|_| matches!(slot.status, Status::Failed(_)))
                 .map(|failure| failure.message.clone()),

@@ -12,6 +12,7 @@ mod keys;
 mod links;
 mod lookups;
 mod many;
+mod memory;
 mod open_jobs;
 mod polling;
 mod reloading;

@@ -1,12 +1,14 @@
 //! Steps a machine by hand against queued answers, jumping from one moment to the next.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io::Cursor;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{
     AttemptId, Cause, Download, Effect, Event, Failure, Fault, HttpCall, HttpResponse, Machine,
-    Notice, Plan, Recording, Reply, Report, Request, Resume, Save, Signal, StopPolicy, Update,
+    Notice, Plan, Recording, Replayed, Reply, Report, Request, Resume, Save, Signal, StopPolicy,
+    Update,
 };
 use stepgraph_schema::{Envelope, Invocation};
 
@@ -330,7 +332,19 @@ impl Rig {
             .replay(|_, _| ())
             .unwrap();
         assert_eq!(replayed.report(), Some(&report));
+        // Dropping values changes no decision, and only the result of a run that failed.
+        let mut lean = self.replay_low_memory().report().unwrap().clone();
+        lean.parse_result();
+        if report.failure.is_some() {
+            lean.result.clone_from(&report.result);
+        }
+        assert_eq!(lean, report);
         report
+    }
+
+    pub(crate) fn replay_low_memory(&self) -> Replayed {
+        let recording = Recording::read(Cursor::new(&self.journal)).unwrap();
+        recording.replay_low_memory(false).unwrap()
     }
 
     fn answer(

@@ -70,6 +70,7 @@ fn call(args: &Args) -> Outcome {
     let plan = Plan::compile(&invocation.command);
     let name = invocation.command.server().to_owned();
     let mut options = RunOptions::default();
+    options.low_memory = true;
     options.journal = Journal::None;
     let mut foreground =
         Foreground::new(vec![(name, server)], printer, ConnectionOptions::default())?;

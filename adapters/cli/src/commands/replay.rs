@@ -1,7 +1,7 @@
 //! `stepgraph replay`: runs a journal again offline, or turns it into a scenario.
 
 use std::fs::{self, File};
-use std::io::{BufRead, Write};
+use std::io::{BufRead, Cursor, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -33,7 +33,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Outcome {
     let path = stored::locate(&args.journal).journal;
     match (Ledger::is_at(&path), &args.row) {
-        (true, Some(key)) => args.read(&Ledger::read(path)?.journal(key)?[..])?,
+        (true, Some(key)) => args.read(Cursor::new(Ledger::read(path)?.journal(key)?))?,
         (true, None) => args.replay_rows(&Ledger::read(path)?)?,
         (false, Some(_)) => return Err(Error::invalid("--row is for the ledger of a batch")),
         (false, None) => {
@@ -44,7 +44,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
 }
 
 impl Args {
-    fn read(&self, journal: impl BufRead) -> Result<(), Error> {
+    fn read(&self, journal: impl BufRead + Seek) -> Result<(), Error> {
         let recording = Recording::read(journal).map_err(|cause| self.journal_error(&cause))?;
         match &self.scenario {
             Some(out) => self.write_scenario(recording, out),
@@ -81,7 +81,7 @@ impl Args {
         console::print(format!("the replay matches the journals of {rows}\n"))
     }
 
-    fn replay(&self, recording: Recording<impl BufRead>) -> Result<(), Error> {
+    fn replay(&self, recording: Recording<impl BufRead + Seek>) -> Result<(), Error> {
         let replayed = if self.trace {
             let command = recording.command().clone();
             timeline(
@@ -95,7 +95,7 @@ impl Args {
                 },
             )?
         } else {
-            recording.replay(|_, _| ())
+            recording.replay_low_memory(false)
         };
         let replayed = replayed.map_err(|cause| self.journal_error(&cause))?;
         let summary = match replayed.report() {

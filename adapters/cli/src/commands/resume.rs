@@ -127,6 +127,7 @@ fn resume(args: &Args, as_json: &mut bool) -> Outcome {
     }
     *as_json = live.output.wants_json_errors();
     let mut resume = Resume::default();
+    resume.low_memory = true;
     args.options.settle_doubts(&mut resume)?;
     later.settle_doubts(&mut resume)?;
     (resume.secrets, resume.timing, resume.policy) = (secrets, live.timing.0, live.policy());
@@ -141,7 +142,10 @@ fn list_journals() -> Error {
     };
     let is_finished = |entry: &StoreEntry| {
         let run = RunSnapshot::read(entry.path());
-        run.is_ok_and(|run| run.report().is_some_and(|report| !report.is_resumable()))
+        run.is_ok_and(|run| {
+            run.low_memory_report()
+                .is_some_and(|report| !report.is_resumable())
+        })
     };
     let mut entries = store.list();
     entries.retain(|entry| !entry.is_named() || !is_finished(entry));

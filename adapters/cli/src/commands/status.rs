@@ -78,7 +78,7 @@ fn show_batch(path: &Path, printer: &Printer) -> Outcome {
 
 impl View {
     fn error(&self) -> Option<&str> {
-        let failure = self.run.report()?.failure.as_ref()?;
+        let failure = self.run.low_memory_report()?.failure.as_ref()?;
         (failure.kind != FailureKind::Pending).then_some(&failure.message)
     }
 
@@ -93,7 +93,10 @@ impl View {
         let command = |subcommand| errors::command_for(subcommand, &self.id);
         let (resume, cancel) = (command("resume"), command("cancel"));
         let (doubts, has_jobs) = (&self.status.doubts, !self.status.jobs.is_empty());
-        let failure = self.run.report().and_then(|report| report.failure.as_ref());
+        let failure = self
+            .run
+            .low_memory_report()
+            .and_then(|report| report.failure.as_ref());
         match self.state {
             RunState::Running => format!("wait for it, or stop it with `{cancel}`"),
             RunState::Succeeded => format!("nothing; `{resume}` prints its result again"),

@@ -213,7 +213,7 @@ fn deliver(ended: EndedRun, recovery: RecoveryInfo, printer: &Printer) -> Outcom
     let report = ended.report();
     let printed = match &report.failure {
         Some(failure) => Err(failure.clone().into()),
-        None => printer.print(&report.result),
+        None => printer.print_result(report),
     };
     if let Err(error) = printed {
         return Err(error.with_recovery(recovery));

@@ -9,11 +9,12 @@ mod jq;
 mod rows;
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::io::{self, IsTerminal};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stepgraph_engine::FailureKind;
+use stepgraph_engine::{FailureKind, Report};
 use stepgraph_schema::Command;
 
 use self::grid::Grid;
@@ -117,6 +118,17 @@ impl Printer {
         self.owns_stdout
     }
 
+    /// Prints the result of a low-memory run. Plain JSON is streamed, and the rest needs it parsed.
+    pub(crate) fn print_result(&self, report: &Report) -> Result<(), Error> {
+        if self.format != Format::Json || self.filter.is_some() || !self.fields.is_empty() {
+            let mut report = report.clone();
+            report.parse_result();
+            return self.print(&report.result);
+        }
+        let json = text::EscapedJson(report.display_result());
+        console::stream(format_args!("{json}\n")).inspect_err(|_| show_unprinted(&json))
+    }
+
     /// If `result` cannot be printed as asked it goes to stderr, for it may have been paid for.
     pub(crate) fn print(&self, result: &Value) -> Result<(), Error> {
         let printed = self.render(result).and_then(|text| {
@@ -126,10 +138,7 @@ impl Printer {
                 console::print(text)
             }
         });
-        printed.inspect_err(|_| {
-            console::message("This is the whole result, which could not be printed as asked:");
-            console::message(pretty(result));
-        })
+        printed.inspect_err(|_| show_unprinted(pretty(result)))
     }
 
     fn render(&self, result: &Value) -> Result<String, Error> {
@@ -180,6 +189,11 @@ impl Printer {
             })?,
         })
     }
+}
+
+fn show_unprinted(result: impl Display) {
+    console::message("This is the whole result, which could not be printed as asked:");
+    console::message(result);
 }
 
 /// Indented JSON and a newline.

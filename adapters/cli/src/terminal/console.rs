@@ -33,9 +33,17 @@ pub(crate) fn event<'a>(name: &str, fields: impl IntoIterator<Item = (&'a str, V
 
 /// Writes results to stdout. A reader that closes the pipe, as `head` does, is not an error.
 pub(crate) fn print(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
-    let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(bytes.as_ref());
-    match written.and_then(|()| stdout.flush()) {
+    write_stdout(|stdout| stdout.write_all(bytes.as_ref()))
+}
+
+/// Like [`print`], without holding all of `text` in memory.
+pub(crate) fn stream(text: impl Display) -> Result<(), Error> {
+    write_stdout(|stdout| write!(stdout, "{text}"))
+}
+
+fn write_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
+    let mut stdout = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(Error::new(
             FailureKind::Download,
             format!("cannot write to stdout: {cause}"),

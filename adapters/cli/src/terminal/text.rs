@@ -1,6 +1,7 @@
 //! Text from users and servers, made safe for a terminal.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use serde_json::Value;
 use stepgraph_schema::text::is_unsafe;
@@ -18,10 +19,31 @@ pub(crate) fn escape_block(text: &str) -> Cow<'_, str> {
 
 /// The same JSON, with `\u` escapes for the unsafe characters that JSON lets through.
 pub(crate) fn escape_json(json: String) -> String {
-    let encode = |c| format!("\\u{:04x}", u32::from(c));
-    match escape(&json, |c| is_unsafe(c) && c != '\n', encode) {
+    match escape_json_part(&json) {
         Cow::Owned(escaped) => escaped,
         Cow::Borrowed(_) => json,
+    }
+}
+
+fn escape_json_part(json: &str) -> Cow<'_, str> {
+    let encode = |c| format!("\\u{:04x}", u32::from(c));
+    escape(json, |c| is_unsafe(c) && c != '\n', encode)
+}
+
+/// Displays JSON indented, and escaped as by [`escape_json`], a piece at a time.
+pub(crate) struct EscapedJson<'a>(pub(crate) &'a dyn fmt::Display);
+
+impl fmt::Display for EscapedJson<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        struct Escaper<'a, 'b>(&'a mut fmt::Formatter<'b>);
+
+        impl fmt::Write for Escaper<'_, '_> {
+            fn write_str(&mut self, json: &str) -> fmt::Result {
+                self.0.write_str(&escape_json_part(json))
+            }
+        }
+
+        fmt::write(&mut Escaper(formatter), format_args!("{:#}", self.0))
     }
 }
 

@@ -14,6 +14,7 @@ mod inspecting;
 mod jobs;
 mod journals;
 mod login;
+mod memory;
 mod network;
 mod options;
 mod preflight;

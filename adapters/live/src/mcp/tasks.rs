@@ -70,12 +70,12 @@ impl Connection {
 
     async fn get_task(&self, id: &str) -> Result<Reply, Fault> {
         let task = self.request("tasks/get", json!({"taskId": id})).await;
-        let task = task.map_err(|error| classify_poll_error(id, error))?;
+        let mut task = task.map_err(|error| classify_poll_error(id, error))?;
         match (task["status"].as_str(), self.is_stateless()) {
             (None, _) => Err(Fault::new(Cause::Protocol, "its task has no status")),
             (Some("cancelled"), _) | (Some("failed"), true) => Err(task_fault(id, &task, None)),
-            (Some("completed"), true) => match task.get("result") {
-                Some(result) => self.result_reply(&task, result.clone()),
+            (Some("completed"), true) => match task.get_mut("result").map(Value::take) {
+                Some(result) => self.result_reply(&task, result),
                 None => Err(Fault::new(
                     Cause::Protocol,
                     "its task ended without a result",

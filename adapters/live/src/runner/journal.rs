@@ -129,7 +129,7 @@ pub(super) fn open_failure(error: JournalFileError) -> Failure {
 fn clear_if_finished(path: &Path) -> Option<JournalFile> {
     let mut file = JournalFile::open(path).ok()?;
     let recording = Recording::read(file.reader().ok()?).ok()?;
-    let replayed = recording.replay(|_, _| ()).ok()?;
+    let replayed = recording.replay_low_memory(false).ok()?;
     replayed.report().filter(|report| !report.is_resumable())?;
     file.truncate(0).ok()?;
     Some(file)

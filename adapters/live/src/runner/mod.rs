@@ -70,6 +70,8 @@ pub struct RunOptions {
     pub host: Value,
     /// Whether it detaches, and when it cancels its jobs.
     pub policy: StopPolicy,
+    /// Run as with [`Machine::low_memory`], which changes how the result is taken from the report.
+    pub low_memory: bool,
 }
 
 impl Runner {
@@ -150,8 +152,10 @@ impl Runner {
         inputs: Inputs,
         options: &RunOptions,
     ) -> Result<Run<'_>, Failure> {
-        let machine =
-            Machine::new(plan, inputs, fastrand::u64(..))?.stop_policy(paced(options.policy));
+        let machine = Machine::new(plan, inputs, fastrand::u64(..))?;
+        let machine = machine
+            .stop_policy(paced(options.policy))
+            .low_memory(options.low_memory);
         preflight::check(self, &machine, options.journal.named_path())?;
         let create_in_store = || {
             let store = self.store.as_ref();
@@ -197,7 +201,9 @@ impl Runner {
             preflight::check(self, &machine, Some(file.path())).map(|()| machine)
         });
         let machine = match checked {
-            Ok(machine) => machine.stop_policy(paced(options.policy)),
+            Ok(machine) => machine
+                .stop_policy(paced(options.policy))
+                .low_memory(options.low_memory),
             Err(failure) => {
                 let _ = file.remove();
                 return Err(failure);
@@ -222,11 +228,20 @@ impl Runner {
     pub fn resume(&self, stored: StoredRun, mut resume: Resume) -> Result<Run<'_>, Failure> {
         let completed = stored.completed_report().cloned();
         let StoredRun {
-            mut file, replayed, ..
+            mut file,
+            mut replayed,
+            ..
         } = stored;
         let open = |file| OpenJournal::new(file, self.store.as_ref());
-        if let Some(report) = completed {
+        if let Some(mut report) = completed {
+            if !resume.low_memory {
+                report.parse_result();
+            }
             return Ok(Run::completed(self, report, open(file)));
+        }
+        if !replayed.has_values_for(&resume) {
+            drop(replayed);
+            replayed = stored_run::replay_keeping_values(&file)?;
         }
         let intact_len = replayed.intact_len();
         let cancels = resume.cancel;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use stepgraph_engine::{
@@ -16,6 +17,8 @@ use crate::journal_file;
 #[derive(Debug)]
 pub struct RunSnapshot {
     replayed: Replayed,
+    /// The report with its result, which is parsed only for those who ask.
+    report: OnceLock<Report>,
     host: Value,
     secret_flags: Vec<String>,
     is_running: bool,
@@ -39,11 +42,12 @@ impl RunSnapshot {
             .into_iter()
             .map(str::to_owned)
             .collect();
-        let replayed = recording.replay(|_, _| ()).map_err(refuse)?;
+        let replayed = recording.replay_low_memory(true).map_err(refuse)?;
         let is_running =
             replayed.report().is_none() && (was_running || journal_file::is_in_use(path));
         Ok(Self {
             replayed,
+            report: OnceLock::new(),
             host,
             secret_flags,
             is_running,
@@ -72,6 +76,16 @@ impl RunSnapshot {
 
     /// How the run ended, unless it is running or has crashed.
     pub fn report(&self) -> Option<&Report> {
+        let unparsed = self.replayed.report()?;
+        Some(self.report.get_or_init(|| {
+            let mut report = unparsed.clone();
+            report.parse_result();
+            report
+        }))
+    }
+
+    /// The same report with its result [unparsed](Report::parse_result).
+    pub fn low_memory_report(&self) -> Option<&Report> {
         self.replayed.report()
     }
 

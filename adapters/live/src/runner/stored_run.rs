@@ -1,10 +1,13 @@
 //! A stopped run, read from its journal.
 
 use std::path::{self, Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use smol::Timer;
-use stepgraph_engine::{Failure, JournalError, Plan, Recording, Replayed, Report, RunStatus};
+use stepgraph_engine::{
+    Failure, JournalError, Plan, Recording, Replayed, Report, Resume, RunStatus,
+};
 use stepgraph_schema::{Command, Inputs};
 
 use super::cancel_request::{self, LOCK_INTERVAL};
@@ -55,6 +58,8 @@ impl NamedRun {
 pub struct StoredRun {
     pub(super) file: JournalFile,
     pub(super) replayed: Replayed,
+    /// The report with its result, which is parsed only for those who ask.
+    report: OnceLock<Report>,
     host: Value,
     inputs: Inputs,
     secret_flags: Vec<String>,
@@ -97,10 +102,11 @@ impl StoredRun {
         let inputs = recording.inputs().clone();
         let secret_flags = recording.secret_flags().into_iter().map(str::to_owned);
         let secret_flags = secret_flags.collect();
-        let replayed = recording.replay(|_, _| ()).map_err(refuse)?;
+        let replayed = recording.replay_low_memory(false).map_err(refuse)?;
         Ok(Self {
             file,
             replayed,
+            report: OnceLock::new(),
             host,
             inputs,
             secret_flags,
@@ -130,6 +136,27 @@ impl StoredRun {
 
     /// How the run ended, unless it crashed.
     pub fn report(&self) -> Option<&Report> {
+        let unparsed = self.replayed.report()?;
+        Some(self.report.get_or_init(|| {
+            // The result of a failed run shows values that a successful one would not have read.
+            let is_whole =
+                unparsed.failure.is_none() || self.replayed.has_values_for(&Resume::default());
+            let again = (!is_whole)
+                .then(|| replay_keeping_values(&self.file).ok())
+                .flatten();
+            let mut report = again
+                .as_ref()
+                .and_then(Replayed::report)
+                .unwrap_or(unparsed)
+                .clone();
+            report.parse_result();
+            report
+        }))
+    }
+
+    /// The same report as a [low-memory](stepgraph_engine::Machine::low_memory) run gives it,
+    /// with its result unparsed.
+    pub fn low_memory_report(&self) -> Option<&Report> {
         self.replayed.report()
     }
 
@@ -147,6 +174,11 @@ impl StoredRun {
         let report = self.replayed.report();
         report.filter(|report| report.failure.is_none() && !report.is_resumable())
     }
+}
+
+pub(super) fn replay_keeping_values(file: &JournalFile) -> Result<Replayed, Failure> {
+    let replay = || Recording::read(file.reader()?)?.replay_low_memory(true);
+    replay().map_err(|cause| read_failure(file.path(), &cause))
 }
 
 /// The host may change its working directory before it resumes.

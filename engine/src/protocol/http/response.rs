@@ -2,25 +2,36 @@
 //!
 //! [`HttpResponse`]: crate::HttpResponse
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepgraph_schema::model::Http;
 
 use super::error_reason;
-use crate::eval::{exists, parse_json};
+use crate::eval::{LazyJson, ReplyPart, exists, parse_json, split_content};
+use crate::protocol::CALL_KEYS;
 use crate::rules::Rules;
 use crate::{Cause, Fault};
 
 /// What templates see of a response: `{content, text, raw}`.
 pub(crate) fn call_value(result: &Value, rules: &Rules) -> Value {
     let text = result["body"].as_str().unwrap_or_default();
-    let raw =
-        json!({"status": result["status"], "headers": result["headers"], "url": result["url"]});
     let mut value = json!({"content": null, "text": text});
     value["content"] = parse_json(text, rules).unwrap_or_else(|_| text.into());
-    value["raw"] = raw;
+    value["raw"] = raw(result);
     value
+}
+
+pub(crate) fn large_call_value(result: &Arc<Value>) -> Option<LazyJson> {
+    let text = ReplyPart::new(result, "/body");
+    let content = split_content(&text)?;
+    let values = [content, LazyJson::Shared(text), raw(result).into()];
+    Some(LazyJson::object(CALL_KEYS.into_iter().zip(values)))
+}
+
+fn raw(result: &Value) -> Value {
+    json!({"status": result["status"], "headers": result["headers"], "url": result["url"]})
 }
 
 /// The fault of a response whose status the step does not judge.

@@ -150,7 +150,7 @@ fn base_of<'a>(
     reference: &'a Reference,
     list: Option<&'a Template>,
 ) -> Option<String> {
-    let root = scope.root(&reference.root)?;
+    let root = scope.outline(&reference.root)?;
     let call = root.get(0).unwrap_or(root);
     let mut base = call["raw"]["url"].as_str().map(str::to_owned);
     if let (Root::Item, Some(list)) = (&reference.root, list) {

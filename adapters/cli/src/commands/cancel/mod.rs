@@ -94,11 +94,12 @@ fn cancel(args: &Args) -> Outcome {
         .merge(Options::from_arg_matches(&matches).map_err(Error::rendered)?);
     options.log.apply();
     let printer = Printer::new(&options.output, Shape::default())?;
-    if let Some(report) = run.report().filter(|_| has_succeeded) {
+    if let Some(report) = run.low_memory_report().filter(|_| has_succeeded) {
         return print_outcome(&located.id, report, run.plan(), &printer);
     }
 
     let mut resume = Resume::default();
+    resume.low_memory = true;
     (resume.cancel, resume.secrets) = (true, secrets);
     let (servers, reload) = (options.servers, options.reload);
     let (foreground, plan) = setup.prepare(

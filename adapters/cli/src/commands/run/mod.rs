@@ -123,6 +123,7 @@ fn start(loaded: EnvelopeFile, invocation: Invocation, options: &Options) -> Out
     let mut inputs = invocation.inputs;
     inputs.timing = live.timing.0;
     let mut run_options = RunOptions::default();
+    run_options.low_memory = true;
     run_options.journal = options.journal(plan.command())?;
     if options.dry_run {
         let mut preview = plan.preview(&inputs)?;

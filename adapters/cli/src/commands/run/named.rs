@@ -64,7 +64,9 @@ pub(super) fn resume(
     let mut origin = Origin::from_json(stored.host())?;
     check_is_same_run(name, &stored, &origin, &typed)?;
     let status = stored.status();
-    if RunState::of_stopped(stored.report(), &status) == RunState::Ended(FailureKind::Cancelled) {
+    if RunState::of_stopped(stored.low_memory_report(), &status)
+        == RunState::Ended(FailureKind::Cancelled)
+    {
         let error = Error::new(
             FailureKind::Cancelled,
             format!("the run `{name}` was cancelled"),
@@ -73,6 +75,7 @@ pub(super) fn resume(
         return Err(error.with_recovery(recovery_info(None, path, stored.plan(), status.jobs)));
     }
     let mut resume = Resume::default();
+    resume.low_memory = true;
     let value_of = |name: &String| Some((name.clone(), typed.inputs.flags.get(name)?.clone()));
     resume.secrets = stored.secret_flags().iter().filter_map(value_of).collect();
     (resume.timing, resume.policy) = (options.timing.0, options.policy());

@@ -188,8 +188,8 @@ async fn read(dispatcher: &Dispatcher, stdout: ChildStdout) {
             Ok(Some(Line::TooLong)) => return dispatcher.fail_all(&reply_too_large()),
             Ok(None) | Err(_) => return,
         };
-        let line = String::from_utf8_lossy(&line);
-        let (messages, skipped) = match incoming::parse_line(&line) {
+        let text = String::from_utf8_lossy(&line);
+        let (messages, skipped) = match incoming::parse_line(&text) {
             Ok(parts) => parts,
             Err(fault) if is_complete => return dispatcher.fail_all(&fault),
             Err(_) => return,
@@ -200,6 +200,8 @@ async fn read(dispatcher: &Dispatcher, stdout: ChildStdout) {
             let warning = format!("skipped a line on its stdout that is not MCP: {skipped}");
             dispatcher.context.warn(&warning);
         }
+        // A long line is freed before another thread starts to work on its reply.
+        drop(line);
         messages
             .into_iter()
             .for_each(|m| dispatcher.dispatch(m, None));

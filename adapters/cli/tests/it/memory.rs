@@ -1,0 +1,101 @@
+//! The peak memory of large results, and what dropped values must not change.
+
+use serde_json::{Value, json};
+
+use crate::rig::{Answer, HttpServer, Sandbox};
+
+const RUN: &str = "run --journal j e.json job --output out/";
+
+fn envelope(server: &HttpServer, steps: Value, result: Value) -> Value {
+    let mut job = json!({"flags": {"output": {"pipelineLocal": true}}, "pipeline": steps});
+    if !result.is_null() {
+        job["result"] = result;
+    }
+    json!({"mcpServers": {"s": {"url": server.url}}, "toolOverrides": {"job": job}})
+}
+
+fn save() -> Value {
+    json!({"type": "save", "value": "$step.get.rows", "as": "jsonl", "outputFlag": "output"})
+}
+
+/// The command's peak in MiB, read while it is held up writing a result that no pipe can take.
+#[cfg(target_os = "linux")]
+fn peak_while_printing(sandbox: &Sandbox, words: &str) -> u64 {
+    use std::io::Read;
+
+    let mut command = sandbox.command(words.split(' '));
+    let mut child = command
+        .stdout(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut stdout = child.stdout.take().unwrap();
+    // Progress lines come first, and are far shorter than this.
+    stdout.read_exact(&mut [0; 64 << 10]).unwrap();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    std::io::copy(&mut stdout, &mut std::io::sink()).unwrap();
+    assert!(child.wait().unwrap().success());
+    let peak = status
+        .split("VmHWM:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next();
+    peak.unwrap().parse::<u64>().unwrap() >> 10
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn large_results_are_never_parsed_as_a_whole() {
+    // Parsed, the 48,000 rows of each case would take about 45 MiB.
+    let server = HttpServer::start(|request| {
+        let number = |name: &str| request.args()[name].as_u64().unwrap_or(0);
+        let rows = vec![r#"{"a":1,"b":[2],"c":"3"}"#; number("rows") as usize].join(",");
+        let next = json!(Some(number("page") + 1).filter(|next| *next < 12));
+        let text = format!(r#"{{"rows":[{rows}],"next":{next}}}"#);
+        Answer::Result(json!({"content": [{"type": "text", "text": text}]}))
+    });
+    let get = |rows: u32| json!({"id": "get", "tool": "get", "args": {"rows": rows}});
+    let (mut pages, mut save_pages) = (get(4000), save());
+    pages["paginate"] = json!({"arg": "page", "next": "$reply.next", "items": "$reply.rows"});
+    save_pages["value"] = "$step.get.content".into();
+    let small = Sandbox::with(&envelope(&server, json!([get(4000)]), Value::Null));
+    let limit = peak_while_printing(&small, RUN) + 20;
+    for (steps, result) in [
+        (json!([pages, save_pages]), Value::Null),
+        (
+            json!([get(48_000), save()]),
+            json!({"all": "$step.get.rows"}),
+        ),
+        (
+            json!([{"forEach": vec![0; 12], "steps": [get(4000), save()]}]),
+            Value::Null,
+        ),
+    ] {
+        let sandbox = Sandbox::with(&envelope(&server, steps.clone(), result));
+        let run = peak_while_printing(&sandbox, RUN);
+        let journal = sandbox.read("j");
+        sandbox.write("j", journal.trim_end());
+        let resume = peak_while_printing(&sandbox, "resume j");
+        assert!(
+            run.max(resume) < limit,
+            "{run} and {resume} MiB for {steps}"
+        );
+    }
+}
+
+#[test]
+fn a_reload_reads_a_value_that_was_dropped() {
+    let server = HttpServer::start(|_| Answer::content(json!({"rows": [1], "total": 7})));
+    let steps = json!([{"id": "get", "tool": "get"}, save()]);
+    let sandbox = Sandbox::with(&envelope(&server, steps.clone(), json!("$step.1.total")));
+    sandbox.run(RUN.split(' ')).exits(1).says("no `total`");
+    sandbox.write(
+        "e.json",
+        envelope(&server, steps, json!("$step.get.total")).to_string(),
+    );
+    for words in ["resume --reload -f json j", "resume -f json j"] {
+        assert_eq!(sandbox.run(words.split(' ')).exits(0).json(), 7);
+    }
+    sandbox.run(["replay", "j"]).exits(0);
+    assert_eq!(server.count("get"), 1);
+}
