@@ -1,6 +1,7 @@
 //! `--jq`. A filter can overflow the stack, exhaust memory or never end, so it runs in a child
 //! process, whose death is only a failure of the filter.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -107,12 +108,17 @@ impl Compiled {
                 .advise("correct the filter; nothing was sent")
         };
         let definitions = (jaq_core::defs().chain(jaq_std::defs())).chain(jaq_json::defs());
+        let additions = load::parse(include_str!("additions.jq"), |parser| parser.defs());
+        let definitions = definitions.chain(additions.unwrap_or_default());
         let functions = (jaq_core::funs().chain(jaq_std::funs())).chain(jaq_json::funs());
         let arena = Arena::default();
         let modules = Loader::new(definitions)
             .load(&arena, File { code, path: () })
             .map_err(|errors| refuse(errors.first().and_then(|(_, error)| explain(error))))?;
-        let compiled = Compiler::default().with_funs(functions).compile(modules);
+        let compiled = Compiler::default()
+            .with_funs(functions)
+            .with_global_vars(["$ENV"])
+            .compile(modules);
         compiled.map(Self).map_err(|errors| {
             let first = errors.iter().flat_map(|(_, names)| names).next();
             refuse(first.map(|(name, kind)| format!("there is no {} `{name}`", kind.as_str())))
@@ -127,7 +133,10 @@ impl Compiled {
             .saturating_add(OUTPUT_ALLOWANCE);
         let input = jaq_json::read::parse_single(input.as_bytes());
         let input = input.map_err(|cause| cause.to_string())?;
-        let context = Ctx::<JustLut<Val>>::new(&self.0.lut, Vars::new([]));
+        let text = |word: OsString| Val::from(word.to_string_lossy().into_owned());
+        let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
+        let variables = Vars::new([Val::obj(variables.collect())]);
+        let context = Ctx::<JustLut<Val>>::new(&self.0.lut, variables);
         let mut outputs = String::new();
         for output in self.0.id.run((context, input)) {
             match output.map_err(|exception| exception.get_err()) {

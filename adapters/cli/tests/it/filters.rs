@@ -67,3 +67,31 @@ fn a_signal_ends_an_endless_filter_and_shows_the_result() {
     ran.exits(143).says("out/report.csv").says("resume: ");
     assert!(!is_alive(child.trim()));
 }
+
+#[test]
+fn the_filters_that_jaq_lacks_give_what_jq_gives() {
+    let content = r#"{"row": ["a\"b", "c\td\\", 1.10, null, true], "ids": [{"id": 1}, {"id": 2}]}"#;
+    for (filter, expected) in [
+        (".row | @csv", "\"a\"\"b\",\"c\td\\\",1.10,,true"),
+        (".row | @tsv", "a\"b\tc\\td\\\\\t1.10\t\ttrue"),
+        (r#"["", null] | @csv, @tsv, join("-")"#, "\"\",\n\t\n-"),
+        (r#"@csv "row: \([1, "a"])""#, "row: 1,\"a\""),
+        (
+            "[.ids[].id | IN(2, 3)], IN(.ids[].id; 5, 1)",
+            "[false,true]\ntrue",
+        ),
+        (".ids | INDEX(.id)", r#"{"1":{"id":1},"2":{"id":2}}"#),
+        (r#"["k"] | JOIN({k: 1}; .)"#, r#"[["k",1]]"#),
+        (
+            r#"[{Name: "a", Value: false}, {key: 1}] | from_entries"#,
+            r#"{"a":false,"1":null}"#,
+        ),
+        ("$ENV.HOME == env.HOME and $ENV.HOME != null", "true"),
+    ] {
+        let printed = filtered(content, "raw", filter).exits(0).stdout;
+        assert_eq!(printed, format!("{expected}\n"), "{filter}");
+    }
+    filtered(content, "raw", ".ids | @csv")
+        .exits(1)
+        .says("in a cell");
+}
