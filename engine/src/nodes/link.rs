@@ -106,6 +106,7 @@ impl<'a> Link<'a> {
         };
         url.filter(|url| !url.is_empty()).ok_or_else(|| {
             let field = match self {
+                Self::Url(download) if download.has_call_url => "url",
                 Self::Url(_) => "downloadURLField",
                 Self::Block(_) => "value",
             };

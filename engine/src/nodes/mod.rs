@@ -16,6 +16,7 @@ mod pacing;
 mod pages;
 mod payload;
 mod poll;
+mod poll_status;
 mod retry;
 mod save;
 mod source;

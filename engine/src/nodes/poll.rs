@@ -8,16 +8,17 @@ use stepgraph_schema::model::{self, Action, Root};
 use super::deadline::{Deadline, POLL_REQUEST_TIMEOUT};
 use super::exchange::{Exchange, ExchangeOutcome, request_timeout};
 use super::intervals::Intervals;
+use super::poll_status::{advice_for_final_state, status};
 use super::retry::{CALL_ATTEMPTS, RetryState};
 use super::verdict::{Verdict, accept_large, job_failure, judge, reason, rejection};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, advised};
 use crate::calendar::Timestamp;
-use crate::eval::{Scope, equal, excerpt, text_of, unwrap_single};
+use crate::eval::{Scope, equal, unwrap_single};
 use crate::protocol::{FaultClass, call_failure, call_value, content, http};
 use crate::time::Millis;
 use crate::{Cause, Failure, FailureKind, Fault, Request};
 
-const MAX_STATUS: usize = 200;
+const ALLOW_MORE_TIME: &str = "The job may still be running. Allow more time with --poll-timeout.";
 const CHECK_THE_FIELD: &str = "If `pollUntilField` is wrong, correct it and resume with --reload. \
                                Otherwise allow more time with --poll-timeout.";
 
@@ -276,7 +277,7 @@ impl Poll {
     }
 
     fn timed_out(&self, cx: &Context<'_>, poll: &model::Poll) -> Box<Failure> {
-        let mut advice = "The job may still be running. Allow more time with --poll-timeout.";
+        let mut advice = ALLOW_MORE_TIME.to_owned();
         let mut parts = vec![format!("the job was not done within {}", limit(cx, poll))];
         if let Some(LastReply {
             result,
@@ -288,10 +289,13 @@ impl Poll {
             let scope = cx.scope.with_reply(Some(&reply));
             parts.push(match poll.field.as_ref().map(|field| scope.read(field)) {
                 Some(Err(missing)) => {
-                    advice = CHECK_THE_FIELD;
+                    advice = CHECK_THE_FIELD.to_owned();
                     format!("in the last reply, {missing}")
                 }
-                _ => format!("its last status was \"{status}\""),
+                _ => {
+                    advice = advice_for_final_state(poll, status).unwrap_or(advice);
+                    format!("its last status was \"{status}\"")
+                }
             });
         }
         parts.extend(
@@ -299,7 +303,7 @@ impl Poll {
                 .as_ref()
                 .map(|last_error| format!("the last poll went wrong: {last_error}")),
         );
-        advised(FailureKind::Timeout, parts.join("; "), advice)
+        advised(FailureKind::Timeout, parts.join("; "), &advice)
     }
 }
 
@@ -352,20 +356,6 @@ fn is_unreadable<'a>(scope: Scope<'a>, poll: &'a model::Poll, reply: &Value) -> 
     }
     references.retain(|reference| reference.root == Root::Reply);
     !references.is_empty() && references.iter().all(|path| scope.read(path).is_err())
-}
-
-/// The polled field, or for an `until` the likeliest word on how the job is doing.
-fn status(scope: Scope<'_>, poll: &model::Poll, reply: &Value) -> Arc<str> {
-    let content = &*content(reply, scope.rules);
-    let words = match &poll.field {
-        Some(field) => scope
-            .with_reply(Some(reply))
-            .read(field)
-            .map(|value| text_of(&value).into_owned())
-            .unwrap_or_default(),
-        None => text_of(content.get("status").unwrap_or(content)).into_owned(),
-    };
-    excerpt(&words, MAX_STATUS).into()
 }
 
 fn limit(cx: &Context<'_>, poll: &model::Poll) -> Millis {

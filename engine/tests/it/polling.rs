@@ -229,3 +229,28 @@ fn a_job_may_be_unknown_for_its_first_ten_seconds() {
     assert_fails(&rig.run(), 3, "404");
     assert_eq!(rig.times("status"), [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]);
 }
+
+#[test]
+fn a_timeout_on_a_final_status_suspects_the_envelope_and_not_the_time() {
+    for (last, suspect) in [
+        ("completed", "Correct `pollUntilValue`"),
+        ("JOB_STATE_SUCCEEDED", "Correct `pollUntilValue`"),
+        ("Rejected", "Add it to `pollFailValues`"),
+        ("NOT_READY", "Allow more time"),
+    ] {
+        let report = Rig::new(export()).on("status", [status(last)]).run();
+        assert_fails(&report, 124, last);
+        let advice = report.failure.unwrap().advice.unwrap();
+        assert!(advice.contains(suspect), "{advice}");
+    }
+}
+
+#[test]
+fn the_status_of_a_reply_in_prose_is_its_text() {
+    // As the Python SDK sends a tool's `TextContent`.
+    let block = json!({"type": "text", "text": "Still processing", "annotations": null});
+    let reply = raw(json!({"content": [block], "structuredContent": block}));
+    let until = json!({"value": "$reply.text", "matches": "^Success"});
+    let mut rig = Rig::steps(json!([{"tool": "status", "until": until}])).on("status", [reply]);
+    assert_fails(&rig.run(), 124, "its last status was \"Still processing\"");
+}
