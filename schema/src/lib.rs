@@ -44,7 +44,7 @@ pub use inputs::{Inputs, Timing};
 pub use rate::{ParseRateError, Rate};
 pub use rows::{Row, Rows, Sheet};
 pub use server::{ApiEndpoint, Endpoint, HttpEndpoint, Server, StdioEndpoint};
-pub use servers::{McpConfig, ServerError};
+pub use servers::{McpConfig, OAuthClient, ServerError};
 pub use usage::UsageError;
 #[doc(hidden)]
 pub use {

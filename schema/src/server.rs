@@ -51,6 +51,7 @@ impl Server {
             command: command.into(),
             args: args.into_iter().map(Into::into).collect(),
             env: Vec::new(),
+            removed_env: Vec::new(),
             cwd: None,
         }))
     }
@@ -88,6 +89,8 @@ pub struct StdioEndpoint {
     pub args: Vec<String>,
     /// Variables added to the inherited environment.
     pub env: Vec<(String, String)>,
+    /// Inherited variables that it does not get.
+    pub removed_env: Vec<String>,
     /// Its working directory, if not the inherited one.
     pub cwd: Option<PathBuf>,
 }

@@ -29,6 +29,7 @@ pub(crate) const UNNAMED_SERVER: &str = "default";
 pub struct Command {
     about: Arc<About>,
     pipeline: Arc<Pipeline>,
+    pub(crate) warnings: Arc<Diagnostics>,
 }
 
 #[derive(Debug)]
@@ -86,6 +87,11 @@ impl Command {
         &self.pipeline
     }
 
+    /// The warnings to show before it runs.
+    pub fn warnings(&self) -> &Diagnostics {
+        &self.warnings
+    }
+
     pub fn flags(&self) -> &[Flag] {
         &self.about.flags.all
     }
@@ -128,8 +134,13 @@ impl Command {
         let mut flags = Flags::read(&fields, report);
         let server_is_implied = fields.word("serverOverride", report).is_none();
 
+        let errors = report.errors();
         let mut parser = Parser::new(&mut flags, defaults.clone(), report);
         let pipeline = read_pipeline(entry, &fields, &mut parser);
+        // A step with an error may not have been read to its end.
+        if fields.filled("pipeline").is_some() && parser.report.errors() == errors {
+            parser.warn_of_unread_flags(&fields);
+        }
         let (calls, api_downloads) = (parser.calls, parser.api_downloads);
         let first_named = || calls.first()?.node().get_word("server").map(Arc::from);
         let has_tools = calls
@@ -163,6 +174,7 @@ impl Command {
         Some(Self {
             about: Arc::new(about),
             pipeline: Arc::new(pipeline?),
+            warnings: Arc::default(),
         })
     }
 }

@@ -24,6 +24,8 @@ pub struct Diagnostics {
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
     is_error: bool,
+    /// A warning that something else is sent than the author meant.
+    affects_run: bool,
     message: String,
     help: Option<String>,
     origin: Origin,
@@ -115,6 +117,25 @@ impl Diagnostics {
         self.add(false, origin, message.into())
     }
 
+    /// A warning that is also shown before a run, since ignoring it may cost a job.
+    pub(crate) fn run_warning(&mut self, node: Node<'_>, message: impl Into<String>) -> Note<'_> {
+        let mut note = self.warning(node, message);
+        if let Some(warning) = &mut note.0 {
+            warning.affects_run = true;
+        }
+        note
+    }
+
+    pub(crate) fn only_run_warnings(&self) -> Self {
+        let kept = self.iter().filter(|found| found.affects_run);
+        let kept: Vec<_> = kept.cloned().collect();
+        Self {
+            errors: 0,
+            warnings: kept.len(),
+            kept,
+        }
+    }
+
     /// Reports an error with advice, for a reader that then has nothing to give.
     pub(crate) fn fail<T>(
         &mut self,
@@ -163,6 +184,7 @@ impl Diagnostics {
     fn add(&mut self, is_error: bool, origin: Origin, message: String) -> Note<'_> {
         self.keep(Diagnostic {
             is_error,
+            affects_run: false,
             message,
             help: None,
             origin,

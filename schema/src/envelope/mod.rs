@@ -163,7 +163,10 @@ impl Envelope {
         let mut report = overlay
             .map(|overlay| overlay.problems.only_errors())
             .unwrap_or_default();
-        let command = self.read_into(menu, entry, &mut report);
+        let mut command = self.read_into(menu, entry, &mut report);
+        if let Some(command) = &mut command {
+            command.warnings = Arc::new(report.only_run_warnings());
+        }
         report.or_value(command)
     }
 

@@ -197,7 +197,7 @@ pub(super) fn lenient_choice<T: Clone>(
         .find(|(name, _)| name.eq_ignore_ascii_case(&word));
     if chosen.is_none() {
         report
-            .warning(
+            .run_warning(
                 fields.get(field)?,
                 format!("the unknown `{field}` {} is ignored", quoted(&word)),
             )

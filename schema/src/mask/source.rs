@@ -7,7 +7,9 @@ use crate::json::{Document, Format, Kind, Node};
 
 /// Objects whose values are taken to be credentials.
 #[rustfmt::skip]
-const CREDENTIAL_MAPS: [&str; 6] = ["headers", "http_headers", "env", "environment", "auth", "oauth"];
+const CREDENTIAL_MAPS: [&str; 8] = [
+    "headers", "header", "http_headers", "env", "envs", "environment", "auth", "oauth",
+];
 
 /// The spans of servers' headers, variables and arguments, URL queries and secret flags' defaults.
 pub(crate) fn secret_spans(document: &Arc<Document>) -> Vec<Range<usize>> {
@@ -35,7 +37,10 @@ pub(crate) fn secret_spans(document: &Arc<Document>) -> Vec<Range<usize>> {
                     .filter_map(|api| api.value.get("query"));
                 let values = queries.flat_map(Node::entries).map(|member| member.value);
                 spans.extend(values.filter(|value| !is_reference(*value)).map(inside));
-            } else if is("command") || (is("args") && object.get("command").is_some()) {
+            } else if is("command")
+                || ((is("args") || is("arguments"))
+                    && object.get("command").or(object.get("path")).is_some())
+            {
                 spans.extend(
                     entry
                         .value

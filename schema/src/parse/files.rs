@@ -145,7 +145,7 @@ impl Parser<'_> {
         let variable = |text: &str| text.starts_with(|letter: char| letter.is_ascii_uppercase());
         if node.raw().split("${").skip(1).any(variable) {
             self.report
-                .warning(node, "environment variables are not expanded in a step")
+                .run_warning(node, "environment variables are not expanded in a step")
                 .help("declare a secret flag with `envDefault`, and write `${flag.NAME}`; or put it in the API's declaration");
         }
     }

@@ -5,6 +5,7 @@ mod condition;
 mod files;
 mod for_each;
 mod http;
+mod lint;
 mod once;
 mod path;
 mod poll;
@@ -14,7 +15,7 @@ mod step_type;
 mod template;
 mod upload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use regex::Regex;
@@ -47,6 +48,8 @@ pub(crate) struct Parser<'a> {
     /// Each download that names an API.
     pub(crate) api_downloads: Vec<Place>,
     flags: &'a mut Flags,
+    /// The names of the flags that a reference reads.
+    flags_read: BTreeSet<String>,
     defaults: Defaults,
     scope: Scope,
     steps_read: usize,
@@ -99,6 +102,7 @@ impl<'a> Parser<'a> {
             calls: Vec::new(),
             api_downloads: Vec::new(),
             flags,
+            flags_read: BTreeSet::new(),
             defaults,
             scope: Scope::default(),
             steps_read: 0,

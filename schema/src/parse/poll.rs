@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::template::is_reference;
 use super::{Parser, all};
 use crate::json::{Fields, Kind, Node, Unknown};
-use crate::model::{Backoff, Poll, Reference, Root};
+use crate::model::{Backoff, Condition, Poll, Reference, Root};
 use crate::text::quoted;
 
 pub(crate) const BACKOFF_FIELDS: &[&str] = &["factor", "maxSec", "jitter"];
@@ -28,6 +28,9 @@ impl Parser<'_> {
             .filled("pollUntilField")
             .and_then(|node| self.polled_field(node));
         let until = fields.get("until").and_then(|node| self.condition(node));
+        if let Some(until) = &until {
+            self.warn_of_endless_poll(fields, until);
+        }
         let done_values = done_node(fields).and_then(|node| self.states(node));
         let fail_values = fields
             .get("pollFailValues")
@@ -70,25 +73,13 @@ impl Parser<'_> {
                 .report
                 .error(field, "this poll has no value to wait for")
                 .help("add `pollUntilValue`, such as \"SUCCESS\""),
-            (None, Some(until)) => {
+            (None, Some(_)) => {
                 for (name, key) in fields.filled_keys() {
                     if matches!(name, "pollUntilValue" | "pollFailValues") {
                         self.report
                             .error(key, format!("`{name}` needs `pollUntilField`"))
                             .help("name the field that holds the job's state");
                     }
-                }
-                // An error status fails an HTTP poll by itself.
-                let tests_status = until
-                    .get_word("value")
-                    .is_some_and(|value| value == "$reply.raw.status");
-                if fields.get("failWhen").is_none() && !tests_status {
-                    self.report
-                        .warning(
-                            until,
-                            "`until` without `failWhen` polls a failed job until the timeout",
-                        )
-                        .help("add a `failWhen` that recognises a failed job");
                 }
             }
             _ => {}
@@ -108,6 +99,26 @@ impl Parser<'_> {
                     )
                     .help("remove it from `pollUntilValue` or from `pollFailValues`");
             }
+        }
+    }
+
+    fn warn_of_endless_poll(&mut self, fields: &Fields<'_>, until: &Condition) {
+        let mut sees_failure = fields
+            .filled("pollUntilField")
+            .or(fields.get("failWhen"))
+            .is_some();
+        // An error status fails an HTTP poll by itself.
+        until.visit(&mut |reference| {
+            sees_failure |=
+                reference.root == Root::Reply && reference.path.keys == ["raw", "status"];
+        });
+        if let Some(node) = fields.get("until").filter(|_| !sees_failure) {
+            self.report
+                .warning(
+                    node,
+                    "`until` without `failWhen` polls a failed job until the timeout",
+                )
+                .help("add a `failWhen` that recognises a failed job");
         }
     }
 

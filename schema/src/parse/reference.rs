@@ -72,7 +72,7 @@ impl Parser<'_> {
                 let odd = |(_, letter): (usize, char)| matches!(letter, ' ' | '$' | '/');
                 if path.query.is_none() && path::unquoted(written).any(odd) {
                     let message = format!("all of {} is read as a path", quoted(&path.text));
-                    self.report.warning(node, message).help(INTERPOLATE);
+                    self.report.run_warning(node, message).help(INTERPOLATE);
                 }
                 Some(path)
             }
@@ -100,6 +100,7 @@ impl Parser<'_> {
             let (name, path) = rest.split_at(end);
             if let Some(flag) = self.flags.named(name) {
                 let root = Root::Flag(flag.name.clone());
+                self.flags_read.insert(flag.name.clone());
                 if path.is_empty() || flag.has_parts() {
                     return Some((root, path));
                 }

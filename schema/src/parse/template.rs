@@ -92,6 +92,7 @@ impl Parser<'_> {
 
     fn string(&mut self, node: Node<'_>, text: &str) -> Option<Template> {
         if !text.contains('$') {
+            self.warn_of_lookalike(node, text);
             return Some(Template::Literal(text.into()));
         }
         // As plain text it would be the same key in every run, and fetch the first run's job.
@@ -156,22 +157,6 @@ impl Parser<'_> {
         })
     }
 
-    fn warn_of_lookalike(&mut self, node: Node<'_>, literal: &str) {
-        let after_dollar = literal.split('$').skip(1);
-        let mut roots =
-            after_dollar.filter_map(|text| near_miss(text.trim_start_matches(['{', ' '])));
-        if let Some(root) = roots.next() {
-            self.report
-                .warning(
-                    node,
-                    "this looks like a reference, but is sent as plain text",
-                )
-                .help(format!(
-                    "inside text, a reference is written `${{{root}.…}}`"
-                ));
-        }
-    }
-
     fn operator_or_object(&mut self, node: Node<'_>) -> Option<Template> {
         // MongoDB has a `$match` and a `$first` of other shapes, which stay plain data.
         let operator = node.entries().find_map(|entry| {
@@ -227,7 +212,7 @@ impl Parser<'_> {
             };
             if let Some(operator) = OPERATORS.into_iter().find(misspelt) {
                 self.report
-                    .warning(
+                    .run_warning(
                         entry.key,
                         format!("{} is sent as a plain key", quoted(&entry.name)),
                     )

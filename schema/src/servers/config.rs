@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Servers, Style};
+use super::editor::{Editor, warn_of_ignored_fields};
+use super::{OAuthClient, Servers, Style};
 use crate::json::{Document, Kind, Node};
 use crate::text::quoted;
 use crate::{Diagnostics, Host, Server, ServerError};
@@ -15,10 +16,19 @@ const SECTIONS: [&[&str]; 4] = [
     &["customizations", "vscode", "mcp"],
 ];
 
+/// The objects that hold servers in any of those sections, and whose they are.
+const SERVER_LISTS: [(&str, Editor); 5] = [
+    ("mcpServers", Editor::Claude),
+    ("servers", Editor::VsCode),
+    ("mcp.servers", Editor::VsCode),
+    ("mcp_servers", Editor::Codex),
+    ("context_servers", Editor::Zed),
+];
+
 const API_ADVICE: &str =
     "an HTTP API has no tools and no login; run one of its envelope's commands instead";
 
-/// The servers in a configuration file of Claude, Cursor or VS Code.
+/// The servers in a configuration file of Claude, Cursor, VS Code, Codex, Zed or opencode.
 #[derive(Clone, Debug)]
 pub struct McpConfig {
     file_name: String,
@@ -50,19 +60,28 @@ impl McpConfig {
 
         let mut report = Diagnostics::default();
         for section in projects.iter().map(|project| project.value).chain(sections) {
-            let maps = ["mcpServers", "servers", "mcp.servers"]
-                .into_iter()
-                .filter_map(|key| section.get(key));
-            for entry in maps
-                .filter(|map| map.kind() == Kind::Object)
-                .flat_map(|map| map.map(&mut report))
-            {
-                servers.declare(&entry.name, entry.value, Style::Editor);
+            for (key, editor) in SERVER_LISTS {
+                let list = section.get(key).filter(|list| list.kind() == Kind::Object);
+                for entry in list.into_iter().flat_map(|list| list.map(&mut report)) {
+                    servers.declare(&entry.name, entry.value, Style::Editor(editor));
+                }
             }
             let inputs = section.get("inputs").into_iter().flat_map(Node::items);
             let defaults =
                 inputs.filter_map(|input| input.get_word("id").zip(input.get_word("default")));
             servers.workspace.inputs.extend(defaults);
+        }
+        // These share their object with other settings, so only their shape shows them.
+        for (list, editor) in [
+            (root.get("mcp"), Editor::Opencode),
+            (Some(root), Editor::Claude),
+        ] {
+            if servers.names().next().is_none() {
+                let entries = list.into_iter().flat_map(Node::entries);
+                for entry in entries.filter(|entry| looks_like_server(entry.value)) {
+                    servers.declare(&entry.name, entry.value, Style::Editor(editor));
+                }
+            }
         }
         let apis = root.get("apis").into_iter().flat_map(Node::entries);
         let apis: Vec<_> = apis.map(|entry| entry.name.into_owned()).collect();
@@ -70,7 +89,9 @@ impl McpConfig {
             let help = match root.get("projects") {
                 Some(_) => "a project's servers count only when run from inside that project",
                 None if !apis.is_empty() => API_ADVICE,
-                None => "servers stand in an object called `mcpServers` or `servers`",
+                None => {
+                    "servers stand in an object called `mcpServers`, `servers`, `mcp_servers`, `context_servers` or `mcp`"
+                }
             };
             report
                 .error(root, "this file declares no MCP server")
@@ -93,16 +114,39 @@ impl McpConfig {
         self.servers.resolve(name, &self.file_name, host)
     }
 
+    /// How to log in to the server called `name`, with its variables taken from `host`.
+    pub fn oauth_client(&self, name: &str, host: &impl Host) -> Result<OAuthClient, ServerError> {
+        (self.servers).read(name, &self.file_name, host, |reader, node| {
+            Some(reader.oauth_client(node))
+        })
+    }
+
+    /// A warning for each field of the server called `name` that is ignored although it matters.
+    pub fn warnings(&self, name: &str) -> Diagnostics {
+        let mut report = Diagnostics::default();
+        if let Some((place, Style::Editor(editor))) = self.servers.declared.get(name) {
+            warn_of_ignored_fields(place.node(), *editor, &mut report);
+        }
+        report
+    }
+
     /// The names of its servers.
     pub fn server_names(&self) -> impl Iterator<Item = &str> {
         self.servers.names()
     }
 }
 
+fn looks_like_server(node: Node<'_>) -> bool {
+    let mut fields = ["command", "url"]
+        .into_iter()
+        .filter_map(|name| node.get(name));
+    fields.any(|field| matches!(field.kind(), Kind::Text | Kind::List))
+}
+
 /// The project that the configuration at `file` belongs to, if its place says so.
 fn project_of(file: &Path) -> Option<PathBuf> {
     let folder = file.parent()?;
-    if [".vscode", ".cursor", ".devcontainer"]
+    if [".vscode", ".cursor", ".devcontainer", ".zed", ".codex"]
         .into_iter()
         .any(|name| folder.ends_with(name))
     {

@@ -1,12 +1,17 @@
 //! Servers as envelopes and editors declare them. Each is read only when it is needed.
 
 mod config;
+mod editor;
+mod env_file;
+mod oauth;
 mod read;
+mod stdio;
 mod variables;
 
 use std::collections::BTreeMap;
 
 pub use config::McpConfig;
+pub use oauth::OAuthClient;
 pub(crate) use read::is_header_name;
 #[cfg(test)]
 pub(crate) use read::{API_FIELDS, SERVER_FIELDS};
@@ -14,6 +19,7 @@ pub(crate) use read::{API_FIELDS, SERVER_FIELDS};
 use crate::json::{Node, Place};
 use crate::text::{printable, quoted, suggestion};
 use crate::{Diagnostics, Host, Rate, Server};
+use editor::Editor;
 use read::Reader;
 use variables::{Variables, Workspace};
 
@@ -47,7 +53,7 @@ pub(crate) enum Style {
     /// A relative `command` starts at the manifest.
     Plugin,
     /// Has many fields that are not for us.
-    Editor,
+    Editor(Editor),
     /// A member of an envelope's `apis`.
     Api,
 }
@@ -122,6 +128,17 @@ impl Servers {
         file_name: &str,
         host: &dyn Host,
     ) -> Result<Server, ServerError> {
+        self.read(name, file_name, host, |reader, node| reader.server(node))
+    }
+
+    /// What `read` makes of the declaration of `name`, with its variables taken from `host`.
+    fn read<T>(
+        &self,
+        name: &str,
+        file_name: &str,
+        host: &dyn Host,
+        read: impl FnOnce(&mut Reader<'_>, Node<'_>) -> Option<T>,
+    ) -> Result<T, ServerError> {
         let Some((place, style)) = self.declared.get(name) else {
             let help = suggestion(name, self.names()).unwrap_or_else(|| {
                 "add it to `mcpServers` or `apis`, or use --server or --mcp-config".to_owned()
@@ -144,7 +161,7 @@ impl Servers {
             style: *style,
             report: &mut report,
         };
-        let server = reader.server(place.node());
-        report.or_value(server).map_err(ServerError::Invalid)
+        let value = read(&mut reader, place.node());
+        report.or_value(value).map_err(ServerError::Invalid)
     }
 }

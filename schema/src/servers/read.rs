@@ -1,19 +1,17 @@
 //! From one server's JSON to a [`Server`].
 
-use std::path::{Path, PathBuf};
-
 use super::Style;
-use super::variables::{Variables, env_file};
-use crate::host::read_text;
+use super::editor::Editor;
+use super::variables::Variables;
 use crate::json::{Fields, Kind, Node, Unknown};
 use crate::model::is_web_url;
 use crate::text::quoted;
-use crate::{ApiEndpoint, Diagnostics, Endpoint, HttpEndpoint, Rate, Server, StdioEndpoint};
+use crate::{ApiEndpoint, Diagnostics, Endpoint, HttpEndpoint, Rate, Server};
 
 #[rustfmt::skip]
 pub(crate) const SERVER_FIELDS: &[&str] = &[
     "type", "url", "endpoint", "serverUrl", "httpUrl", "headers", "command", "args", "env",
-    "envFile", "cwd", "protocol", "description", "cli", "headersHelper", "rateLimit",
+    "envFile", "cwd", "protocol", "description", "cli", "headersHelper", "rateLimit", "oauth",
 ];
 #[rustfmt::skip]
 pub(crate) const API_FIELDS: &[&str] = &[
@@ -46,7 +44,7 @@ impl Reader<'_> {
         if self.style == Style::Api {
             return self.api(node);
         }
-        let unknown = if self.style == Style::Editor {
+        let unknown = if matches!(self.style, Style::Editor(_)) {
             Unknown::Ignore
         } else {
             Unknown::Warn
@@ -74,7 +72,10 @@ impl Reader<'_> {
                 Endpoint::Stdio(self.stdio(command, &fields)?)
             }
             (_, Some(url)) => {
-                let headers = self.headers(&fields);
+                let mut headers = self.headers(&fields);
+                if self.style == Style::Editor(Editor::Codex) {
+                    headers.extend(self.codex_headers(node));
+                }
                 Endpoint::Http(HttpEndpoint {
                     url: self.url(url)?,
                     headers,
@@ -150,7 +151,7 @@ impl Reader<'_> {
         // Another program may read an MCP server's field of this name.
         let note = match self.style {
             _ if is_unexpanded => return None,
-            Style::Editor => return None,
+            Style::Editor(_) => return None,
             Style::Api => self.report.error(node, "this is not a rate"),
             _ => self
                 .report
@@ -164,9 +165,12 @@ impl Reader<'_> {
         self.expanded(fields.filled("headersHelper")?)
     }
 
-    fn expanded(&mut self, node: Node<'_>) -> Option<String> {
+    pub(super) fn expanded(&mut self, node: Node<'_>) -> Option<String> {
         let text = node.scalar(self.report)?;
-        match self.variables.map(|variables| variables.expand(&text)) {
+        match self
+            .variables
+            .map(|variables| variables.expand_as(self.style, &text))
+        {
             None => Some(text.into_owned()),
             Some(Ok(text)) => Some(text),
             Some(Err(unset)) => self.report.fail(node, unset.message, unset.help),
@@ -210,8 +214,19 @@ impl Reader<'_> {
             .collect()
     }
 
-    fn header(&mut self, key: Node<'_>, node: Node<'_>) -> Option<(String, String)> {
-        let name = key.text(self.report)?.trim().to_owned();
+    pub(super) fn header(&mut self, key: Node<'_>, node: Node<'_>) -> Option<(String, String)> {
+        let name = key.text(self.report)?;
+        let value = self.expanded(node);
+        self.checked_header((key, name.trim()), (node, value))
+    }
+
+    /// A header from its name and value, each with the place that it came from.
+    pub(super) fn checked_header(
+        &mut self,
+        (key, name): (Node<'_>, &str),
+        (node, value): (Node<'_>, Option<String>),
+    ) -> Option<(String, String)> {
+        let name = name.to_owned();
         if !is_header_name(&name) {
             return self.report.fail(
                 key,
@@ -219,7 +234,7 @@ impl Reader<'_> {
                 "use letters, digits and `-`",
             );
         }
-        let value = self.expanded(node)?.trim().to_owned();
+        let value = value?.trim().to_owned();
         if value.contains(|letter: char| letter.is_control() && letter != '\t') {
             let message = format!(
                 "the header {} has a line break or control character",
@@ -230,82 +245,5 @@ impl Reader<'_> {
                 .fail(node, message, "remove it from the value or its variable");
         }
         Some((name, value))
-    }
-
-    fn stdio(&mut self, command: Node<'_>, fields: &Fields<'_>) -> Option<StdioEndpoint> {
-        let args = fields.list("args", self.report).into_iter();
-        let mut args: Vec<_> = args.filter_map(|arg| self.expanded(arg)).collect();
-        let mut env = fields
-            .filled("envFile")
-            .and_then(|node| self.env_file(node))
-            .unwrap_or_default();
-        for entry in fields.map("env", self.report) {
-            if entry.value.kind() != Kind::Null {
-                env.retain(|(name, _)| *name != entry.name);
-                env.extend(
-                    self.expanded(entry.value)
-                        .map(|value| (entry.name.into_owned(), value)),
-                );
-            }
-        }
-        let mut cwd = fields
-            .filled("cwd")
-            .and_then(|node| self.expanded(node))
-            .map(PathBuf::from);
-        let mut command = self.expanded(command)?;
-        match (self.style, self.variables) {
-            (Style::Plugin, Some(variables))
-                if command.contains('/') && !fields.get("command")?.raw().starts_with("\"${") =>
-            {
-                command = variables
-                    .file_dir()
-                    .join(&command)
-                    .to_string_lossy()
-                    .into_owned();
-            }
-            (Style::Editor, Some(variables)) => {
-                // Cursor takes a whole command line here.
-                let mut words = command.split_whitespace().map(str::to_owned);
-                let program = words
-                    .next()
-                    .filter(|word| args.is_empty() && !word.contains(['/', '\\']));
-                if let Some(program) = program {
-                    args = words.collect();
-                    command = program;
-                }
-                if variables.workspace.folder.is_some() {
-                    cwd = Some(
-                        variables
-                            .project()
-                            .join(cwd.as_deref().unwrap_or(Path::new(""))),
-                    );
-                }
-            }
-            _ => {}
-        }
-        Some(StdioEndpoint {
-            command,
-            args,
-            env,
-            cwd,
-        })
-    }
-
-    fn env_file(&mut self, node: Node<'_>) -> Option<Vec<(String, String)>> {
-        let written = self.expanded(node)?;
-        let variables = self.variables?;
-        let path = variables
-            .project()
-            .join(written)
-            .to_string_lossy()
-            .into_owned();
-        match read_text(variables.host, &path) {
-            Ok(text) => Some(env_file(&text)),
-            Err(cause) => self.report.fail(
-                node,
-                format!("cannot read {}: {cause}", quoted(&path)),
-                "create it, or remove `envFile`",
-            ),
-        }
     }
 }

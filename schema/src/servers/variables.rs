@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
+use super::Style;
+use super::editor::Editor;
 use crate::Host;
+use crate::host::read_text;
 use crate::text::quoted;
 
 /// How deep defaults may nest, as in `${A:-${B:-c}}`.
@@ -43,8 +46,68 @@ pub(super) struct Unset {
 
 impl Variables<'_> {
     /// Replaces each variable in `text`. What was put in is not looked at again.
-    pub(super) fn expand(&self, text: &str) -> Result<String, Unset> {
-        self.expand_nested(text, 0)
+    pub(super) fn expand_as(&self, style: Style, text: &str) -> Result<String, Unset> {
+        match style {
+            // They have no variables, so a `${…}` there is meant for a shell.
+            Style::Editor(Editor::Codex | Editor::Zed) => Ok(text.to_owned()),
+            Style::Editor(Editor::Opencode) => self.expand_opencode(text),
+            _ => self.expand_nested(text, 0),
+        }
+    }
+
+    /// Replaces `{env:NAME}` and `{file:PATH}`.
+    fn expand_opencode(&self, text: &str) -> Result<String, Unset> {
+        let mut parts = text.split('{');
+        let mut expanded = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let (inner, rest) = part.split_once('}').unwrap_or_default();
+            expanded += &match inner.split_once(':') {
+                Some(("env", name)) => {
+                    let help = "set it in the environment".to_owned();
+                    self.var(name).map_err(|unset| Unset { help, ..unset })? + rest
+                }
+                Some(("file", path)) => self.file(path)? + rest,
+                _ => format!("{{{part}"),
+            };
+        }
+        Ok(expanded)
+    }
+
+    fn file(&self, path: &str) -> Result<String, Unset> {
+        let path = self.file_dir().join(self.expand_home(path.to_owned()));
+        let path = path.to_string_lossy();
+        let text = read_text(self.host, &path).map_err(|cause| Unset {
+            message: format!("cannot read {}: {cause}", quoted(&path)),
+            help: "a relative path starts at the configuration's folder".to_owned(),
+        })?;
+        Ok(text.trim().to_owned())
+    }
+
+    /// `path` with the home folder in place of a leading `~`.
+    pub(super) fn expand_home(&self, path: String) -> String {
+        let rest = path.strip_prefix('~');
+        match rest.filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+            Some(rest) if let Some(home) = self.host.var("HOME") => home + rest,
+            _ => path,
+        }
+    }
+
+    fn is_envelope(&self) -> bool {
+        self.workspace.working_dir.as_os_str().is_empty()
+    }
+
+    /// The variables of `devcontainer.json`, which have their default after a second colon.
+    fn dev_container_value(&self, name: &str) -> Option<Result<String, Unset>> {
+        let Some((kind, rest)) = name.split_once(':') else {
+            let rest = name.strip_prefix("localWorkspace");
+            let rest = rest.or(name.strip_prefix("containerWorkspace"));
+            let rest = rest.filter(|rest| matches!(*rest, "Folder" | "FolderBasename"))?;
+            return self.value(&format!("workspace{rest}"));
+        };
+        matches!(kind, "localEnv" | "containerEnv").then(|| match rest.split_once(':') {
+            Some((name, default)) => Ok(self.host.var(name).unwrap_or(default.to_owned())),
+            None => self.var(rest),
+        })
     }
 
     fn expand_nested(&self, mut text: &str, nesting: usize) -> Result<String, Unset> {
@@ -70,6 +133,12 @@ impl Variables<'_> {
 
     /// `None` if `name` is no variable's name, as in a shell script's `${1}` or `${x%.*}`.
     fn value(&self, name: &str) -> Option<Result<String, Unset>> {
+        if let Some(value) = self
+            .dev_container_value(name)
+            .filter(|_| !self.is_envelope())
+        {
+            return Some(value);
+        }
         let shown = |path: &Path| Ok(path.to_string_lossy().into_owned());
         Some(match name {
             "ENVELOPE_DIR" | "DWS_PLUGIN_ROOT" | "CLAUDE_PLUGIN_ROOT" => shown(&self.file_dir()),
@@ -117,8 +186,7 @@ impl Variables<'_> {
 
     /// The folder of the file that declares the server.
     pub(super) fn file_dir(&self) -> PathBuf {
-        let is_envelope = self.workspace.working_dir.as_os_str().is_empty();
-        let given = self.host.var("ENVELOPE_DIR").filter(|_| is_envelope);
+        let given = self.host.var("ENVELOPE_DIR").filter(|_| self.is_envelope());
         given.map(PathBuf::from).unwrap_or_else(|| {
             let file = self.workspace.working_dir.join(self.file_name);
             let folder = file.parent().filter(|folder| *folder != Path::new(""));
@@ -131,7 +199,7 @@ impl Variables<'_> {
         let home = self.host.var("HOME").map(PathBuf::from);
         match &self.workspace.folder {
             Some(folder) if Some(folder) != home.as_ref() => folder.clone(),
-            _ if self.workspace.working_dir.as_os_str().is_empty() => self.file_dir(),
+            _ if self.is_envelope() => self.file_dir(),
             _ => self.workspace.working_dir.clone(),
         }
     }
@@ -151,20 +219,4 @@ pub(super) fn is_variable_name(name: &str) -> bool {
         && name
             .chars()
             .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-}
-
-/// The `NAME=value` lines of an `envFile`. Values are taken as written, without substitution.
-pub(super) fn env_file(text: &str) -> Vec<(String, String)> {
-    let assignment = |line: &str| {
-        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-        let value = value.trim();
-        let in_quotes = |quote| Some(value.strip_prefix(quote)?.split_once(quote)?.0);
-        let value = match (in_quotes('"'), in_quotes('\'')) {
-            (Some(text), _) => text.replace("\\n", "\n"),
-            (_, Some(text)) => text.to_owned(),
-            _ => value.split(" #").next()?.trim_end().to_owned(),
-        };
-        is_variable_name(name.trim()).then(|| (name.trim().to_owned(), value))
-    };
-    text.lines().filter_map(assignment).collect()
 }

@@ -5,6 +5,7 @@
 mod command_line;
 mod definition;
 mod diagnostics;
+mod editors;
 mod flags;
 mod http;
 mod limits;
@@ -16,4 +17,5 @@ mod shapes;
 mod steps;
 mod support;
 mod templates;
+mod warnings;
 mod yaml;

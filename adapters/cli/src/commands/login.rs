@@ -42,7 +42,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "URL", conflicts_with = "client_id")]
     client_metadata_url: Option<String>,
     /// Log in as the client itself, with no browser and no user
-    #[arg(long, requires = "client_id", conflicts_with = "port")]
+    #[arg(long, conflicts_with = "port")]
     client_credentials: bool,
     /// Prove the client's identity by signing with this PEM key instead of a secret
     #[arg(long, value_name = "FILE", requires = "client_id")]
@@ -60,17 +60,30 @@ impl Args {
                 Error::invalid(format!("cannot read the key {}: {cause}", file.display()))
             })
         };
-        let secret = self.client_id.as_ref().and(env::var(SECRET_VARIABLE).ok());
+        let mut configured = self.server.oauth_client()?;
+        // The secret and the port belong to the configured client, and to no other.
+        let is_replaced = self.client_metadata_url.is_some()
+            || (self.client_id.is_some() && self.client_id != configured.id);
+        if is_replaced {
+            (configured.id, configured.secret, configured.port) = (None, None, None);
+        }
+        let client_id = self.client_id.clone().or(configured.id);
+        if self.client_credentials && client_id.is_none() {
+            return Err(Error::invalid("--client-credentials needs a client")
+                .advise("add --client-id ID, or give the server `oauth.clientId`"));
+        }
+        let secret = env::var(SECRET_VARIABLE).ok().or(configured.secret);
+        let secret = secret.filter(|_| client_id.is_some());
         let secret = secret.map(|secret| secret.trim().to_owned());
         Ok(LoginOptions {
-            scopes: self.scopes.clone(),
-            client_id: self.client_id.clone(),
+            scopes: [configured.scopes, self.scopes.clone()].concat(),
+            client_id,
             client_secret: secret.filter(|secret| !secret.is_empty()),
             private_key: self.private_key.as_ref().map(find).transpose()?,
             key_id: self.key_id.clone(),
             client_metadata_url: self.client_metadata_url.clone(),
             client_credentials: self.client_credentials,
-            port: self.port,
+            port: self.port.or(configured.port),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! A run from its journal, joined with what that leaves out: the envelope, servers and secrets.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use clap::ArgMatches;
 use serde_json::{Map, Value};
@@ -133,6 +133,7 @@ impl RunSetup {
         let (servers, command) = if reload {
             let loaded = self.loaded?;
             let current = same_command_in(&loaded, self.plan.command()).map_err(Error::rendered)?;
+            console::warnings(current.warnings());
             let servers = options.for_plan(&loaded, &Plan::compile(&current))?;
             (servers, Some(current))
         } else {
@@ -193,10 +194,17 @@ fn enter_directory(directory: &Path, may_be_gone: bool) -> Result<(), Error> {
         Err(_) if may_be_gone => console::message(format_args!(
             "The run began in {shown}, which is gone; it goes on in this directory."
         )),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            let message = format!("{shown}, where the run began, has been moved or deleted");
+            return Err(Error::invalid(message).advise(
+                "go to the project's new folder and add --envelope FILE, and --mcp-config FILE if \
+                 that has moved too; or create the old folder again",
+            ));
+        }
         Err(cause) => {
             let message = format!("cannot enter {shown}, where the run began: {cause}");
             return Err(Error::invalid(message).advise(
-                "create that directory again, or go to the one to use and add --envelope FILE",
+                "check its permissions, or go to the folder to use and add --envelope FILE",
             ));
         }
     }

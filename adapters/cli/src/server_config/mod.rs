@@ -17,6 +17,7 @@ pub(crate) use self::values::{Credentials, Override, http_url};
 use crate::error::Error;
 use crate::input;
 use crate::input::EnvelopeFile;
+use crate::terminal::console;
 
 /// Servers with the names that steps call them by.
 pub(crate) type Servers = Vec<(String, Server)>;
@@ -185,6 +186,7 @@ impl Sources<'_> {
                 _ => Some(name),
             };
             if let Some(chosen) = chosen {
+                console::warnings(&config.warnings(chosen));
                 return Ok(config.server(
                     chosen,
                     &self.file.map(EnvelopeFile::host).unwrap_or_default(),

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use stepgraph_schema::Server;
+use stepgraph_schema::{OAuthClient, Server};
 
 use super::{Credentials, check_headers, http_url, read_config};
 use crate::error::Error;
 use crate::input::SystemHost;
+use crate::terminal::console;
 
 // Where a server's name is looked up, and what is sent to it.
 #[derive(clap::Args)]
@@ -42,8 +43,12 @@ impl Lookup {
         match (http_url(word), &self.mcp_config) {
             (Some(url), _) => self.finish(url.origin().ascii_serialization(), Server::http(word)),
             (None, Some(path)) => {
-                let server = read_config(path)?.server(word, &SystemHost::default())?;
-                self.finish(word.to_owned(), server)
+                let config = read_config(path)?;
+                console::warnings(&config.warnings(word));
+                self.finish(
+                    word.to_owned(),
+                    config.server(word, &SystemHost::default())?,
+                )
             }
             (None, None) => Err(Error::invalid("SERVER is not an http or https URL").advise(
                 "to use a server's name, add --mcp-config FILE; `tools`, `call` and `init` start \
@@ -63,6 +68,14 @@ impl OneServer {
     /// The server, and a name for it that holds no credential.
     pub(crate) fn resolve(&self) -> Result<(String, Server), Error> {
         self.lookup.resolve(&self.server)
+    }
+
+    /// What its configuration says about logging in.
+    pub(crate) fn oauth_client(&self) -> Result<OAuthClient, Error> {
+        let (None, Some(path)) = (http_url(&self.server), &self.lookup.mcp_config) else {
+            return Ok(OAuthClient::default());
+        };
+        Ok(read_config(path)?.oauth_client(&self.server, &SystemHost::default())?)
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stepgraph_engine::FailureKind;
+use stepgraph_schema::Diagnostics;
 
 use crate::error::Error;
 use crate::terminal::text;
@@ -29,6 +30,13 @@ pub(crate) fn event<'a>(name: &str, fields: impl IntoIterator<Item = (&'a str, V
         event[key] = value;
     }
     write_stderr(&text::escape_json(format!("{event}\n")));
+}
+
+/// Shows the warnings about a file, if there are any.
+pub(crate) fn warnings(report: &Diagnostics) {
+    if !report.is_empty() {
+        message(report);
+    }
 }
 
 /// Writes results to stdout. A reader that closes the pipe, as `head` does, is not an error.

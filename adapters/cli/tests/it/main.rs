@@ -7,6 +7,7 @@ mod batch;
 mod control;
 mod downloads;
 mod duplicates;
+mod editors;
 mod embedding;
 mod filters;
 mod init;

@@ -158,3 +158,15 @@ fn a_journal_in_the_place_of_an_output() {
         refused(|_| {}, &args).exits(2).says("a path of its own");
     }
 }
+
+#[test]
+fn a_run_warns_only_of_what_changes_its_requests() {
+    let (server, sandbox) = fixture(job);
+    let mut envelope = crate::rig::export_envelope(&server.url);
+    let command = crate::rig::export_command(&mut envelope);
+    command["pipeline"][0]["args"]["node"] = "{{ node }}".into();
+    command["colour"] = "red".into();
+    sandbox.write("e.json", format!("{envelope:#}"));
+    let ran = sandbox.run(EXPORT).exits(0).says("`${flag.node}`");
+    assert!(ran.stderr.starts_with("warning") && !ran.stderr.contains("colour"));
+}

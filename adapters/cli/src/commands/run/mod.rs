@@ -119,6 +119,7 @@ struct Typed {
 
 fn start(loaded: EnvelopeFile, invocation: Invocation, options: &Options) -> Outcome {
     let live = &options.live;
+    console::warnings(invocation.command.warnings());
     let plan = Plan::compile(&invocation.command);
     let mut inputs = invocation.inputs;
     inputs.timing = live.timing.0;

@@ -153,7 +153,7 @@ fn a_journal_goes_on_in_another_folder() {
         shell(&format!("mkdir a; mv e.json a; cd a; {run} --detach")).exits(75);
         shell("mv a b; cd b; stepgraph resume run.jsonl")
             .exits(2)
-            .says("where the run began")
+            .says("where the run began, has been moved")
             .says("--envelope");
         shell(&format!("cd b; {command} --detach"))
             .exits(75)

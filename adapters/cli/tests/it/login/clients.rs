@@ -127,3 +127,15 @@ fn a_metadata_url_is_the_id_only_where_it_is_supported() {
         assert_eq!(server.state().authorization["client_id"], id);
     }
 }
+
+#[test]
+fn a_configuration_names_the_client_and_its_scopes() {
+    let (server, sandbox) = (OAuthServer::start(done), Sandbox::new());
+    let oauth = json!({"clientId": "ci", "clientSecret": CLIENT_SECRET, "scope": "write"});
+    let config = json!({"mcpServers": {"s": {"url": server.mcp.url, "oauth": oauth}}});
+    sandbox.write("c.json", config.to_string());
+    log_in(&sandbox, &["s", "--mcp-config", "c.json"]).exits(0);
+    assert_eq!(server.state().authorization["client_id"], "ci");
+    assert_eq!(server.state().authorization["scope"], "write");
+    call(&sandbox, &server).exits(0);
+}

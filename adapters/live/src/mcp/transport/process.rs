@@ -30,6 +30,9 @@ impl Process {
     pub(super) fn start(endpoint: &StdioEndpoint) -> Result<Self, Fault> {
         let mut command = std::process::Command::new(&endpoint.command);
         command.args(&endpoint.args).process_group(0);
+        for name in &endpoint.removed_env {
+            command.env_remove(name);
+        }
         command.envs(endpoint.env.iter().map(|(name, value)| (name, value)));
         if let Some(folder) = &endpoint.cwd {
             command.current_dir(folder);
