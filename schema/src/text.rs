@@ -88,7 +88,7 @@ pub(crate) fn suggestion<'a>(
 /// Advice for a `word` that is none of the `fields` of an object. It names a few of them at most.
 pub(crate) fn field_suggestion(word: &str, fields: &[&str]) -> Option<String> {
     const MAX_LISTED: usize = 8;
-    const MIN_SIMILARITY: f64 = 0.4;
+    const MIN_SIMILARITY: f64 = 0.3;
     if fields.len() <= MAX_LISTED || closest(word, fields.iter().copied()).is_some() {
         return suggestion(word, fields.iter().copied());
     }

@@ -70,6 +70,14 @@ fn mistakes_name_their_place_and_the_cure() {
         ("a: !env KEY", "1:", "tag"),
         ("a: !!int b", "1:", "does not fit"),
         ("a:\n\tb: 1", "2:", "not tabs"),
+        (
+            "a: {prompt: a fox, running}",
+            "1:20",
+            "with a comma goes in quotes",
+        ),
+        ("a: {b:c}", "1:5", "a space after"),
+        ("a:\n\u{a0}\u{a0}b: 1", "2:1", "no-break space"),
+        ("a:\u{a0}b\nc: d", "2:2", "no-break space"),
         ("a: b: c", "1:5", "goes in quotes"),
         (
             "a: {url: /jobs/${step.0.id}}",

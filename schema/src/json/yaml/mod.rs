@@ -14,7 +14,9 @@ use super::document::SyntaxError;
 use super::tree::{Content, Tree};
 use crate::model::MAX_DEPTH;
 
-const QUOTE_IT: &str = "if it is text, put it in quotes";
+const NO_BREAK_SPACE: char = '\u{a0}';
+const RETYPE_THE_SPACE: &str =
+    "replace the no-break space in this line or the one above with a plain one";
 
 type Located<'a> = (Event<'a>, Range<usize>);
 
@@ -190,6 +192,7 @@ impl<'a> Reader<'a> {
             let (key, is_merge) = match self.next()? {
                 (Event::MappingEnd, span) => break span.end,
                 (Event::Scalar(text, ScalarStyle::Plain, 0, None), span) => {
+                    self.check_plain_key(&text, &span);
                     (Tree::text(span, &text), text == "<<")
                 }
                 event => (self.other_key(event, depth)?, false),
@@ -205,6 +208,22 @@ impl<'a> Reader<'a> {
             }
         };
         Ok((Content::Object(merge(&merged, members)?), end))
+    }
+
+    /// Refuses keys that are valid YAML, but are slips that would go unnoticed.
+    fn check_plain_key(&mut self, key: &str, span: &Range<usize>) {
+        let after = self.text.get(span.end..).unwrap_or_default();
+        let (message, help) = if key.contains(NO_BREAK_SPACE) {
+            ("this key has a no-break space", RETYPE_THE_SPACE)
+        } else if !after.trim_start().starts_with(':') {
+            (
+                "this is read as a key without a value",
+                "put a space after a key's colon; inside `{…}`, text with a comma goes in quotes",
+            )
+        } else {
+            return;
+        };
+        self.errors.push(error(span.clone(), message, help));
     }
 
     fn other_key(&mut self, event: Located<'a>, depth: usize) -> Result<Rc<Tree>, SyntaxError> {
@@ -226,11 +245,12 @@ impl<'a> Reader<'a> {
         let (before, rest) = self.text.split_at(start);
         let line_start = before.rsplit('\n').next().unwrap_or_default();
         let line = [line_start, rest.lines().next().unwrap_or_default()].concat();
+        let mut last_lines = before.rsplit('\n').take(2).chain([&*line]);
         let info = cause.info();
         let help = match rest.chars().next() {
             _ if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs",
             _ if line.starts_with("```") => "remove the Markdown fence around the YAML",
-            _ if line.contains('\u{a0}') => "this line has a no-break space; retype it",
+            _ if last_lines.any(|line| line.contains(NO_BREAK_SPACE)) => RETYPE_THE_SPACE,
             _ if info.contains("anchor") || info.contains("alias") => {
                 "write `&name` before `*name`; text that starts with `*` or `&` goes in quotes"
             }
@@ -242,7 +262,7 @@ impl<'a> Reader<'a> {
             _ if info.contains("flow") => {
                 "look for a missing comma or bracket; here, text with a bracket goes in quotes"
             }
-            Some('@' | '`' | '%') => QUOTE_IT,
+            Some('@' | '`' | '%') => "if it is text, put it in quotes",
             _ => "check the indentation; text that has `: ` in it goes in quotes",
         };
         let span = start..self.text.ceil_char_boundary(start + 1);
