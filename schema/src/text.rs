@@ -99,7 +99,11 @@ pub(crate) fn field_suggestion(word: &str, fields: &[&str]) -> Option<String> {
         .to_lowercase();
     let similarity = |field: &str| strsim::sorensen_dice(&word, &field.to_lowercase());
     let mut near = fields.to_vec();
-    near.retain(|field| similarity(field) >= MIN_SIMILARITY);
+    let best = fields
+        .iter()
+        .map(|field| similarity(field))
+        .fold(0.0, f64::max);
+    near.retain(|field| similarity(field) >= MIN_SIMILARITY.max(0.75 * best));
     near.sort_by(|a, b| similarity(b).total_cmp(&similarity(a)));
     let near: Vec<_> = near.into_iter().take(3).map(quoted).collect();
     Some(match near.as_slice() {
