@@ -67,6 +67,7 @@ fn parse(args: &Args) -> Outcome {
     };
     let options = merge(&matches)?;
     options.live.log.apply();
+    console::warnings(rows.command().warnings());
     rows.warnings().iter().for_each(console::warn);
     start(&loaded, &rows, &options)
 }
