@@ -16,18 +16,20 @@ mod latency;
 mod limits;
 mod measure;
 mod memory;
+mod nginx;
 mod runs;
 mod scale;
 mod server;
 mod tools;
 mod upload;
 
-const GROUPS: [(&str, fn()); 15] = [
+const GROUPS: [(&str, fn()); 16] = [
     ("three-steps", latency::three_steps),
     ("three-requests", latency::three_requests),
     ("catalogue", latency::catalogue),
     ("one-call", latency::one_call),
     ("download", download::gibibyte),
+    ("download-nginx", download::from_nginx),
     ("upload", upload::gibibyte),
     ("poll", scale::poll_cost),
     ("jobs", scale::ten_thousand_jobs),
