@@ -13,6 +13,7 @@ use stepgraph_engine::{
 use super::Explorer;
 use super::baseline::Baseline;
 use super::declarations::Declarations;
+use super::download_parts::Course;
 use super::fault_injection::{FaultSchedule, InjectedFault};
 use super::invariant::Violation;
 use super::journal_disk::JournalDisk;
@@ -115,7 +116,13 @@ impl State<'_> {
             && let Some(transfer) = &mut exchange.playback.transfer
         {
             let version = self.server.links.file_version(&download.url);
-            transfer.validator = self.output.start_download(download, version);
+            let course = match (fault, &exchange.playback.outcome) {
+                (Some(InjectedFault::ChangedFile), _) => Course::FileChanges,
+                (_, Some(Ok(_))) => Course::Succeeds,
+                _ => Course::BreaksOff,
+            };
+            let rng = self.faults.side_rng();
+            transfer.validator = self.output.start_download(download, version, course, rng);
             if fault == Some(InjectedFault::ChangedFile) {
                 self.server.links.change_file(&download.url);
             }

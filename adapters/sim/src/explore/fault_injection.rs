@@ -203,6 +203,11 @@ impl FaultSchedule {
         self.rng.u64(..limit.max(1))
     }
 
+    /// A generator for the details of one request, whose use does not shift later faults.
+    pub(super) fn side_rng(&self) -> Rng {
+        self.rng.clone().fork()
+    }
+
     /// An edit of one of `steps`, in a quarter of the random schedules.
     pub(super) fn pick_edit(&mut self, steps: &[StepId]) -> Option<(Edit, StepId)> {
         if !matches!(self.mode, Mode::Random { .. }) || self.rng.u8(..4) > 0 {

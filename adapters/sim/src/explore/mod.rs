@@ -8,6 +8,7 @@ mod announcements;
 mod baseline;
 mod calls;
 mod declarations;
+mod download_parts;
 mod envelope_edit;
 mod environment;
 mod fault_effects;

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use fastrand::Rng;
 use stepgraph_engine::{Download, StepId, Target};
 
+use super::download_parts::{Course, PartialFile, validator_of};
 use crate::output_folder::OutputFolder;
 
 #[derive(Debug, Default)]
@@ -16,30 +18,32 @@ pub(super) struct OutputDisk {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct PartialFile {
-    version: u32,
-    is_spliced: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
 pub(super) struct SavedFile {
     pub(super) step: StepId,
-    /// It holds bytes of two versions.
-    pub(super) is_spliced: bool,
+    /// What is wrong with its bytes.
+    pub(super) flaw: Option<&'static str>,
 }
 
 impl OutputDisk {
     /// Starts to receive `version` of a file, and returns its validator. The partial file is
     /// continued if the request has that validator, as with `If-Range`.
-    pub(super) fn start_download(&mut self, download: &Download, version: u32) -> String {
-        let validator = format!("\"version-{version}\"");
+    pub(super) fn start_download(
+        &mut self,
+        download: &Download,
+        version: u32,
+        course: Course,
+        mut rng: Rng,
+    ) -> String {
+        let (key, validator) = (&download.target.key, validator_of(version));
         let continues = download.validator.as_ref() == Some(&validator);
-        let key = &download.target.key;
-        let earlier = self.partials.get(key).filter(|_| continues);
-        let is_spliced = earlier.is_some_and(|file| file.is_spliced || file.version != version);
-        let partial = PartialFile {
-            version,
-            is_spliced,
+        let earlier = self.partials.remove(key).filter(|_| continues);
+        // Most downloads meet no fault, and a large for-each has no time to plan them all.
+        let partial = if earlier.is_none() && course == Course::Succeeds && rng.u8(..16) > 0 {
+            PartialFile::whole(version)
+        } else {
+            let mut partial = earlier.unwrap_or_default();
+            partial.download(version, course, &mut rng);
+            partial
         };
         self.partials.insert(key.clone(), partial);
         validator
@@ -54,10 +58,11 @@ impl OutputDisk {
         url: Option<&str>,
     ) -> String {
         let partial = self.partials.remove(&target.key);
-        let is_spliced = partial.is_some_and(|partial| partial.is_spliced);
+        let flaw = partial
+            .filter(|_| url.is_some())
+            .and_then(|partial| partial.find_flaw());
         let path = self.folder.assign_path(target, offered_name, url);
-        self.files
-            .insert(path.clone(), SavedFile { step, is_spliced });
+        self.files.insert(path.clone(), SavedFile { step, flaw });
         path
     }
 }

@@ -24,8 +24,8 @@ impl Judge<'_> {
             if paths.insert(step, path).is_some() {
                 return fail(format!("step {step} saved its file twice"));
             }
-            if file.is_spliced {
-                return fail(format!("the file of step {step} mixes two versions"));
+            if let Some(flaw) = file.flaw {
+                return fail(format!("the file of step {step} {flaw}"));
             }
             if self.announced.done.contains(&step) && !listed.contains(path) && !has_secret(path) {
                 return fail(format!("the file of step {step} is not in the report"));
