@@ -51,41 +51,34 @@ impl Files {
         let address = route.address(|api_url| download.full_url(api_url))?;
         let partial = (download.validator.as_deref())
             .and_then(|validator| PartialFile::find(&directory, target, validator));
-        let Fetched {
-            mut response,
-            request,
-            range,
-        } = fetch(route, &address, download, partial.as_ref(), progress).await?;
-        let partial = partial.filter(|_| range.start > 0);
+        let mut fetched = fetch(route, &address, download, partial.as_ref(), progress).await?;
+        let (response, start) = (&mut fetched.response, fetched.range.start);
+        let partial = partial.filter(|_| start > 0);
 
-        let disposition = response.header("content-disposition");
-        let suggested = disposition
-            .and_then(suggested_name)
-            .map(|name| route.conceal(name));
-        let name = target.file_name(suggested.as_deref(), Some(&naming_url(&address, &response)));
-        if range.start == 0 {
+        let name = file_name(route, target, &address, response);
+        if start == 0 {
             let output_name = match destination.kind {
                 Kind::Directory => &name,
                 _ => &destination.display_path,
             };
-            web_page::refuse_unexpected(&mut response, &address, output_name).await?;
+            web_page::refuse_unexpected(response, &address, output_name).await?;
         }
         let is_stream = matches!(destination.kind, Kind::Stream);
         let kept = partial.as_ref().and_then(PartialFile::length_with_map);
         let sink = match download.checksum {
             Some(_) if is_stream => Sink::spool(self, target, destination),
-            _ => Sink::open(self, target, destination, kept.unwrap_or(range.start)).await,
+            _ => Sink::open(self, target, destination, kept.unwrap_or(start)).await,
         };
         let mut sink = sink.map_err(failed)?;
 
-        let validator = range::strong_validator(&response).filter(|_| !has_own_range(download));
-        let is_resumable = range.start > 0 || validator.is_some();
-        if range.start == 0 && validator != download.validator.as_deref() {
+        let validator = range::strong_validator(response).filter(|_| !has_own_range(download));
+        let is_resumable = start > 0 || validator.is_some();
+        if start == 0 && validator != download.validator.as_deref() {
             progress.report(Update::Validator(validator.map(str::to_owned)));
         }
         // After a crash the journal may still hold the validator of an earlier version.
         let needs_note = download.validator.is_some() || validator.is_some_and(range::is_date);
-        if needs_note && range.start == 0 && !is_stream {
+        if needs_note && start == 0 && !is_stream {
             let validator = validator.unwrap_or_default();
             (self.note_validator(&directory, target, validator)).map_err(failed)?;
         }
@@ -93,28 +86,20 @@ impl Files {
         if is_resumable && self.keep_partial {
             sink.keep_partial();
         }
-        warn_of_encoding(&response, progress);
+        warn_of_encoding(response, progress);
 
-        let validator = partial
-            .as_ref()
-            .map(|partial| partial.validator)
-            .or(validator);
-        let source = validator.map(|validator| Source {
-            max_connections: if is_rate_limited(route, download, &request) {
-                1
-            } else {
-                max_connections
-            },
-            route: *route,
-            request,
-            validator: validator.to_owned(),
+        let continued = partial.as_ref().map(|partial| partial.validator);
+        let source = (continued.or(validator)).map(|validator| {
+            Source::new(
+                *route,
+                download,
+                &fetched.request,
+                validator,
+                max_connections,
+            )
         });
-        let stored = partial.and_then(|partial| partial.map);
-        match receive(
-            response, &range, source, stored, &mut sink, download, progress,
-        )
-        .await
-        {
+        let (stored, total) = (partial.and_then(|partial| partial.map), fetched.range.total);
+        match receive(fetched, source, stored, &mut sink, download, progress).await {
             Ok(()) => {}
             Err(ReceiveError::Stopped(fault)) => {
                 if is_resumable {
@@ -129,16 +114,9 @@ impl Files {
         }
         // A slow disk is not a stalled download, but a pipe that nobody reads is.
         let length = sink.length();
-        let reporting = keep_reporting(length, range.total, progress);
-        if let Some(checksum) = download.checksum
-            && let checked = sink.find_mismatch(checksum).or(reporting).await
-            && let Some(mismatch) = checked.map_err(failed)?
-        {
-            sink.discard();
-            let message = format!("the file from {address} was discarded: {mismatch}");
-            return Err(Fault::new(Cause::Failed, message));
-        }
-        let reporting = keep_reporting(length, range.total, progress);
+        let reporting = keep_reporting(length, total, progress);
+        let sink = verify(sink, download, &address).or(reporting).await?;
+        let reporting = keep_reporting(length, total, progress);
         match is_stream {
             true => sink.finish(&name).await.map_err(failed),
             false => sink.finish(&name).or(reporting).await.map_err(failed),
@@ -211,12 +189,6 @@ async fn fetch(
     })
 }
 
-/// The machine counts the download as one request to the API that it names, so it makes one. The
-/// storage that the API redirects to has no part in that limit.
-fn is_rate_limited(route: &Route<'_>, download: &Download, request: &Request) -> bool {
-    download.sends_credentials && route.api.is_some_and(|api| api.owns(request.address()))
-}
-
 /// The step's own headers ask for a part, which is then all that is wanted.
 fn has_own_range(download: &Download) -> bool {
     let mut names = download.headers.iter().map(|(name, _)| name);
@@ -261,19 +233,17 @@ fn warn_of_encoding(response: &Response, progress: &Progress) {
 /// Brings the rest of the file into `sink`: in parts if `stored` says that it was begun so, or
 /// if that is possible and may help.
 async fn receive(
-    mut response: Response,
-    range: &BodyRange,
+    fetched: Fetched,
     source: Option<Source<'_>>,
     stored: Option<PartMap>,
     sink: &mut Sink<'_>,
     download: &Download,
     progress: &Progress,
 ) -> Result<(), ReceiveError> {
+    let (mut response, range) = (fetched.response, fetched.range);
     let has_map = stored.is_some();
-    let can_split = range::accepts_ranges(&response)
-        && source
-            .as_ref()
-            .is_some_and(|source| source.max_connections > 1);
+    let can_split =
+        range::accepts_ranges(&response) && source.as_ref().is_some_and(Source::allows_parts);
     let total = (range.total).filter(|total| can_split && Parts::is_worth_planning(*total));
     let map = stored.or(total.map(|total| PartMap::after(range.start, total)));
     if let (Some(map), Some(source), Some(file)) = (map, source, sink.partial_file()) {
@@ -288,6 +258,31 @@ async fn receive(
         report_length(sink.length(), range.total, progress);
         ReceiveError::Stopped(fault)
     })
+}
+
+/// Discards a file whose checksum is not the step's.
+async fn verify<'a>(
+    mut sink: Sink<'a>,
+    download: &Download,
+    address: &Address,
+) -> Result<Sink<'a>, Fault> {
+    if let Some(checksum) = download.checksum
+        && let checked = sink.find_mismatch(checksum).await
+        && let Some(mismatch) = checked.map_err(|error| file_fault(&download.target, &error))?
+    {
+        sink.discard();
+        let message = format!("the file from {address} was discarded: {mismatch}");
+        return Err(Fault::new(Cause::Failed, message));
+    }
+    Ok(sink)
+}
+
+fn file_name(route: &Route<'_>, target: &Target, link: &Address, response: &Response) -> String {
+    let disposition = response.header("content-disposition");
+    let suggested = disposition
+        .and_then(suggested_name)
+        .map(|name| route.conceal(name));
+    target.file_name(suggested.as_deref(), Some(&naming_url(link, response)))
 }
 
 /// The URL that names the file: the link, unless only its redirect's target has an extension.

@@ -12,7 +12,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use smol::Timer;
 use smol::future::or;
 use smol::lock::{Semaphore, SemaphoreGuard};
-use stepgraph_engine::{Cause, Fault, PartMap, PartRequest, Parts, Progress, Target};
+use stepgraph_engine::{Cause, Download, Fault, PartMap, PartRequest, Parts, Progress, Target};
 
 use super::body::{REPORT_INTERVAL, keep_reporting, report_length, too_short};
 use super::{file_fault, range, sync};
@@ -27,11 +27,36 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Where the parts of a file come from.
 pub(super) struct Source<'a> {
-    pub(super) route: Route<'a>,
+    route: Route<'a>,
     /// The request that brought the first response, as its redirects left it.
-    pub(super) request: Request,
-    pub(super) validator: String,
-    pub(super) max_connections: usize,
+    request: Request,
+    validator: String,
+    max_connections: usize,
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn new(
+        route: Route<'a>,
+        download: &Download,
+        request: &Request,
+        validator: &str,
+        max_connections: usize,
+    ) -> Self {
+        // The rate limit of the API that a download names counts it as one request, so it makes
+        // one. Storage that the API redirects to is not under that limit.
+        let is_rate_limited =
+            download.sends_credentials && route.api.is_some_and(|api| api.owns(request.address()));
+        Self {
+            route,
+            request: request.clone(),
+            validator: validator.into(),
+            max_connections: if is_rate_limited { 1 } else { max_connections },
+        }
+    }
+
+    pub(super) fn allows_parts(&self) -> bool {
+        self.max_connections > 1
+    }
 }
 
 /// One attempt at the missing parts of a partial file.
@@ -91,6 +116,10 @@ impl<'a> PartsDownload<'a> {
 
     /// Fetches what is missing. `first` starts at the first missing byte.
     pub(super) async fn run(&self, first: Response, has_map: bool) -> Result<(), ReceiveError> {
+        if has_map {
+            // The attempt that wrote it may have been killed before it could sync it.
+            self.wait_for_disk(self.sync()).await?;
+        }
         let mut checkpoints = Checkpoints {
             has_map,
             last: (Instant::now(), self.length()),
