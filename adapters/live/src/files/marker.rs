@@ -39,13 +39,17 @@ impl Files {
             let marker = WorkFile::Marker.path(directory, target);
             let _ = fs::remove_file(&marker);
             // Some file systems have no hard links, and the file is still worth saving.
-            let _ = fs::hard_link(WorkFile::Partial.path(directory, target), marker);
+            let _ = fs::hard_link(WorkFile::Partial.path(directory, target), &marker);
+            self.state().unreported_markers.insert(marker);
         }
     }
 
     pub(super) fn note_reported(&self, target: &Target, directory: &Path) {
-        if let Some(markers) = self.state().reported_markers.get_mut(run_of(target)) {
-            markers.push(WorkFile::Marker.path(directory, target));
+        let state = &mut *self.state();
+        if let Some(markers) = state.reported_markers.get_mut(run_of(target)) {
+            let marker = WorkFile::Marker.path(directory, target);
+            state.unreported_markers.remove(&marker);
+            markers.push(marker);
         }
     }
 

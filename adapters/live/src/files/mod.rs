@@ -49,6 +49,8 @@ struct State {
     last_suffixes: HashMap<PathBuf, u64>,
     /// For each run that uses markers, those of the files that have been reported.
     reported_markers: HashMap<String, Vec<PathBuf>>,
+    /// The markers of files that are being finished, or whose attempt ended meanwhile.
+    unreported_markers: HashSet<PathBuf>,
 }
 
 impl Files {

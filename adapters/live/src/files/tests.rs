@@ -118,11 +118,31 @@ fn the_work_files_of_one_run_are_removed_by_another_process() {
         for name in ["run-2-7-0.part", "run-2-7-0.validator", "runner-2.part"] {
             fs::write(out.join(format!(".stepgraph-{name}")), "").unwrap();
         }
-        process(&root).remove_work_files(&[target(output, "run-0")]);
+        process(&root).remove_work_files(&[target(output, "run-0")], true);
         assert_eq!(
             list(&out),
             [".stepgraph-runner-2.part", "a.txt"],
             "{output}"
         );
     }
+}
+
+#[test]
+fn a_process_removes_its_own_work_files_without_a_search() {
+    let root = TempDir::new().unwrap();
+    let files = process(&root);
+    save(&files, "./", "run-1");
+    save(&files, "/dev/null", "run-2");
+    // As after an attempt that was dropped while its whole file was being synced.
+    let partial = root.path().join(".stepgraph-run-3.part");
+    fs::write(&partial, "").unwrap();
+    files.state().partials.insert(partial);
+    files.create_marker(&target("./", "run-3"), root.path());
+    fs::write(root.path().join(".stepgraph-run-4.part"), "").unwrap();
+
+    files.remove_work_files(&[target("./", "run-0")], false);
+    assert_eq!(list(root.path()), [".stepgraph-run-4.part", "a.txt"]);
+    let state = files.state();
+    assert!(state.partials.is_empty() && state.piped.is_empty());
+    assert!(state.reported_markers.is_empty() && state.unreported_markers.is_empty());
 }

@@ -77,31 +77,47 @@ impl Files {
         remove_partial(partial);
     }
 
-    /// Removes all partial files and markers of one run, whichever process wrote them.
+    /// Removes the partial files and markers of one run.
     ///
-    /// `outputs` needs one target of the run for each folder, as `Machine::outputs` gives.
-    pub(crate) fn remove_work_files(&self, outputs: &[Target]) {
-        let mut places = BTreeSet::new();
+    /// `outputs` needs one target of the run for each folder, as `Machine::outputs` gives. Only
+    /// with `search_folders` does it find those of other processes. That lists the folders, which
+    /// is too slow to do for each of many runs that share one.
+    pub(crate) fn remove_work_files(&self, outputs: &[Target], search_folders: bool) {
+        let Some(first) = outputs.first() else {
+            return;
+        };
+        self.remove_reported_markers(first);
+        let key_prefix = format!("{}-", run_of(first));
+        let prefix = format!("{PREFIX}{key_prefix}");
+        let is_of_run = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default();
+            name.as_encoded_bytes().starts_with(prefix.as_bytes())
+        };
+        let mut paths: Vec<_> = {
+            let state = &mut *self.state();
+            state.piped.retain(|key| !key.starts_with(&key_prefix));
+            let markers = state.unreported_markers.extract_if(is_of_run);
+            markers
+                .chain(state.partials.extract_if(is_of_run))
+                .collect()
+        };
+        if search_folders {
+            let folders = self.work_folders(outputs).into_iter();
+            let entries = folders.flat_map(fs::read_dir).flatten().flatten();
+            paths.extend(entries.map(|entry| entry.path()).filter(is_of_run));
+        }
+        paths.iter().for_each(|path| remove_partial(path));
+    }
+
+    fn work_folders(&self, outputs: &[Target]) -> BTreeSet<PathBuf> {
+        let mut folders = BTreeSet::new();
         for target in outputs {
             // A target that is a link keeps its work files beside the file that it points to.
             let resolved = self.resolve(target).ok();
-            let resolved = resolved.map(|(_, destination)| destination.directory().to_owned());
+            folders.extend(resolved.map(|(_, destination)| destination.directory().to_owned()));
             let output = self.base.join(&target.output);
-            let beside = (!output.is_dir()).then(|| parent(&output).to_owned());
-            let prefix = format!("{PREFIX}{}-", run_of(target));
-            let directories = resolved.into_iter().chain(beside);
-            places.extend(directories.map(|directory| (directory, prefix.clone())));
-            self.remove_reported_markers(target);
+            folders.extend((!output.is_dir()).then(|| parent(&output).to_owned()));
         }
-        for (directory, prefix) in places {
-            let is_of_run = |path: &PathBuf| {
-                let name = path.file_name().unwrap_or_default();
-                name.as_encoded_bytes().starts_with(prefix.as_bytes())
-            };
-            let mut paths: Vec<_> = self.state().partials.extract_if(is_of_run).collect();
-            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-            paths.extend(entries.map(|entry| entry.path()).filter(is_of_run));
-            paths.iter().for_each(|path| remove_partial(path));
-        }
+        folders
     }
 }

@@ -66,7 +66,7 @@ impl Drop for RunTransport<'_> {
             self.runner
                 .transport
                 .files()
-                .remove_work_files(&self.outputs);
+                .remove_work_files(&self.outputs, true);
         }
     }
 }

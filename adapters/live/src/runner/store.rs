@@ -216,7 +216,7 @@ fn remove_partial_files(journal: &JournalFile, output_base: &Path) {
         }
     });
     let files = Files::new(base.or_else(|| Some(output_base.into())), true);
-    files.remove_work_files(&targets.into_values().collect::<Vec<_>>());
+    files.remove_work_files(&targets.into_values().collect::<Vec<_>>(), true);
 }
 
 /// The command's words as part of a file name.
