@@ -112,15 +112,7 @@ impl Files {
                 return Err(failed(error));
             }
         }
-        // A slow disk is not a stalled download, but a pipe that nobody reads is.
-        let length = sink.length();
-        let reporting = keep_reporting(length, total, progress);
-        let sink = verify(sink, download, &address).or(reporting).await?;
-        let reporting = keep_reporting(length, total, progress);
-        match is_stream {
-            true => sink.finish(&name).await.map_err(failed),
-            false => sink.finish(&name).or(reporting).await.map_err(failed),
-        }
+        finish(sink, &name, total, download, &address, progress).await
     }
 
     fn note_validator(&self, directory: &Path, target: &Target, validator: &str) -> io::Result<()> {
@@ -260,21 +252,32 @@ async fn receive(
     })
 }
 
-/// Discards a file whose checksum is not the step's.
-async fn verify<'a>(
-    mut sink: Sink<'a>,
+/// Puts a whole file in its place, or discards it if its checksum is not the step's.
+async fn finish(
+    mut sink: Sink<'_>,
+    name: &str,
+    total: Option<u64>,
     download: &Download,
     address: &Address,
-) -> Result<Sink<'a>, Fault> {
+    progress: &Progress,
+) -> Result<Reply, Fault> {
+    let failed = |error| file_fault(&download.target, &error);
+    // A slow disk is not a stalled download, but a pipe that nobody reads is.
+    let length = sink.length();
+    let reporting = keep_reporting(length, total, progress);
     if let Some(checksum) = download.checksum
-        && let checked = sink.find_mismatch(checksum).await
-        && let Some(mismatch) = checked.map_err(|error| file_fault(&download.target, &error))?
+        && let checked = sink.find_mismatch(checksum).or(reporting).await
+        && let Some(mismatch) = checked.map_err(failed)?
     {
         sink.discard();
         let message = format!("the file from {address} was discarded: {mismatch}");
         return Err(Fault::new(Cause::Failed, message));
     }
-    Ok(sink)
+    let reporting = keep_reporting(length, total, progress);
+    match sink.partial_file() {
+        Some(_) => sink.finish(name).or(reporting).await.map_err(failed),
+        None => sink.finish(name).await.map_err(failed),
+    }
 }
 
 fn file_name(route: &Route<'_>, target: &Target, link: &Address, response: &Response) -> String {
