@@ -10,6 +10,8 @@ pub(crate) struct RunTransport<'a> {
     runner: &'a Runner,
     outputs: Vec<Target>,
     is_resumable: bool,
+    /// An earlier process may have left work files.
+    is_resumed: bool,
 }
 
 impl<'a> RunTransport<'a> {
@@ -17,7 +19,7 @@ impl<'a> RunTransport<'a> {
         runner: &'a Runner,
         outputs: Vec<Target>,
         has_journal: bool,
-        _is_resumed: bool,
+        is_resumed: bool,
     ) -> Self {
         if let Some(target) = outputs.first().filter(|_| has_journal) {
             runner.transport.files().enable_markers(target);
@@ -26,6 +28,7 @@ impl<'a> RunTransport<'a> {
             runner,
             outputs,
             is_resumable: has_journal,
+            is_resumed,
         }
     }
 
@@ -66,7 +69,7 @@ impl Drop for RunTransport<'_> {
             self.runner
                 .transport
                 .files()
-                .remove_work_files(&self.outputs, true);
+                .remove_work_files(&self.outputs, self.is_resumed);
         }
     }
 }
