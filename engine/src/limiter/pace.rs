@@ -12,13 +12,22 @@ const INITIAL_RATE: f64 = 20.0;
 const WINDOW_GROWTH: f64 = 0.125;
 /// A rate that is too high is corrected much sooner than one that is too low.
 const MIN_FIRST_GUESS: f64 = 50.0;
+/// About this much of a request is still allowed when one is refused.
+const UNUSED_ALLOWANCE: f64 = 0.6;
 const DECREASE: f64 = 0.92;
 /// The rate grows by this share with each request, and faster the longer none is refused.
-const GROWTH: f64 = 0.002;
+const GROWTH: f64 = 0.0015;
 const MAX_GROWTH: f64 = 0.05;
-const ACCELERATION: f64 = 1.02;
+/// What each request adds to that share, and what each second does.
+const ACCELERATION: f64 = 0.005;
+const ACCELERATION_PER_SECOND: f64 = 0.125;
 /// It also grows with time, or a rate that an outage has cut very low would take days to recover.
-const GROWTH_PER_SECOND: f64 = 0.003;
+const GROWTH_PER_SECOND: f64 = 0.001;
+/// After a deep cut it grows this fast, up to that share of what it was before.
+const RECOVERY_GROWTH: f64 = 0.1;
+const RECOVERY_SHARE: f64 = 0.4;
+/// Each further cut lowers that aim, since the limit may have fallen for good.
+const RECOVERY_DECAY: f64 = 0.8;
 /// Kept below a declared rate, since requests do not arrive as evenly as they leave.
 const DECLARED_SHARE: f64 = 0.99;
 /// How late a timer may fire without costing throughput.
@@ -50,6 +59,8 @@ pub(super) struct Pace {
 pub(super) struct Limit {
     rate: f64,
     growth: f64,
+    /// Below this the rate grows quickly, since a short outage may be all that cut it so far.
+    recovery_target: f64,
     slow_start: Option<SlowStart>,
 }
 
@@ -74,6 +85,7 @@ impl Pace {
             limit: Limit {
                 rate: declared.map_or(INITIAL_RATE, |_| ceiling),
                 growth: MAX_GROWTH,
+                recovery_target: 0.0,
                 slow_start: declared.is_none().then_some(slow_start),
             },
             ceiling,
@@ -121,9 +133,19 @@ impl Pace {
     }
 
     fn increase(&mut self) {
-        let Limit { rate, growth, .. } = &mut self.limit;
+        let Limit {
+            rate,
+            growth,
+            recovery_target,
+            ..
+        } = &mut self.limit;
+        if rate < recovery_target {
+            *rate = (*rate * (1.0 + RECOVERY_GROWTH) + GROWTH_PER_SECOND).min(*recovery_target);
+            return;
+        }
         *rate = (*rate * (1.0 + *growth) + GROWTH_PER_SECOND).min(self.ceiling);
-        *growth = (*growth * ACCELERATION).min(MAX_GROWTH);
+        let acceleration = ACCELERATION + ACCELERATION_PER_SECOND / rate.max(1.0);
+        *growth = (*growth * (1.0 + acceleration)).min(MAX_GROWTH);
     }
 
     pub(super) fn note_reply(&mut self, has_waited: bool) {
@@ -153,11 +175,13 @@ impl Pace {
             // The allowance was spent at both refusals, so it grew by what was accepted between.
             None => {
                 let span = refused.busy.saturating_sub(self.measured_from.busy);
-                let measured = (accepted as f64 + 0.5) / span.as_secs_f64();
+                let measured = (accepted as f64 + UNUSED_ALLOWANCE) / span.as_secs_f64();
                 measured.min(self.limit.rate * DECREASE)
             }
         };
         self.limit.growth = GROWTH;
+        let earlier_target = self.limit.recovery_target * RECOVERY_DECAY;
+        self.limit.recovery_target = earlier_target.max(self.limit.rate * RECOVERY_SHARE);
         self.limit.rate = rate.max(MIN_RATE).min(self.ceiling);
         self.next_slot = self.last_sent + self.interval();
         (self.measured_from, self.refusals) = (refused, 0);

@@ -177,7 +177,7 @@ fn status_advice(status: u16) -> &'static str {
         407 => "Check the proxy's credentials.",
         413 | 414 | 431 => "The request is larger than the server takes. Send less in one call.",
         429 => {
-            "The server limits its rate or quota. Wait a while, lower `concurrency`, or raise `retry.attempts`."
+            "The server limits its rate or quota. Check the quota, wait a while, or set a lower `rateLimit`."
         }
         400..=407 | 409..=499 => "The server rejected the request. Check what the step sends.",
         _ => "The server or a gateway before it has trouble. Try again later.",
