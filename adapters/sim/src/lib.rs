@@ -25,6 +25,7 @@
 //! A [`Scenario`] is the same in a JSON file. [`Simulation::explore`] repeats a run under seeded
 //! faults and crashes.
 
+mod batch;
 mod clock;
 mod error;
 mod explore;
@@ -35,6 +36,7 @@ mod scenario;
 mod script;
 mod servers;
 mod simulation;
+mod throttle;
 mod timeline;
 mod transport;
 

@@ -10,10 +10,14 @@ use stepgraph_schema::closest;
 use stepgraph_schema::model::Pipeline;
 
 use crate::SimError;
+use crate::explore::may_have_run;
 use crate::output_folder::OutputFolder;
 use crate::playback::{Playback, Transfer};
-use crate::request_source::RequestSource;
-use crate::script::{API_URL, Answer, Cursors, DEFAULT_SIZE, KEY, Response, Script, Variables};
+use crate::request_source::{RequestSource, Role};
+use crate::script::{
+    API_URL, Answer, Cursors, DEFAULT_SIZE, KEY, Pick, Response, Script, Variables,
+};
+use crate::throttle::{Usage, is_submit, server_of};
 
 /// Far more than any job needs, and under a minute's work.
 pub(crate) const MAX_REQUESTS: u64 = 20_000_000;
@@ -24,6 +28,8 @@ pub struct Traffic {
     calls: BTreeMap<String, Calls>,
     downloads: u64,
     pub(crate) requests: u64,
+    /// How many of them passed a limit of the throttle.
+    pub(crate) refused: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +79,14 @@ pub(crate) struct ScriptCursors {
     saves: Cursors,
 }
 
+/// What the servers remember of one row of a batch.
+#[derive(Debug, Default)]
+pub(crate) struct ScriptPosition {
+    cursors: ScriptCursors,
+    keys: BTreeMap<StepId, String>,
+    job_ends: BTreeMap<Option<usize>, Duration>,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct ScriptedServers<'a> {
     script: &'a Script,
@@ -81,6 +95,9 @@ pub(crate) struct ScriptedServers<'a> {
     pub(crate) cursors: ScriptCursors,
     /// The key that each step last sent.
     keys: BTreeMap<StepId, String>,
+    /// When the last job ends that each for-each item, or the run itself, has started.
+    job_ends: BTreeMap<Option<usize>, Duration>,
+    usage: BTreeMap<Arc<str>, Usage>,
     folder: OutputFolder,
     pub(crate) traffic: Traffic,
     /// The first request that could not be answered. It makes the run's outcome meaningless.
@@ -94,18 +111,94 @@ impl<'a> ScriptedServers<'a> {
             pipeline,
             cursors: ScriptCursors::default(),
             keys: BTreeMap::new(),
+            job_ends: BTreeMap::new(),
+            usage: BTreeMap::new(),
             folder: OutputFolder::default(),
             traffic: Traffic::default(),
             script_error: None,
         }
     }
 
+    /// Lets `act` answer a row, which goes through the script's lists by itself.
+    pub(crate) fn at_position<T>(
+        &mut self,
+        position: &mut ScriptPosition,
+        act: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let mut swap = |servers: &mut Self| {
+            std::mem::swap(&mut servers.cursors, &mut position.cursors);
+            std::mem::swap(&mut servers.keys, &mut position.keys);
+            std::mem::swap(&mut servers.job_ends, &mut position.job_ends);
+        };
+        swap(self);
+        let result = act(self);
+        swap(self);
+        result
+    }
+
+    /// Like [`respond`](Self::respond), within the limits of the script's throttle.
+    pub(crate) fn respond_at(
+        &mut self,
+        now: Duration,
+        step: StepId,
+        request: &Request,
+    ) -> Playback {
+        (self.refuse(now, step, request)).unwrap_or_else(|| self.accept(now, step, request))
+    }
+
+    /// The 429 for a request that passes a limit.
+    pub(crate) fn refuse(
+        &mut self,
+        now: Duration,
+        step: StepId,
+        request: &Request,
+    ) -> Option<Playback> {
+        let is_endless = self.traffic.requests >= MAX_REQUESTS;
+        let throttle = self.script.throttle.as_ref().filter(|_| !is_endless)?;
+        let usage = self.usage.entry(server_of(request)?).or_default();
+        let refusal = throttle.refuse(usage, now, request)?;
+        // It counts as a call, and needs no response from the script.
+        let earlier_error = self.script_error.take();
+        self.respond_with(step, request, Pick::First);
+        self.script_error = earlier_error;
+        self.traffic.refused += 1;
+        Some(refusal)
+    }
+
+    /// Answers a request that is within the limits, and starts its job.
+    pub(crate) fn accept(&mut self, now: Duration, step: StepId, request: &Request) -> Playback {
+        let Some(throttle) = &self.script.throttle else {
+            return self.respond(step, request);
+        };
+        let is_poll = matches!(request, Request::Task { .. })
+            || (self.source(step, request))
+                .is_some_and(|source| source.role == Role::Step && source.call.poll.is_some());
+        let job_end = self.job_ends.get(&step.item()).or(self.job_ends.get(&None));
+        let pick = match job_end.filter(|_| is_poll) {
+            Some(end) if now < *end => Pick::First,
+            Some(_) => Pick::NextAfterFirst,
+            None => Pick::Next,
+        };
+        let playback = self.respond_with(step, request, pick);
+        if let Some(server) = server_of(request).filter(|_| is_submit(request))
+            && may_have_run(request, &playback)
+            && let Some(end) = throttle.start_job(self.usage.entry(server).or_default(), now)
+        {
+            self.job_ends.insert(step.item(), end);
+        }
+        playback
+    }
+
     /// `step` is the one that sends the request.
     pub(crate) fn respond(&mut self, step: StepId, request: &Request) -> Playback {
+        self.respond_with(step, request, Pick::Next)
+    }
+
+    fn respond_with(&mut self, step: StepId, request: &Request, pick: Pick) -> Playback {
         self.traffic.requests += 1;
         let script_error = if self.traffic.requests > MAX_REQUESTS {
             SimError::Endless
-        } else if let Some(playback) = self.find_response(step, request) {
+        } else if let Some(playback) = self.find_response(step, request, pick) {
             return playback;
         } else {
             self.unscripted_error(step, request)
@@ -114,7 +207,7 @@ impl<'a> ScriptedServers<'a> {
         Playback::fault(Fault::new(Cause::Unusable, "the script has no reply"))
     }
 
-    fn source(&self, step: StepId, request: &Request) -> Option<RequestSource<'a>> {
+    pub(crate) fn source(&self, step: StepId, request: &Request) -> Option<RequestSource<'a>> {
         RequestSource::of(self.pipeline?, step, request)
     }
 
@@ -162,7 +255,7 @@ impl<'a> ScriptedServers<'a> {
         }
     }
 
-    fn find_response(&mut self, step: StepId, request: &Request) -> Option<Playback> {
+    fn find_response(&mut self, step: StepId, request: &Request, pick: Pick) -> Option<Playback> {
         let (script, source) = (self.script, self.source(step, request));
         if let Some(key) = source.and_then(|source| source.key_in(request)) {
             self.keys.insert(step, key);
@@ -213,7 +306,7 @@ impl<'a> ScriptedServers<'a> {
             Request::Save(_) => (&Value::Null, &script.saves, &mut self.cursors.saves),
             _ => return None,
         };
-        match replies.next_response(arguments, cursors) {
+        match replies.next_response(arguments, cursors, pick) {
             Some(response) => self.build_playback(response, request, Variables { arguments, key }),
             None => self.file_playback(request, DEFAULT_SIZE, None, Duration::ZERO),
         }

@@ -1,12 +1,15 @@
 //! One run of a command against a script.
 
+use std::collections::BTreeSet;
 use std::future::pending;
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
-use stepgraph_engine::{Clock, Driver, Machine, Notice, Plan, Report, Signal, StopPolicy};
+use stepgraph_engine::{
+    Clock, Driver, Limiters, Machine, Notice, Plan, Report, Signal, StopPolicy,
+};
 use stepgraph_schema::mask::{MASK, Matcher, encodings};
-use stepgraph_schema::{Command, Inputs};
+use stepgraph_schema::{Command, Inputs, Rate};
 
 use crate::explore::Explorer;
 use crate::{Exploration, Script, ScriptedTransport, SimError, Traffic, VirtualClock, timeline};
@@ -17,10 +20,12 @@ pub struct Simulation {
     pub(crate) command: Command,
     pub(crate) plan: Plan,
     pub(crate) inputs: Inputs,
-    seed: u64,
+    pub(crate) seed: u64,
     pub(crate) interrupt_at: Option<Duration>,
     pub(crate) start: Option<SystemTime>,
-    policy: StopPolicy,
+    pub(crate) policy: StopPolicy,
+    /// The declared limits, by server.
+    pub(crate) rates: Vec<(String, Rate)>,
 }
 
 /// How a simulated run went.
@@ -44,6 +49,7 @@ impl Simulation {
             interrupt_at: None,
             start: None,
             policy: StopPolicy::default(),
+            rates: Vec::new(),
         }
     }
 
@@ -100,25 +106,38 @@ impl Simulation {
 
     /// The secret flags that are set, with their values.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = (&String, &Value)> {
-        let names = self.inputs.secrets.iter();
-        names.filter_map(|name| Some((name, self.inputs.flags.get(name)?)))
+        secrets(&self.inputs)
     }
 
     /// The values of the secret flags, as text.
     pub(crate) fn secret_texts(&self) -> impl Iterator<Item = String> {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-        let texts = self.secrets().map(move |(_, value)| text(value));
-        texts.filter(|text| !text.is_empty())
+        secret_texts(&self.inputs)
     }
 
     pub(crate) fn mask(&self, text: &str) -> String {
-        let forms = self.secret_texts().flat_map(|secret| encodings(&secret));
-        let Some(matcher) = Matcher::new(forms.map(|(_, form)| form)) else {
-            return MASK.into();
-        };
-        let mut text = text.to_owned();
-        matcher.replace(&mut text, |_| Some(MASK));
-        text
+        masker([&self.inputs])(text)
+    }
+
+    pub(crate) fn clock(&self) -> VirtualClock {
+        let clock = VirtualClock::new();
+        self.start.inspect(|time| clock.set_system_time(*time));
+        clock
+    }
+
+    pub(crate) fn limiters(&self) -> Limiters {
+        let limiters = Limiters::new();
+        for (server, rate) in &self.rates {
+            limiters.declare(server, *rate);
+        }
+        limiters
+    }
+
+    /// The interrupt as a first signal, which lets jobs be cancelled, or else as a second.
+    pub(crate) fn signals(&self) -> (Option<Duration>, Option<Duration>) {
+        match self.policy.cancel_on_interrupt {
+            true => (self.interrupt_at, None),
+            false => (None, self.interrupt_at),
+        }
     }
 
     pub(crate) fn machine(&self, plan: &Plan) -> Result<Machine, SimError> {
@@ -130,22 +149,46 @@ impl Simulation {
         script: &Script,
         mut trace: Trace<'_>,
     ) -> Result<Run, SimError> {
-        let clock = VirtualClock::new();
+        let clock = self.clock();
         let transport = ScriptedTransport::new(&clock, script).command(&self.command);
-        self.start
-            .into_iter()
-            .for_each(|time| clock.set_system_time(time));
+        let (drain_at, stop_at) = self.signals();
         let driver = Driver::new(&clock, &transport)
-            .observe(|at, notice| trace_notice(&mut trace, &self.command, at, notice));
-        let signal = interrupt_at(&clock, self.interrupt_at);
-        let driver = match self.policy.cancel_on_interrupt {
-            true => driver.drain_on(signal),
-            false => driver.stop_on(signal),
-        };
-        let machine = self.machine(&self.plan)?.stop_policy(self.policy);
+            .limiters(&self.limiters())
+            .observe(|at, notice| trace_notice(&mut trace, &self.command, at, notice))
+            .drain_on(interrupt_at(&clock, drain_at))
+            .stop_on(interrupt_at(&clock, stop_at));
+        let mut policy = self.policy;
+        policy.paced |= script.throttle.is_some() || !self.rates.is_empty();
+        let machine = self.machine(&self.plan)?.stop_policy(policy);
         let report = clock.block_on(driver.run(machine))?;
         let traffic = transport.traffic()?;
         Ok(Run { report, traffic })
+    }
+}
+
+fn secrets(inputs: &Inputs) -> impl Iterator<Item = (&String, &Value)> {
+    let names = inputs.secrets.iter();
+    names.filter_map(|name| Some((name, inputs.flags.get(name)?)))
+}
+
+fn secret_texts(inputs: &Inputs) -> impl Iterator<Item = String> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let texts = secrets(inputs).map(move |(_, value)| text(value));
+    texts.filter(|text| !text.is_empty())
+}
+
+/// A function that masks the secret flags of all these runs.
+pub(crate) fn masker<'a>(runs: impl IntoIterator<Item = &'a Inputs>) -> impl Fn(&str) -> String {
+    let secrets: BTreeSet<_> = runs.into_iter().flat_map(secret_texts).collect();
+    let forms = secrets.iter().flat_map(|secret| encodings(secret));
+    let matcher = Matcher::new(forms.map(|(_, form)| form));
+    move |text| {
+        let Some(matcher) = &matcher else {
+            return MASK.into();
+        };
+        let mut text = text.to_owned();
+        matcher.replace(&mut text, |_| Some(MASK));
+        text
     }
 }
 
@@ -165,7 +208,7 @@ pub(crate) fn trace_notice(
     }
 }
 
-async fn interrupt_at(clock: &VirtualClock, time: Option<Duration>) -> Signal {
+pub(crate) async fn interrupt_at(clock: &VirtualClock, time: Option<Duration>) -> Signal {
     match time {
         Some(time) => clock.sleep_until(time).await,
         None => pending().await,

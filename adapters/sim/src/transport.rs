@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use stepgraph_engine::{Fault, Progress, Reply, Request, Transport};
+use stepgraph_engine::{Clock, Fault, Progress, Reply, Request, Transport};
 use stepgraph_schema::Command;
 
 use crate::servers::ScriptedServers;
@@ -51,7 +51,8 @@ impl<'a> ScriptedTransport<'a> {
 
 impl Transport for ScriptedTransport<'_> {
     async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
-        let playback = lock(&self.servers).respond(progress.attempt().step(), &request);
+        let playback =
+            lock(&self.servers).respond_at(self.clock.now(), progress.attempt().step(), &request);
         playback.play(&self.clock, &progress).await
     }
 

@@ -228,3 +228,18 @@ fn file_base64_encodes_the_file() {
     let invocation = envelope.invoke(["--image", "a.png"], &FakeHost(&[("a.png", "pixels")]));
     assert_eq!(invocation.unwrap().inputs.arguments["image"], "cGl4ZWxz");
 }
+
+#[test]
+fn a_rate_limit_is_read_without_the_credentials_and_a_bad_one_is_an_error() {
+    let with_rate = |rate: &str| {
+        let api =
+            json!({"url": "https://a.test", "headers": {"X-Key": "${KEY}"}, "rateLimit": rate});
+        with_apis(json!({"a": api}), json!([{"url": "/x"}]))
+    };
+    let (envelope, host) = (with_rate("${RATE:-10/s}"), FakeHost(&[("KEY", "k")]));
+    let rate = envelope.rate_limit("a", &());
+    assert_eq!(rate.map(|rate| rate.per_second()), Some(10.0));
+    assert_eq!(envelope.server("a", &host).unwrap().rate_limit, rate);
+    let error = with_rate("10").server("a", &host).unwrap_err().to_string();
+    assert!(error.contains("this is not a rate"), "{error}");
+}

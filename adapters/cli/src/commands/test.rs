@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use stepgraph_sim::internal::{Explorer, looks_like_scenario};
-use stepgraph_sim::{Exploration, Scenario, SimError, Simulation};
+use stepgraph_sim::internal::looks_like_scenario;
+use stepgraph_sim::{Exploration, Scenario, SimError};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::{Error, Outcome};
@@ -106,9 +106,9 @@ impl Args {
             scenario.check()
         };
         let (mut passed, mut details) = (verdict.passed(), verdict.to_string());
-        if passed && let (Some(count), Some(simulation)) = (self.faults, scenario.simulation()) {
-            match self.explore(&name, &scenario, simulation, count)? {
-                Ok(exploration) => {
+        if passed && let Some(count) = self.faults {
+            match self.explore(&name, &scenario, count)? {
+                Some(Ok(exploration)) => {
                     passed = exploration.passed();
                     details += &format!("\n{exploration}");
                     if let Some(seed) = exploration.failing_seed() {
@@ -119,8 +119,8 @@ impl Args {
                         details += &format!("\n  help: to see it, run: stepgraph test {again}");
                     }
                 }
-                Err(SimError::Invalid(_)) => {}
-                Err(error) => (passed, details) = (false, error.to_string()),
+                None | Some(Err(SimError::Invalid(_))) => {}
+                Some(Err(error)) => (passed, details) = (false, error.to_string()),
             }
         }
         if let Some(description) = scenario.description().filter(|_| !passed) {
@@ -136,20 +136,16 @@ impl Args {
         &self,
         name: &str,
         scenario: &Scenario,
-        simulation: &Simulation,
         count: u64,
-    ) -> Result<Result<Exploration, SimError>, Error> {
+    ) -> Result<Option<Result<Exploration, SimError>>, Error> {
         let seeds = (0..count).map(|run| self.seed.unwrap_or_default().wrapping_add(run));
-        if self.trace
-            && let Ok(explorer) = Explorer::new(simulation, scenario.script())
-        {
-            for seed in seeds.clone() {
-                timeline(&format!("{name}, seed {seed}"), |line| {
-                    explorer.run_seed(seed, Some(line))
-                })?;
+        for seed in seeds.clone().take_while(|_| self.trace) {
+            let title = format!("{name}, seed {seed}");
+            if let Err(error) = timeline(&title, |line| scenario.trace_faults(seed, line))? {
+                return Ok(Some(Err(error)));
             }
         }
-        Ok(simulation.explore(scenario.script(), seeds))
+        Ok(scenario.explore(seeds))
     }
 }
 

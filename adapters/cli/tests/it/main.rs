@@ -19,6 +19,7 @@ mod memory;
 mod network;
 mod options;
 mod preflight;
+mod rate_limits;
 mod resuming;
 mod rig;
 mod runner;

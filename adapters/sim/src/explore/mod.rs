@@ -6,6 +6,7 @@
 
 mod announcements;
 mod baseline;
+mod batch;
 mod calls;
 mod declarations;
 mod download_parts;
@@ -36,11 +37,13 @@ use crate::servers::{ScriptCursors, ScriptedServers};
 use crate::simulation::Trace;
 use crate::{Script, SimError, Simulation};
 use baseline::Baseline;
+pub(crate) use batch::BatchExplorer;
 use declarations::Declarations;
 use environment::Environment;
 use fault_injection::{FaultSchedule, InjectedFault, site};
 pub use invariant::Violation;
 pub use judge::KeyUse;
+pub(crate) use server::may_have_run;
 pub use summary::Exploration;
 pub use trial::Trial;
 use trial::TrialRunner;

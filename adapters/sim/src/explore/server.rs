@@ -78,7 +78,7 @@ pub(super) fn can_follow_start(cause: Cause) -> bool {
 }
 
 /// Whether the server can have started the work that `playback` answers.
-pub(super) fn may_have_run(request: &Request, playback: &Playback) -> bool {
+pub(crate) fn may_have_run(request: &Request, playback: &Playback) -> bool {
     let error = (playback.outcome.as_ref()).and_then(|outcome| error_of(request, outcome));
     error.is_none_or(can_follow_start)
 }

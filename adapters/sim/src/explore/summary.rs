@@ -6,9 +6,10 @@ use std::fmt;
 use stepgraph_engine::{FailureKind, Report, StepId};
 use stepgraph_schema::printable;
 
+use super::batch::BatchTrial;
 use super::fault_injection::{InjectedFault, Site, site};
 use super::{Trial, Violation};
-use crate::Simulation;
+use crate::{SimError, Simulation};
 
 /// The outcome of [`Simulation::explore`].
 ///
@@ -16,6 +17,8 @@ use crate::Simulation;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Exploration {
+    /// A batch is neither edited nor tried with single faults.
+    is_batch: bool,
     runs: u64,
     restarts: u64,
     /// Runs that began with a mistake in the envelope.
@@ -66,6 +69,37 @@ impl Exploration {
         }
     }
 
+    pub(super) fn of_batch() -> Self {
+        Self {
+            is_batch: true,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn add_batch(&mut self, seed: u64, trial: BatchTrial, violation: Option<Violation>) {
+        self.runs += 1;
+        self.restarts += u64::from(trial.restarts);
+        if let Some(error) = trial.unscripted {
+            self.add_unscripted(seed, &error);
+        } else if violation.is_none() {
+            let first = || Tally {
+                label: format!("exit {}", trial.exit),
+                first_seed: seed,
+                ..Tally::default()
+            };
+            self.outcomes
+                .entry((trial.exit, None))
+                .or_insert_with(first)
+                .runs += 1;
+        }
+        self.add_violation(violation, Some(seed));
+    }
+
+    fn add_unscripted(&mut self, seed: u64, error: &SimError) {
+        let first = || (0, format!("seed {seed}: {error}"));
+        self.unscripted.get_or_insert_with(first).0 += 1;
+    }
+
     pub(super) fn add_seeded(&mut self, simulation: &Simulation, seed: u64, trial: Trial) {
         self.runs += 1;
         self.restarts += u64::from(trial.restarts);
@@ -76,9 +110,7 @@ impl Exploration {
             return;
         }
         if let Some(error) = trial.unscripted {
-            let first = || (0, format!("seed {seed}: {error}"));
-            self.unscripted.get_or_insert_with(first).0 += 1;
-            return;
+            return self.add_unscripted(seed, &error);
         }
         let Some(report) = trial.report else { return };
         let step = report.failure.as_ref().and_then(|failure| failure.step);
@@ -147,9 +179,11 @@ impl fmt::Display for Exploration {
         let (runs, restarts) = (self.runs, self.restarts);
         write!(
             out,
-            "runs under faults: {runs}; crashes and signals resumed: {restarts}; reloads: {}",
-            self.reloaded
+            "runs under faults: {runs}; crashes and signals resumed: {restarts}"
         )?;
+        if !self.is_batch {
+            write!(out, "; reloads: {}", self.reloaded)?;
+        }
         for ((exit, _), tally) in &self.outcomes {
             write!(out, "\n{:>8}  {}", tally.runs, tally.label)?;
             if *exit != 0 {
@@ -168,7 +202,7 @@ impl fmt::Display for Exploration {
         if let Some((count, first)) = &self.unscripted {
             write!(out, "\n{count:>8}  left the script; {}", printable(first))?;
         }
-        if self.weak_spots.is_empty() {
+        if self.weak_spots.is_empty() && !self.is_batch {
             write!(out, "\nno single fault changes the exit code")?;
         }
         for ((_, exit), spot) in &self.weak_spots {

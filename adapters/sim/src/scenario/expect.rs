@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
+use stepgraph_engine::RowState;
 use stepgraph_schema::json::{Entry, Fields, Node, Unknown};
 use stepgraph_schema::{Diagnostics, closest, printable};
 
@@ -12,7 +13,7 @@ use super::replies::read_code;
 use super::{Outcome, read_object, scalar_text};
 use crate::timeline::Seconds;
 
-pub(super) const FIELDS: [&str; 10] = [
+pub(super) const FIELDS: [&str; 14] = [
     "exit",
     "elapsedSec",
     "calls",
@@ -23,6 +24,10 @@ pub(super) const FIELDS: [&str; 10] = [
     "cancelled",
     "result",
     "errorContains",
+    "maxElapsedSec",
+    "maxRefused",
+    "rows",
+    "rowStates",
 ];
 
 #[derive(Clone, Debug)]
@@ -37,6 +42,10 @@ pub(super) enum Expectation {
     Cancelled(Vec<String>),
     Result(Value),
     Error(String),
+    MaxElapsed(Duration),
+    MaxRefused(u64),
+    Rows(RowState, u64),
+    RowState(String, RowState),
 }
 
 /// One way in which a run was not as expected.
@@ -50,6 +59,7 @@ pub(super) struct Difference {
 /// `tools` are the tools and HTTP calls that the command or the script names.
 pub(super) fn read(
     node: Node<'_>,
+    scenario: &Fields<'_>,
     tools: &BTreeSet<&str>,
     report: &mut Diagnostics,
 ) -> Vec<Expectation> {
@@ -94,10 +104,59 @@ pub(super) fn read(
     if let Some(texts) = fields.get("errorContains") {
         all.extend(texts.texts(report).into_iter().map(Expectation::Error));
     }
+    all.extend(read_batch_fields(&fields, scenario, report));
     if all.is_empty() && report.errors() == errors {
         report
             .error(node, "this scenario expects nothing")
             .help("say how the run must end, such as \"exit\": 0");
+    }
+    all
+}
+
+/// The expectations on rows, refusals and the longest time.
+fn read_batch_fields(
+    fields: &Fields<'_>,
+    scenario: &Fields<'_>,
+    report: &mut Diagnostics,
+) -> Vec<Expectation> {
+    for (name, needed) in [
+        ("rows", "rows"),
+        ("rowStates", "rows"),
+        ("maxRefused", "throttle"),
+    ] {
+        if let Some(node) = fields.get(name).filter(|_| scenario.get(needed).is_none()) {
+            report.error(node, format!("`{name}` needs a scenario with `{needed}`"));
+        }
+    }
+    let mut all = Vec::new();
+    if let Some(time) = fields.get("maxElapsedSec") {
+        all.extend(time.seconds(report).map(Expectation::MaxElapsed));
+    }
+    if let Some(count) = fields.get("maxRefused") {
+        all.extend(count.count(0, report).map(Expectation::MaxRefused));
+    }
+    let states: Vec<_> = RowState::ALL
+        .iter()
+        .map(|state| (state.name(), *state))
+        .collect();
+    for entry in fields
+        .get("rows")
+        .map(|node| node.map(report))
+        .unwrap_or_default()
+    {
+        let expected = entry
+            .key
+            .choice(&states, report)
+            .zip(entry.value.count(0, report));
+        all.extend(expected.map(|(state, count)| Expectation::Rows(state, count)));
+    }
+    for entry in fields
+        .get("rowStates")
+        .map(|node| node.map(report))
+        .unwrap_or_default()
+    {
+        let state = entry.value.choice(&states, report);
+        all.extend(state.map(|state| Expectation::RowState(entry.name.into(), state)));
     }
     all
 }
@@ -142,6 +201,26 @@ impl Expectation {
         match self {
             Self::Exit(exit) => differ("exit", exit, &outcome.exit),
             Self::Elapsed(time) => differ("elapsedSec", &Seconds(*time), &Seconds(outcome.elapsed)),
+            Self::MaxElapsed(most) if outcome.elapsed > *most => {
+                let expected = format!("at most {}", Seconds(*most));
+                differ("maxElapsedSec", &expected, &Seconds(outcome.elapsed));
+            }
+            Self::MaxRefused(most) if traffic.refused > *most => {
+                differ("maxRefused", &format!("at most {most}"), &traffic.refused);
+            }
+            Self::MaxElapsed(_) | Self::MaxRefused(_) => {}
+            Self::Rows(state, count) => {
+                differ(
+                    &format!("rows.{}", state.name()),
+                    count,
+                    &outcome.rows_in(*state),
+                );
+            }
+            Self::RowState(key, state) => {
+                let row = outcome.rows.iter().find(|(own, _)| own == key);
+                let actual = row.map_or("no such row", |(_, state)| state.name());
+                differ(&format!("rowStates.{key}"), &state.name(), &actual);
+            }
             Self::Calls(tool, count) => {
                 differ(&format!("calls.{tool}"), count, &traffic.calls(tool));
             }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
-use stepgraph_schema::json::{Document, Fields};
+use stepgraph_schema::json::{Document, Fields, Node};
 use stepgraph_schema::{Diagnostics, Host};
 
 use crate::clock::DEFAULT_START;
@@ -66,6 +66,24 @@ impl Host for ScenarioHost {
 
     fn now(&self) -> Option<(SystemTime, i32)> {
         Some(self.now)
+    }
+}
+
+/// The path that `node` names in the scenario's `folder`, and the file's content.
+pub(super) fn read_named(
+    node: Node<'_>,
+    folder: &Path,
+    report: &mut Diagnostics,
+) -> Option<(String, Vec<u8>)> {
+    let path = folder.join(&*node.text(report)?);
+    match read(&path) {
+        Ok(bytes) => Some((path.to_string_lossy().into(), bytes)),
+        Err(cause) => {
+            report
+                .error(node, format!("cannot read {}: {cause}", path.display()))
+                .help("the path is relative to the scenario's folder");
+            None
+        }
     }
 }
 

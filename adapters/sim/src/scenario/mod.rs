@@ -1,32 +1,36 @@
 //! Scenarios: a run, its servers' replies and its expected end, in one JSON or YAML file.
 
+mod batch;
 mod expect;
 mod host;
 mod recorded;
 mod replies;
+mod subject;
 mod verdict;
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::Value;
-use stepgraph_engine::StopPolicy;
-use stepgraph_schema::json::{Document, Fields, Format, Kind, Node, Unknown};
-use stepgraph_schema::{Diagnostics, Envelope, Host, closest};
+use stepgraph_schema::json::{Document, Format, Kind, Node, Unknown};
+use stepgraph_schema::{Diagnostics, closest};
 
+use crate::batch::Batch;
+use crate::explore::{BatchExplorer, Explorer};
 use crate::request_source::RequestSource;
-use crate::simulation::Trace;
-use crate::{Script, Simulation};
+use crate::simulation::{Trace, masker};
+use crate::{Exploration, Script, SimError, Simulation};
 use expect::Expectation;
-use host::ScenarioHost;
 pub use recorded::{Recorded, RecordedError};
+use subject::Subject;
 use verdict::Outcome;
 pub use verdict::Verdict;
 
 /// The JSON Schema of a scenario file, for editors.
 pub const SCENARIO_SCHEMA: &str = include_str!("../../scenario.schema.json");
 
-const FIELDS: [&str; 16] = [
+const FIELDS: [&str; 22] = [
     "description",
     "envelope",
     "argv",
@@ -36,6 +40,12 @@ const FIELDS: [&str; 16] = [
     "interruptAtSec",
     "detach",
     "cancelOn",
+    "rate",
+    "rows",
+    "key",
+    "jobs",
+    "maxFailures",
+    "throttle",
     "tools",
     "requests",
     "tasks",
@@ -45,14 +55,12 @@ const FIELDS: [&str; 16] = [
     "expect",
 ];
 
-const CANCEL_CAUSES: [&str; 3] = ["timeout", "interrupt", "failure"];
-
 /// A scenario file, as `stepgraph test` runs it.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     description: Option<String>,
     /// A bad envelope or bad flags end the run too, and a scenario may expect that.
-    simulation: Result<Simulation, Box<Outcome>>,
+    subject: Result<Subject, Box<Outcome>>,
     script: Script,
     expectations: Vec<Expectation>,
 }
@@ -84,27 +92,25 @@ impl Scenario {
         }
         let fields = root.fields(&FIELDS, Unknown::Error, report)?;
         let script = replies::read_script(&fields, report);
-        let simulation = read_simulation(&fields, path, report);
-        let uses = simulation.iter().flatten();
+        let subject = subject::read(&fields, path, report);
+        let simulation = subject.iter().flatten().map(Subject::simulation).next();
+        let uses = simulation.iter();
         let uses: Vec<_> = uses.flat_map(|ready| ready.command.tool_uses()).collect();
         let mut tools: BTreeSet<&str> = uses.iter().map(|call| &*call.tool).collect();
         tools.extend(script.tools.keys().map(String::as_str));
-        let pipeline = simulation
-            .iter()
-            .flatten()
-            .map(|ready| ready.command.pipeline());
+        let pipeline = simulation.iter().map(|ready| ready.command.pipeline());
         let calls = pipeline.flat_map(RequestSource::http_calls);
         let requests: BTreeSet<String> = calls.flat_map(|call| call.names()).collect();
-        if let (Some(Ok(_)), Some(node)) = (&simulation, fields.get("requests")) {
+        if let (Some(_), Some(node)) = (simulation, fields.get("requests")) {
             check_request_names(node, &requests, report);
         }
         tools.extend(requests.iter().map(String::as_str));
-        let expectations = expect::read(fields.require("expect", report)?, &tools, report);
+        let expectations = expect::read(fields.require("expect", report)?, &fields, &tools, report);
         Some(Self {
             description: fields
                 .get("description")
                 .and_then(|node| scalar_text(node, report)),
-            simulation: simulation?,
+            subject: subject?,
             script,
             expectations,
         })
@@ -115,9 +121,19 @@ impl Scenario {
         self.description.as_deref()
     }
 
-    /// The run, unless the envelope or the flags are refused before one starts.
+    /// The run, unless the envelope or the flags are refused before one starts, or it is a batch.
     pub fn simulation(&self) -> Option<&Simulation> {
-        self.simulation.as_ref().ok()
+        match &self.subject {
+            Ok(Subject::Run(simulation)) => Some(simulation),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn batch(&self) -> Option<&Batch> {
+        match &self.subject {
+            Ok(Subject::Batch(batch)) => Some(batch),
+            _ => None,
+        }
     }
 
     /// The servers' replies.
@@ -128,7 +144,11 @@ impl Scenario {
     /// Replaces the scenario's `seed`.
     #[must_use]
     pub fn seed(mut self, seed: u64) -> Self {
-        self.simulation = self.simulation.map(|simulation| simulation.seed(seed));
+        if let Ok(Subject::Run(simulation) | Subject::Batch(Batch { simulation, .. })) =
+            &mut self.subject
+        {
+            simulation.seed = seed;
+        }
         self
     }
 
@@ -142,9 +162,40 @@ impl Scenario {
         self.run_and_compare(Some(&mut line))
     }
 
+    /// Repeats the run or the batch under faults, once for each of `seeds`. There is nothing to
+    /// explore if the envelope or the flags are refused.
+    pub fn explore(
+        &self,
+        seeds: impl IntoIterator<Item = u64>,
+    ) -> Option<Result<Exploration, SimError>> {
+        Some(match self.batch() {
+            Some(batch) => {
+                BatchExplorer::new(batch, &self.script).map(|explorer| explorer.explore(seeds))
+            }
+            None => self.simulation()?.explore(&self.script, seeds),
+        })
+    }
+
+    /// Hands over the timeline of the run that [`explore`](Self::explore) makes for `seed`.
+    pub fn trace_faults(
+        &self,
+        seed: u64,
+        mut line: impl FnMut(&str) + Send,
+    ) -> Result<(), SimError> {
+        if let Some(batch) = self.batch() {
+            BatchExplorer::new(batch, &self.script)?.trace_seed(seed, Some(&mut line));
+        } else if let Some(simulation) = self.simulation() {
+            Explorer::new(simulation, &self.script)?.run_seed(seed, Some(&mut line));
+        }
+        Ok(())
+    }
+
     fn run_and_compare(&self, trace: Trace<'_>) -> Verdict {
-        let outcome = match &self.simulation {
-            Ok(simulation) => Outcome::of(simulation.run_traced(&self.script, trace)),
+        let outcome = match &self.subject {
+            Ok(Subject::Run(simulation)) => Outcome::of(simulation.run_traced(&self.script, trace)),
+            Ok(Subject::Batch(batch)) => {
+                (batch.run(&self.script, trace)).map(|run| Outcome::of_batch(batch, run))
+            }
             Err(refusal) => Ok(Outcome::clone(refusal)),
         };
         let mut differences = Vec::new();
@@ -153,10 +204,11 @@ impl Scenario {
                 expectation.compare(outcome, &mut differences);
             }
         }
-        if let Ok(simulation) = &self.simulation {
-            for difference in &mut differences {
-                difference.mask(|text| simulation.mask(text));
-            }
+        let rows = self.batch().into_iter().flat_map(|batch| batch.rows.iter());
+        let inputs = self.simulation().map(|simulation| &simulation.inputs);
+        let mask = LazyCell::new(|| masker(rows.map(|row| &row.inputs).chain(inputs)));
+        for difference in &mut differences {
+            difference.mask(&*mask);
         }
         Verdict {
             outcome,
@@ -211,84 +263,6 @@ fn check_request_names(node: Node<'_>, names: &BTreeSet<String>, report: &mut Di
     }
 }
 
-fn read_policy(fields: &Fields<'_>, report: &mut Diagnostics) -> StopPolicy {
-    let choices = CANCEL_CAUSES.map(|name| (name, name));
-    let causes = fields
-        .get("cancelOn")
-        .into_iter()
-        .flat_map(Node::one_or_many);
-    let causes: Vec<_> = causes
-        .filter_map(|cause| cause.choice(&choices, report))
-        .collect();
-    let mut policy = StopPolicy::default();
-    [
-        policy.cancel_on_timeout,
-        policy.cancel_on_interrupt,
-        policy.cancel_on_failure,
-    ] = CANCEL_CAUSES.map(|name| causes.contains(&name));
-    policy.detach = fields.get("detach").and_then(|flag| flag.boolean(report)) == Some(true);
-    policy
-}
-
-fn read_simulation(
-    fields: &Fields<'_>,
-    path: &Path,
-    report: &mut Diagnostics,
-) -> Option<Result<Simulation, Box<Outcome>>> {
-    let host = ScenarioHost::new(fields, path.parent().unwrap_or(path), report);
-    let argv = fields.get("argv").map(|argv| argv.list(report));
-    let argv = argv.into_iter().flatten();
-    let argv: Vec<String> = argv.filter_map(|item| scalar_text(item, report)).collect();
-    let seed = fields.get("seed").and_then(|seed| seed.count(0, report));
-    let interrupt = fields.get("interruptAtSec");
-    let interrupt = interrupt.and_then(|time| time.seconds(report));
-    let policy = read_policy(fields, report);
-    let refused = |exit, error: String| Box::new(Outcome::refused(exit, error));
-    let invocation = read_envelope(fields.require("envelope", report)?, path, &host, report)?
-        .map_err(|errors| refused(2, errors.to_string()))
-        .and_then(|envelope| {
-            let invocation = envelope.invoke(&argv, &host);
-            invocation.map_err(|usage| refused(usage.exit_code(), usage.to_string()))
-        });
-    Some(invocation.map(|invocation| {
-        let mut simulation = Simulation::new(&invocation.command, invocation.inputs);
-        simulation.interrupt_at = interrupt;
-        simulation.start = host.now().map(|(time, _)| time);
-        simulation
-            .seed(seed.unwrap_or_default())
-            .stop_policy(policy)
-    }))
-}
-
-fn read_envelope(
-    node: Node<'_>,
-    scenario: &Path,
-    host: &ScenarioHost,
-    report: &mut Diagnostics,
-) -> Option<Result<Envelope, Diagnostics>> {
-    // An envelope finds its own files from its name, which already starts with the folder.
-    let mut files = host.clone();
-    files.folder.clear();
-    if node.kind() == Kind::Object {
-        let name = format!("{} (its envelope)", scenario.display());
-        return Some(node.envelope(&name, &files));
-    }
-    let path = host.folder.join(&*node.text(report)?);
-    match host::read(&path) {
-        Ok(bytes) => Some(Envelope::parse_with(
-            &path.to_string_lossy(),
-            &bytes,
-            &files,
-        )),
-        Err(cause) => {
-            report
-                .error(node, format!("cannot read {}: {cause}", path.display()))
-                .help("the path is relative to the scenario's folder");
-            None
-        }
-    }
-}
-
 /// Text, or a number or boolean as it is written.
 fn scalar_text(node: Node<'_>, report: &mut Diagnostics) -> Option<String> {
     match node.kind() {
@@ -317,6 +291,8 @@ mod tests {
             ("", [&FIELDS[..], &["$schema", "$comment"]].concat()),
             ("/definitions/reply", reply),
             ("/definitions/task", replies::TASK_FIELDS.to_vec()),
+            ("/definitions/throttle", batch::THROTTLE_FIELDS.to_vec()),
+            ("/definitions/change", batch::CHANGE_FIELDS.to_vec()),
             ("/definitions/expect", expect::FIELDS.to_vec()),
         ];
         for (pointer, read) in objects {

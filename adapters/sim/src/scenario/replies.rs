@@ -99,6 +99,8 @@ impl List {
 
 pub(super) fn read_script(fields: &Fields<'_>, report: &mut Diagnostics) -> Script {
     let mut script = Script::new();
+    let throttle = fields.get("throttle");
+    script.throttle = throttle.and_then(|node| super::batch::read_throttle(node, report));
     for list in [List::Tools, List::Requests, List::Tasks, List::Resources] {
         let entries = fields.get(list.name()).map(|node| node.map(report));
         for entry in entries.unwrap_or_default() {

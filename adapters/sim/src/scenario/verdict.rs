@@ -4,14 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
-use stepgraph_engine::{Failure, Job};
+use stepgraph_engine::{Failure, Job, RowState};
 use stepgraph_schema::printable;
 
 use super::expect::Difference;
+use crate::batch::{Batch, BatchRun, exit_code};
 use crate::timeline::Seconds;
 use crate::{Run, SimError, Traffic};
 
-/// The most differences that are shown.
+/// The most differences that are shown, and the most lines of a batch's errors.
 const MAX_SHOWN: usize = 20;
 
 /// What a user of the command line would have seen of a run.
@@ -25,6 +26,8 @@ pub(super) struct Outcome {
     pub(super) cancelled: Vec<String>,
     pub(super) error: Option<String>,
     pub(super) traffic: Traffic,
+    /// The key and the state of each row of a batch.
+    pub(super) rows: Vec<(String, RowState)>,
 }
 
 impl Outcome {
@@ -48,6 +51,7 @@ impl Outcome {
                 jobs: job_ids(&report.jobs),
                 cancelled: job_ids(&report.cancelled),
                 traffic,
+                rows: Vec::new(),
             }),
             Err(SimError::Invalid(failure)) => Ok(Self::refused(
                 failure.kind.exit_code(),
@@ -55,6 +59,49 @@ impl Outcome {
             )),
             Err(error) => Err(error),
         }
+    }
+
+    /// The files, jobs, results and errors of all rows, in the sheet's order.
+    pub(super) fn of_batch(batch: &Batch, mut run: BatchRun) -> Self {
+        let mut all = Self {
+            elapsed: run.elapsed,
+            traffic: run.traffic,
+            ..Self::default()
+        };
+        let (mut results, mut errors) = (
+            Vec::new(),
+            Vec::from_iter(run.halt.iter().map(format_failure)),
+        );
+        for (index, row) in batch.rows.iter().enumerate() {
+            let (outcome, report) = run.rows.remove(&index).unzip();
+            let state = outcome
+                .as_ref()
+                .map_or(RowState::Pending, |outcome| outcome.state);
+            all.rows.push((row.key.clone(), state));
+            let failure = outcome.and_then(|outcome| outcome.failure);
+            errors.extend(
+                failure.map(|failure| format!("row {}: {}", row.key, format_failure(&failure))),
+            );
+            let result = report.flatten().map(|report| {
+                all.files.extend(report.files);
+                all.jobs.extend(job_ids(&report.jobs));
+                all.cancelled.extend(job_ids(&report.cancelled));
+                report.result
+            });
+            results.push(
+                result
+                    .filter(|_| state == RowState::Done)
+                    .unwrap_or_default(),
+            );
+        }
+        all.exit = exit_code(run.halt.as_ref(), all.rows.iter().map(|(_, state)| *state));
+        all.result = Some(results.into());
+        all.error = (!errors.is_empty()).then(|| errors.join("\n"));
+        all
+    }
+
+    pub(super) fn rows_in(&self, state: RowState) -> usize {
+        self.rows.iter().filter(|(_, own)| *own == state).count()
     }
 }
 
@@ -100,6 +147,20 @@ impl fmt::Display for Verdict {
             Err(error) => return write!(out, "no outcome\n{}", printable(&error.to_string())),
         };
         write!(out, "exit {} at {}", outcome.exit, Seconds(outcome.elapsed))?;
+        let counts = RowState::ALL
+            .iter()
+            .map(|state| (outcome.rows_in(*state), state.name()));
+        for (count, state) in counts.filter(|(count, _)| *count > 0) {
+            write!(out, ", {count} {state}")?;
+        }
+        if let Traffic {
+            refused: refused @ 1..,
+            requests,
+            ..
+        } = outcome.traffic
+        {
+            write!(out, "; {refused} of {requests} requests refused")?;
+        }
         for difference in self.differences.iter().take(MAX_SHOWN) {
             write!(out, "\n{difference}")?;
         }
@@ -107,7 +168,12 @@ impl fmt::Display for Verdict {
             write!(out, "\nand {} more", self.differences.len() - MAX_SHOWN)?;
         }
         let error = outcome.error.iter().filter(|_| !self.passed());
-        for line in error.flat_map(|error| error.trim_end().lines()) {
+        let most = if outcome.rows.is_empty() {
+            usize::MAX
+        } else {
+            MAX_SHOWN
+        };
+        for line in error.flat_map(|error| error.trim_end().lines()).take(most) {
             write!(out, "\n{}", printable(line))?;
         }
         Ok(())

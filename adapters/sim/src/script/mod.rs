@@ -7,9 +7,10 @@ mod response;
 
 use std::collections::BTreeMap;
 
+use crate::throttle::Throttle;
 pub(crate) use http::{API_URL, Head};
 pub(crate) use interpolate::{KEY, Variables};
-pub(crate) use replies::{Cursors, Replies};
+pub(crate) use replies::{Cursors, Pick, Replies};
 pub use response::Response;
 pub(crate) use response::{Answer, Body, DEFAULT_SIZE, default_fault, tool_result};
 
@@ -25,6 +26,7 @@ pub struct Script {
     pub(crate) resources: Replies,
     pub(crate) downloads: Replies,
     pub(crate) saves: Replies,
+    pub(crate) throttle: Option<Throttle>,
 }
 
 impl Script {

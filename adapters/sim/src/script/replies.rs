@@ -50,6 +50,15 @@ struct Cursor {
     used: u64,
 }
 
+/// Which response of its list a request gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pick {
+    Next,
+    /// The first, which is not used up by that.
+    First,
+    NextAfterFirst,
+}
+
 impl Replies {
     pub(super) fn with_paths() -> Self {
         Self {
@@ -77,6 +86,7 @@ impl Replies {
         &self,
         arguments: &Value,
         cursors: &mut Cursors,
+        pick: Pick,
     ) -> Option<&Response> {
         let get = |name: &str| match self.has_paths {
             true => arguments.pointer(&format!("/{}", name.replace('.', "/"))),
@@ -87,7 +97,13 @@ impl Replies {
             Some((*list, argument_values(&shape.any, get)?))
         })?;
         let list = self.lists.get(key.0)?;
+        if pick == Pick::First {
+            return list.first();
+        }
         let cursor = cursors.0.entry(key).or_default();
+        if pick == Pick::NextAfterFirst && cursor.index == 0 && list.len() > 1 {
+            *cursor = Cursor { index: 1, used: 0 };
+        }
         let response = list.get(cursor.index)?;
         cursor.used += 1;
         if cursor.used >= response.times && cursor.index + 1 < list.len() {

@@ -2,11 +2,13 @@
 
 #![cfg(test)]
 
+mod batches;
 mod exploring;
 mod generate;
 mod http;
 mod long_run;
 mod properties;
+mod rate_limits;
 mod recorded;
 mod recorded_http;
 mod scenarios;

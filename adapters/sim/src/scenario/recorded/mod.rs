@@ -158,15 +158,21 @@ impl Recorded {
         if real_run.was_detached() {
             base["detach"] = true.into();
         }
-        let build = |style| {
+        let build_from = |base: &Value, style| {
             let stop_at = real_run.stopped_at();
             let stop_at = stop_at.map(|end| real_run.exchanges.first_cancel().unwrap_or(end));
             // After a signal a run waits for replies but sends nothing. A scenario that stops at
             // its end would go on to requests that have no reply.
-            build_scenario(&base, &real_run, style, stop_at).or_else(|error| {
+            build_scenario(base, &real_run, style, stop_at).or_else(|error| {
                 stop_at.ok_or(error)?;
-                build_scenario(&base, &real_run, style, Some(real_run.last_sent))
+                build_scenario(base, &real_run, style, Some(real_run.last_sent))
             })
+        };
+        // A live run is paced, so its items may have outlasted more 429s than they have attempts.
+        let mut paced = base.clone();
+        paced["throttle"] = json!({});
+        let build = |style| {
+            build_from(&base, style).or_else(|error| build_from(&paced, style).or(Err(error)))
         };
         let with_urls = real_run
             .exchanges
