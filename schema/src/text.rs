@@ -107,7 +107,7 @@ pub(crate) fn field_suggestion(word: &str, fields: &[&str]) -> Option<String> {
     near.sort_by(|a, b| similarity(b).total_cmp(&similarity(a)));
     let near: Vec<_> = near.into_iter().take(3).map(quoted).collect();
     Some(match near.as_slice() {
-        [] => "remove it; `stepgraph schema` describes the fields that there are".to_owned(),
+        [] => "remove it; `stepgraph schema` lists the valid fields".to_owned(),
         _ => format!("did you mean {}?", near.join(" or ")),
     })
 }

@@ -14,7 +14,7 @@ use crate::{Command, UsageError};
 const OBJECT_OPTIONS: [(&str, &str); 2] = [
     (
         "json",
-        "Arguments as one JSON object; a flag beats its entry",
+        "Arguments as one JSON object; flags override its entries",
     ),
     ("params", "The same as --json, and applied after it"),
 ];
@@ -292,7 +292,7 @@ fn refusal(error: &clap::Error, has_secrets: bool) -> UsageError {
     let is_flag = word.is_some_and(|word| word.starts_with("--"));
     if has_secrets && error.kind() == ErrorKind::UnknownArgument && !is_flag {
         return UsageError::mistake(
-            "an argument belongs to no flag; it is not shown, since it may be part of a secret\n\
+            "there is an unexpected argument; it is not shown, since it may be part of a secret\n\
              put a value with spaces in quotes, or see --help",
         );
     }

@@ -14,9 +14,12 @@ const CALL_TIMEOUT: &str = "timeout";
 impl Timing {
     pub fn args() -> [Arg; 3] {
         [
-            (POLL_TIMEOUT, "Give up each poll after this many seconds"),
+            (
+                POLL_TIMEOUT,
+                "Stop waiting for a job after this many seconds",
+            ),
             (POLL_INTERVAL, "Wait this many seconds between polls"),
-            (CALL_TIMEOUT, "Give up each call after this many seconds"),
+            (CALL_TIMEOUT, "Time out each call after this many seconds"),
         ]
         .map(|(name, help)| {
             Arg::new(name)

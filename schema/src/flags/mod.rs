@@ -195,7 +195,7 @@ impl Flags {
     pub(crate) fn advice(&self, name: &str) -> String {
         match self.all.iter().find(|flag| flag.parameter == name) {
             Some(flag) => format!(
-                "a flag goes by its alias; did you mean {}?",
+                "refer to a flag by its alias; did you mean {}?",
                 quoted(&flag.name)
             ),
             None => suggestion(name, self.all.iter().map(|flag| flag.name.as_str()))

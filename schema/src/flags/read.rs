@@ -177,7 +177,7 @@ fn read_default(flag: &Flag, fields: &Fields<'_>, report: &mut Diagnostics) -> O
         report
             .warning(
                 node,
-                format!("the `default` of {flag} always beats its `envDefault`"),
+                format!("the `default` of {flag} always overrides its `envDefault`"),
             )
             .help("remove one of the two");
     }

@@ -163,6 +163,6 @@ impl Entry<'_> {
     pub(crate) fn report_duplicate(&self, report: &mut Diagnostics) {
         report
             .error(self.key, format!("duplicate key {}", quoted(&self.name)))
-            .help("this object has it already; remove or rename one of the two");
+            .help("the key appears twice in this object; remove or rename one");
     }
 }

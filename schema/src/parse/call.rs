@@ -133,7 +133,7 @@ impl Parser<'_> {
                         the overlay's `id`";
             self.report.fail(
                 node,
-                "several servers are declared, and this call chooses none",
+                "several servers are declared, and this call does not say which to use",
                 help,
             )
         })

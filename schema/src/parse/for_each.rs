@@ -21,7 +21,8 @@ impl Parser<'_> {
         timeout: Option<Duration>,
     ) -> Option<Action> {
         if self.scope.nested.is_some() {
-            let help = "gather the items in one for-each, then go over its value in a later one";
+            let help =
+                "collect the items in one for-each, then iterate over its result in a later one";
             return self
                 .report
                 .fail(items, "a for-each cannot stand inside a for-each", help);

@@ -99,7 +99,7 @@ impl Parser<'_> {
                 "use a flag that is not secret, or give the secret part as a value after the host";
             return self
                 .report
-                .fail(node, "a secret flag cannot stand for a whole URL", help);
+                .fail(node, "a secret flag cannot be used as a whole URL", help);
         }
         Some(url)
     }

@@ -44,7 +44,7 @@ pub(super) fn parse(written: &str, has_key: bool) -> Result<Path, String> {
         .iter()
         .any(|key| has_key && key.contains(KEY_PLACEHOLDER))
     {
-        return Err("in a path, `$key` can only stand in a filter".into());
+        return Err("in a path, `$key` can only be used in a filter".into());
     }
     let text = match written.strip_prefix('.') {
         Some(rest) if !rest.starts_with('.') => rest,

@@ -42,12 +42,12 @@ impl Parser<'_> {
             "step" => self.step_root(node, rest)?,
             "reply" if self.scope.has_reply => (Root::Reply, rest),
             "reply" => {
-                let help = "it stands in until, failWhen, failMessage, retryWhen, paginate and \
+                let help = "it can be used in until, failWhen, failMessage, retryWhen, paginate and \
                             a poll's args; elsewhere use `$step.REF`";
                 return self.report.fail(node, "there is no `$reply` here", help);
             }
             _ if self.scope.nested.is_none() => {
-                let help = "it stands inside a step with `forEach`, but not in that step's own \
+                let help = "it can be used inside a step with `forEach`, but not in that step's own \
                             `when` or `forEach`";
                 return self
                     .report

@@ -82,10 +82,12 @@ impl Parser<'_> {
             reads_secret |= matches!(&reference.root, Root::Flag(name) if self.flags.named(name).is_some_and(|flag| flag.secret));
         });
         if reads_secret {
-            let help = "a secret flag can be sent, and tested with `exists`";
-            return self
-                .report
-                .fail(node, "a secret flag's value cannot be looked into", help);
+            let help = "a secret flag can only be sent, or tested with `exists`";
+            return self.report.fail(
+                node,
+                "a secret flag's value can only be used as a whole",
+                help,
+            );
         }
         Some(template)
     }

@@ -171,7 +171,7 @@ fn check_titles(table: &Table, header: &Header, report: &mut Report) -> Result<(
     }
     if header.row > 0 {
         report.warn(format!(
-            "the header is on line {line}, and what stands above it is ignored"
+            "the header is on line {line}, and the lines above it are ignored"
         ));
     }
     Ok(())

@@ -90,7 +90,7 @@ impl McpConfig {
                 Some(_) => "a project's servers count only when run from inside that project",
                 None if !apis.is_empty() => API_ADVICE,
                 None => {
-                    "servers stand in an object called `mcpServers`, `servers`, `mcp_servers`, `context_servers` or `mcp`"
+                    "put the servers in an object called `mcpServers`, `servers`, `mcp_servers`, `context_servers` or `mcp`"
                 }
             };
             report

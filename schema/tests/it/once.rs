@@ -45,7 +45,7 @@ fn mistakes_in_keys_lookups_and_cancel_calls_are_named() {
         ),
         (
             json!({"tool": "t", "lookup": {"keyArg": "k", "tool": "l", "found": "$reply.jobs[$key]"}}),
-            "only stand in a filter",
+            "only be used in a filter",
         ),
     ] {
         assert_refused(json!([step]), wanted);

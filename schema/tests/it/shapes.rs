@@ -217,6 +217,6 @@ fn the_server_is_the_steps_then_the_override_then_the_id_then_the_only_one() {
     assert_eq!(server_of(json!({}), &[], json!({})).unwrap(), "default");
     assert_has(
         server_of(json!({}), &["a", "b"], json!({})).unwrap_err(),
-        "chooses none",
+        "does not say which to use",
     );
 }

@@ -147,7 +147,7 @@ fn wrong_templates_are_refused_with_their_cause() {
         (json!("$steps.0.a"), "did you mean `$step`?"),
         (json!("$Flags.node"), "did you mean `$flag`?"),
         (json!("$flag.nod"), "did you mean `node`?"),
-        (json!("$flag.nodeId"), "goes by its alias"),
+        (json!("$flag.nodeId"), "refer to a flag by its alias"),
         (json!("$flag.node.csv"), "inside other text"),
         (json!("$flag.node/x"), "inside other text"),
         (json!("$step.sumbit.id"), "did you mean `submit`?"),
@@ -192,7 +192,7 @@ fn a_secret_flag_cannot_be_looked_into() {
         json!({"tool": "t", "args": {"x": {"$parse": "$flag.key"}}}),
         json!({"tool": "t", "when": {"value": "$flag.key", "equals": "a"}}),
     ] {
-        assert_has(check(step).unwrap_err(), "cannot be looked into");
+        assert_has(check(step).unwrap_err(), "can only be used as a whole");
     }
     assert!(check(json!({"tool": "t", "when": {"value": "$flag.key", "exists": true}})).is_ok());
 }

@@ -68,7 +68,9 @@ impl<'a> Reader<'a> {
         let line = self.line;
         if !row.get().starts_with('{') {
             let advice = "write each row as an object, such as {\"prompt\": \"a cat\"}";
-            return Err(self.refuse(format!("line {line} has a row that is no object; {advice}")));
+            return Err(self.refuse(format!(
+                "line {line} has a row that is not an object; {advice}"
+            )));
         }
         if let Err(error) = Deserializer::from_str(row.get()).deserialize_map(Object(self)) {
             return Err(self.refuse(format!("line {line}: {error} of the row")));

@@ -84,7 +84,7 @@ impl Sheet {
         }
         if self.worksheet.is_some() {
             return Err(
-                "it is no XLSX workbook, so it has no worksheets; leave out --sheet".into(),
+                "it is not an XLSX workbook, so it has no worksheets; leave out --sheet".into(),
             );
         }
         let text = decode(&self.bytes)?;

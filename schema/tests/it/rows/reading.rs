@@ -117,7 +117,7 @@ fn a_damaged_table_is_refused_with_its_line() {
         ),
         (
             "{\"prompt\": \"a\"}\n5\n",
-            "line 2 has a row that is no object",
+            "line 2 has a row that is not an object",
         ),
         (
             "[{\"prompt\": \"a\", \"Prompt\": \"b\"}]",
