@@ -249,7 +249,7 @@ impl<'a> ScriptedServers<'a> {
             (Some(name), _) => format!("the arguments of the HTTP call `{name}` ({label})"),
             (None, Some(name)) => format!("the HTTP call `{name}` ({label})"),
             (None, None) => format!(
-                "the HTTP call `{}` ({label}), which goes by its index since its step has no `id`",
+                "the HTTP call `{}` ({label}), which is named by its index because its step has no `id`",
                 source.index_name()
             ),
         }

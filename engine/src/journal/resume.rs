@@ -144,7 +144,7 @@ impl Replayed {
             Some(command) => Plan::compile(&command),
             None if recorded.command().has_download_headers() => {
                 return refuse(
-                    "a journal keeps no headers of steps, so the resume needs the envelope",
+                    "the steps' headers are not stored in the journal, so the resume needs the envelope",
                 );
             }
             None => return Ok(None),

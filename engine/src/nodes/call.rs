@@ -306,7 +306,7 @@ pub(crate) fn doubt(cause: &str) -> Box<Failure> {
     advised(
         FailureKind::Unknown,
         format!("the call may or may not have run, and was not sent again: {cause}"),
-        "Find out from the server whether it ran. A call that is harmless to repeat can say `\"idempotent\": true`.",
+        "Find out from the server whether it ran. If the call is safe to repeat, set `\"idempotent\": true`.",
     )
 }
 

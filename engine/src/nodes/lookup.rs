@@ -153,7 +153,7 @@ fn check_empty(
     if has_error(&content) || is_prose || reply["raw"]["status"] == 202 {
         let shown = excerpt(&text_of(&content), 200).into_owned();
         return Err(SearchError {
-            reason: format!("the lookup's reply is no list of jobs: {shown}"),
+            reason: format!("the lookup's reply is not a list of jobs: {shown}"),
             is_transient: true,
         });
     }

@@ -111,7 +111,7 @@ pub(super) fn rejection(scope: Scope<'_>, call: &Call, reply: &Value, what: &str
     let mut failure = advised(
         FailureKind::Failed,
         cause,
-        "Deal with the cause that the server gives, then try again.",
+        "Fix the problem that the server reports, then try again.",
     );
     failure.job_id = job_id_of(call, reply, scope.rules).map(|id| text_of(&id).into_owned());
     failure
@@ -146,7 +146,7 @@ fn server_message(reply: &Value, rules: &Rules) -> String {
     let content = &*content(reply, rules);
     if is_too_deep_to_read(content, rules) {
         return format!(
-            "its reply passes the limit of JSON {MAX_DEPTH} deep, or has an unreadable value"
+            "its reply is JSON nested deeper than the limit of {MAX_DEPTH}, or has an unreadable value"
         );
     }
     let places = [

@@ -30,7 +30,7 @@ pub(super) fn request<'a>(scope: &Scope<'a>, tool: &'a Tool) -> Result<ToolCall,
             excerpt(&shown, 200)
         )
     } else if deeper_than(&arguments, MAX_DEPTH) {
-        format!("`args` pass the limit of JSON {MAX_DEPTH} deep")
+        format!("`args` are nested deeper than the limit of {MAX_DEPTH}")
     } else {
         return Ok(ToolCall {
             server: tool.server.clone(),

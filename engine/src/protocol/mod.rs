@@ -180,7 +180,7 @@ fn status_advice(status: u16) -> &'static str {
             "The server limits its rate or quota. Check the quota, wait a while, or set a lower `rateLimit`."
         }
         400..=407 | 409..=499 => "The server rejected the request. Check what the step sends.",
-        _ => "The server or a gateway before it has trouble. Try again later.",
+        _ => "The server, or a gateway in front of it, has a problem. Try again later.",
     }
 }
 

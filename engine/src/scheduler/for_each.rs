@@ -21,7 +21,7 @@ impl Scheduler {
         };
         if items.len() > MAX_ITEMS {
             let cause = format!(
-                "{} items pass the limit of {MAX_ITEMS} for-each items",
+                "{} items exceed the limit of {MAX_ITEMS} for-each items",
                 items.len()
             );
             let advice = "Split the list over several runs.";

@@ -355,5 +355,5 @@ pub(crate) fn journal_failure(cause: &str) -> Failure {
         FailureKind::Download,
         format!("the journal could not be written: {cause}"),
     )
-    .advise("Nothing more was sent, since a resume would not have known of it. Make room first.")
+    .advise("Nothing more was sent, because it could not be recorded. Free some disk space first.")
 }

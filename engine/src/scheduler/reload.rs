@@ -14,7 +14,7 @@ impl Scheduler {
     /// Says why the run cannot go on under `plan`, if it cannot.
     pub(super) fn check_reload(&self, plan: &Plan, rules: &Rules) -> Result<(), String> {
         if !plan.has_shape_of(&self.plan) {
-            let why = "the pipeline's steps are no longer of the same number and kinds";
+            let why = "the number or the kinds of the pipeline's steps have changed";
             return Err(format!("{why} as in the journal"));
         }
         for id in self.top.ids() {

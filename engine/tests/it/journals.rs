@@ -135,7 +135,7 @@ fn a_resume_refuses_a_correction_that_could_repeat_a_submit() {
         .on("other", [fault(Cause::NotSent)]);
     rig.run();
     for (steps, words) in [
-        (json!([{"tool": "submit"}]), "same number and kinds"),
+        (json!([{"tool": "submit"}]), "the number or the kinds"),
         (
             json!([{"tool": "other"}, {"tool": "submit"}]),
             "step 0 (submit) has been sent",

@@ -205,7 +205,7 @@ fn a_command_can_name_its_result_and_job() {
 fn arguments_past_the_depth_limit_are_not_sent() {
     let nest = |inner: Value| (0..100).fold(inner, |value, _| json!([value]));
     let report = sent(content(nest(json!(1))), nest(json!("$step.0.content"))).unwrap_err();
-    assert_fails(&report, 1, "limit of JSON 128 deep");
+    assert_fails(&report, 1, "nested deeper than the limit of 128");
 }
 
 #[test]
@@ -214,7 +214,7 @@ fn json_text_past_the_depth_limit_does_not_pass_for_prose() {
     assert_fails(
         &sent(deep, json!(1)).unwrap_err(),
         1,
-        "limit of JSON 128 deep",
+        "nested deeper than the limit of 128",
     );
 }
 

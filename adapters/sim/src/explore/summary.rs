@@ -235,8 +235,10 @@ fn advice(kind: FailureKind, same_step: bool) -> &'static str {
             "the call may have run, so it is not sent again; \
              if a second one does no harm, add \"idempotent\": true to the step"
         }
-        FailureKind::Timeout => "the job only just fits its time; raise `pollTimeoutSec`",
-        _ if same_step => "the step has no attempt to spare; raise `attempts` in its `retry`",
+        FailureKind::Timeout => {
+            "the job finishes only just before its timeout; raise `pollTimeoutSec`"
+        }
+        _ if same_step => "the step has no retries left; raise `attempts` in its `retry`",
         _ => {
             "a later step cannot do without this one's value; check this one's `retry` and `onError`"
         }

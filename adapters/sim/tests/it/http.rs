@@ -107,7 +107,7 @@ fn a_call_without_replies_is_named_as_a_scenario_must_name_it() {
         (
             unnamed,
             json!({}),
-            "`0` (GET /jobs), which goes by its index since its step has no `id`",
+            "`0` (GET /jobs), which is named by its index because its step has no `id`",
         ),
         (
             submit(),

@@ -104,7 +104,7 @@ fn body<'a>(scope: &Scope<'a>, body: &'a model::Body, id: StepId) -> Built<Body>
         model::Body::Json(template) => match scope.optional(template)? {
             Some(value) if deeper_than(&value, MAX_DEPTH) => {
                 return Err(mistake(format!(
-                    "`json` passes the limit of JSON {MAX_DEPTH} deep"
+                    "`json` is nested deeper than the limit of {MAX_DEPTH}"
                 )));
             }
             value => value.map_or(Body::Empty, |value| Body::Json(value.into_owned())),
