@@ -43,7 +43,7 @@ enum Action {
     Resume(resume::Args),
     /// List the stored runs
     Runs(runs::Args),
-    /// Show where a run or a batch stands and what to do next, without the network
+    /// Show the state of a run or a batch and what to do next, offline
     Status(status::Args),
     /// Stop a run or a batch, and cancel its unfinished jobs
     Cancel(cancel::Args),
@@ -55,7 +55,7 @@ enum Action {
     Graph(graph::Args),
     /// List a server's tools and their arguments
     Tools(Logged<tools::Args>),
-    /// Call one tool, and print what a template would see
+    /// Call one MCP tool, and print its result as a later step would read it
     Call(Logged<call::Args>),
     /// Log in to an HTTP server with OAuth
     Login(Logged<login::Args>),

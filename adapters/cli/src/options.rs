@@ -29,10 +29,10 @@ pub(crate) struct LiveOptions {
     pub(crate) timing: TimingOptions,
     #[command(flatten)]
     pub(crate) connections: ConnectionOptions,
-    /// Do what can be done now, and exit 75 once only waiting is left
+    /// Exit 75 instead of waiting for unfinished jobs
     #[arg(long)]
     detach: bool,
-    /// Cancel the jobs that are still open if the run ends this way
+    /// Cancel unfinished jobs if the run ends in one of these ways
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cancel_on: Vec<Ending>,
     #[command(flatten)]

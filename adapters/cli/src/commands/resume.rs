@@ -20,23 +20,23 @@ const MAX_LISTED: usize = 20;
 pub(crate) struct Args {
     #[command(flatten)]
     options: Options,
-    /// A journal or an id, then the secret flags of its command; without it, journals are listed
+    /// A journal or a run id, then the command's secret flags; omit it to list the journals
     #[arg(value_name = "RUN", trailing_var_arg = true, value_hint = ValueHint::FilePath)]
     line: Vec<OsString>,
 }
 
 #[derive(Clone, clap::Args)]
 struct Options {
-    /// Send again the calls that may have run already, or only this one
+    /// Resend all calls that may already have run, or only the call of STEP
     #[arg(long, value_name = "STEP", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "all", value_parser = parse_resend)]
     resend: Vec<Resend>,
-    /// Take it that this call in doubt did run, with this JSON as its content
+    /// Treat this call in doubt as having run, with this JSON as its reply
     #[arg(long, value_name = "STEP=JSON", value_parser = parse_adopt)]
     adopt: Vec<(StepId, Value)>,
     #[command(flatten)]
     envelope: EnvelopeOption,
-    /// Go on with the steps as the envelope has them now
+    /// Apply the edits made to the envelope since the run started
     #[arg(long)]
     reload: bool,
     #[command(flatten)]
@@ -53,7 +53,7 @@ enum Resend {
 }
 
 fn parse_step(text: &str) -> Result<StepId, String> {
-    StepId::parse(text).ok_or_else(|| "write the step as `inDoubt` has it: 0, or 2[7].1".into())
+    StepId::parse(text).ok_or_else(|| "write the step like 0, or like 2[7].1 in a for-each".into())
 }
 
 fn parse_resend(text: &str) -> Result<Resend, String> {

@@ -107,14 +107,18 @@ impl View {
                 format!("its open jobs may still be running; `{cancel}` tries again")
             }
             RunState::Ended(FailureKind::Cancelled) => {
-                format!("nothing; `{resume}` would go on with what was not cancelled")
+                format!(
+                    "nothing is needed; `{resume}` would continue the steps that were not cancelled"
+                )
             }
             _ if has_jobs => format!("`{resume}` collects its jobs, and `{cancel}` cancels them"),
             _ if doubts.is_empty() && failure.is_some_and(|failure| failure.needs_resend) => {
-                format!("the failed call ran or may have; only `{resume} --resend` repeats it")
+                format!(
+                    "the failed call may have had an effect; only `{resume} --resend` repeats it"
+                )
             }
             RunState::Ended(FailureKind::Failed) => format!(
-                "start a new run if its job failed; after correcting the envelope, `{resume} --reload`"
+                "if its job failed, start a new run; if the envelope is wrong, correct it and run `{resume} --reload`"
             ),
             _ => format!("`{resume}` continues it"),
         }

@@ -20,7 +20,7 @@ pub(crate) struct Args {
     /// Also run each scenario N times under lost replies, errors, delays and crashes
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     faults: Option<u64>,
-    /// The seed of the first run under faults [default: 0]; without --faults, of the polls' jitter
+    /// With --faults, the first run's seed [default: 0]; otherwise the seed of the polls' jitter
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Scenario files, or folders to look through

@@ -83,7 +83,7 @@ fn advice_for(cause: Cause) -> &'static str {
         Cause::Auth | Cause::Http(401 | 403) => "check the credentials",
         Cause::Http(402) => "the server wants payment; check the account's balance or plan",
         Cause::Http(429) => "the server is limiting requests; wait, then try again",
-        Cause::Http(500..) => "the server has a fault of its own; try again later",
+        Cause::Http(500..) => "the server had an internal error; try again later",
         Cause::Rpc(_) | Cause::Protocol => "check that it is an MCP server that offers tools",
         Cause::Lost => "check that the server is running and answers, then try again",
         Cause::File => "check that file and its permissions",

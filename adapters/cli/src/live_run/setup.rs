@@ -122,7 +122,7 @@ impl RunSetup {
         if !missing.is_empty() {
             return Err(Error::new(
                 FailureKind::Auth,
-                "the run had credentials, which a journal does not keep",
+                "the run used credentials, which are not stored in the journal",
             )
             .advise(format!("add {}", missing.join(", "))));
         }

@@ -32,7 +32,8 @@ pub(crate) fn write_details(
     resume: Option<&str>,
 ) -> fmt::Result {
     let first = resume.filter(|_| doubt.resume_can_settle);
-    let first = first.map(|_| "a plain resume may be enough, by the call's key or lookup");
+    let first =
+        first.map(|_| "a plain resume may settle it, using the call's idempotency key or lookup");
     let lines = [
         ("sent", doubt.sent.and_then(timestamp)),
         ("key", doubt.key.clone()),

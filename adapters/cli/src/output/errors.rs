@@ -18,8 +18,8 @@ const MAX_DETAILED_DOUBTS: usize = 3;
 const MAX_NAMED_DOUBTS: usize = 20;
 const RESEND: &str =
     "add --resend only once you know from the server that no call in doubt has taken effect";
-const RESEND_ANSWERED: &str = "the call ran or may have, so a resume repeats this error; only \
-    --resend sends it again, with --reload if you have corrected the envelope";
+const RESEND_ANSWERED: &str = "the call may have had an effect, so a resume only repeats this \
+    error; add --resend to send it again, and --reload if you have corrected the envelope";
 
 pub(crate) fn recovery_info(ended: &EndedRun, plan: &Plan) -> RecoveryInfo {
     let report = ended.report();

@@ -25,7 +25,7 @@ pub(crate) type Servers = Vec<(String, Server)>;
 // What changes the servers of an envelope.
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ServerOptions {
-    /// Use this HTTP endpoint, without the configured headers, for that server or the only one
+    /// Use this URL for the named server, or for the only one, without its configured headers
     #[arg(long = "server", value_name = "[NAME=]URL", value_parser = SecretParser(Override::parse))]
     pub(crate) overrides: Vec<Override>,
     #[command(flatten)]
@@ -81,7 +81,7 @@ impl ServerOptions {
             [only] => Ok(Some((only, rate))),
             ref names if names.contains(&own) => Ok(Some((own, rate))),
             _ => Err(Error::invalid(
-                "--rate is for the command's own server, and no step calls that",
+                "--rate applies to the command's own server, but no step calls that server",
             )
             .advise("declare each server in `apis` or `mcpServers`, with a `rateLimit`")),
         }

@@ -56,7 +56,7 @@ fn write_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<
             FailureKind::Download,
             format!("cannot write to stdout: {cause}"),
         )
-        .advise("send the output to a place that can take it")),
+        .advise("redirect the output to somewhere writable")),
         _ => Ok(()),
     }
 }

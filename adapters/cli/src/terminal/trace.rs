@@ -122,7 +122,7 @@ fn describe(plan: &Plan, notice: &Notice) -> Option<String> {
         } => line(attempt.step(), &format_args!("< {message}")),
         Notice::Cancelled { attempt, .. } => line(
             attempt.step(),
-            &"gives up on the request: its time is over, or the run is stopping",
+            &"abandons the request: it timed out, or the run is stopping",
         ),
         Notice::Waiting {
             step,

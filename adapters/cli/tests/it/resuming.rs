@@ -232,7 +232,7 @@ fn a_submit_that_was_answered_with_an_error_says_how_to_continue() {
                 _ => job(request),
             }
         });
-        let resend_advice = "resend: the call ran or may have";
+        let resend_advice = "resend: the call may have had an effect";
         let failed = sandbox
             .run(EXPORT)
             .exits(1)

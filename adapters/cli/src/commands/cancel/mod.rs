@@ -23,7 +23,7 @@ use crate::terminal::{console, text};
 
 /// A run that is asked to stop needs 5 s for its submits, and more if it cancels jobs itself.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
-const NO_WAY_TO_CANCEL: &str = "no poll has a `cancel` for it, or that call was cut short";
+const NO_WAY_TO_CANCEL: &str = "the job has no `cancel` call, or that call was interrupted";
 
 #[derive(clap::Args)]
 #[command(override_usage = "stepgraph cancel [OPTIONS] RUN [SECRET FLAGS]")]
@@ -37,7 +37,7 @@ pub(crate) struct Args {
 
 #[derive(Clone, clap::Args)]
 struct Options {
-    /// Use the `cancel` calls that the envelope has now
+    /// Read the `cancel` calls from the current envelope, instead of the journal
     #[arg(long)]
     reload: bool,
     #[command(flatten)]

@@ -107,7 +107,7 @@ fn check_is_same_run(
     } else {
         if is_edited && !stored.is_complete() {
             console::warn(
-                "the command was edited since the run began; only `resume --reload` applies that",
+                "the command was edited after the run started; use `resume --reload` to apply the edit",
             );
         }
         return Ok(());

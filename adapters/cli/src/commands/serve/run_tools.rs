@@ -46,7 +46,7 @@ pub(super) fn run_id(arguments: &Map<String, Value>) -> Result<&str, Error> {
         Error::invalid(format!(
             "this tool takes one argument, the string `{RUN_ID}`"
         ))
-        .advise("give the one from the answer that said the run was still going")
+        .advise("use the runId from the answer that reported the job as still running")
     })
 }
 

@@ -114,7 +114,7 @@ fn jobs_that_cannot_be_cancelled_are_named() {
             .run(["cancel", "b"])
             .exits(1)
             .prints("not cancelled: job J1")
-            .prints("no poll has a `cancel`");
+            .prints("has no `cancel` call");
 
         fixture.jobs.drops_submits.open();
         fixture.export(&["--run-id", "c"]).exits(6);

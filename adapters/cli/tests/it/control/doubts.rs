@@ -105,7 +105,7 @@ fn a_keyed_call_in_doubt_is_settled_by_a_plain_resume() {
             .to_owned();
         let text = fixture.sandbox.run(["status", "a"]).exits(0);
         text.prints(&format!("key: {key}"))
-            .prints("a plain resume may be enough");
+            .prints("a plain resume may settle it");
 
         let _resumed = fixture.sandbox.spawn(["resume", "a"]);
         wait_until("the repeat", || fixture.count("submit") == 2);
