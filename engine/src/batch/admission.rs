@@ -8,6 +8,8 @@ use crate::{Failure, FailureKind};
 
 const DEFAULT_JOBS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 const MAX_FAILURES_IN_A_ROW: usize = 10;
+const FORBIDDEN: &str = "Check the credentials. If the server forbids only some rows, set \
+    --max-failures to get past them.";
 
 /// How many rows of a batch run at once, and when it gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,8 +105,10 @@ impl Admission {
             FailureKind::Cancelled => {}
             FailureKind::Unknown if ticket.start == RowStart::InDoubt => {}
             _ if failure.affects_every_row() && !is_tolerated => {
-                if failure.http_status == Some(402) {
-                    failure.kind = FailureKind::Failed;
+                match failure.http_status {
+                    Some(402) => failure.kind = FailureKind::Failed,
+                    Some(403) => failure.advice = Some(FORBIDDEN.into()),
+                    _ => {}
                 }
                 self.stop.get_or_insert(failure);
             }

@@ -1,7 +1,7 @@
 //! What the end of a run means for its row.
 
 use crate::report::FailureOrigin;
-use crate::{Doubt, Failure, FailureKind, Report, RunStatus};
+use crate::{Doubt, Failure, FailureKind, Report, RunStatus, StepState, StepStatus};
 
 /// Where a row of a batch stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -96,11 +96,22 @@ impl RowOutcome {
 
     /// The outcome of a run whose process was killed.
     pub fn of_crash(status: &RunStatus) -> Self {
-        let state = match status.doubts.is_empty() {
-            true => RowState::Running,
-            false => RowState::Unknown,
+        let is_untouched = |step: &StepStatus| {
+            matches!(
+                step.state,
+                StepState::Pending | StepState::Running | StepState::Skipped
+            )
         };
-        Self::new(state, !status.jobs.is_empty(), &status.doubts)
+        let has_started = !status.jobs.is_empty() || !status.steps.iter().all(is_untouched);
+        let state = match status.doubts.is_empty() {
+            false => RowState::Unknown,
+            true if has_started => RowState::Running,
+            true => RowState::Pending,
+        };
+        Self {
+            has_started: state != RowState::Pending,
+            ..Self::new(state, !status.jobs.is_empty(), &status.doubts)
+        }
     }
 
     /// The outcome of a row whose run could not begin.

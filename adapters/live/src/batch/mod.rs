@@ -27,8 +27,8 @@ use stepgraph_engine::{
 
 use self::agenda::Agenda;
 pub use self::agenda::BatchPreview;
+use self::ledger::{Change, LedgerError, LedgerLock, Writer};
 pub use self::ledger::{Ledger, RowResult};
-use self::ledger::{LedgerError, LedgerLock, Writer};
 use self::machines::Machines;
 pub use self::options::BatchOptions;
 use self::row::{RowRunner, Tally};
@@ -128,7 +128,10 @@ impl<'a> Batch<'a> {
         if !self.agenda.work.is_empty() {
             self.lock.reserve_space();
         }
-        let writer = Writer::new(self.connection);
+        let writer = Writer::new(
+            self.connection,
+            self.lock.counter().map_err(|error| failed(error.into()))?,
+        );
         let (write_error, is_cancelled) = (OnceCell::new(), AtomicBool::new(false));
         let drain = async {
             let cancelled = async {
@@ -162,10 +165,18 @@ impl<'a> Batch<'a> {
             }),
         };
         let work = self.agenda.work.into_iter();
-        let work = work.map(|work| (work.start_kind(), work));
-        let work = work.map(|(start, work)| (work, start));
-        let running =
-            run_rows(self.policy, work, |work| rows.run(work)).inspect(|_| writer.close());
+        let work = work.map(|work| {
+            let start = work.start_kind();
+            (work, start)
+        });
+        let running = run_rows(self.policy, work, |work| rows.run(work)).inspect(|halt| {
+            let is_finished = rows.count(RowState::Running) == 0
+                && rows.count(RowState::Pending) <= self.agenda.preview.held;
+            if self.agenda.has_redone_rows && halt.is_none() && is_finished {
+                writer.push(Change::ForgetRedos, true);
+            }
+            writer.close();
+        });
         let committing = async {
             if let Err(error) = writer.commit_until_closed().await {
                 let _ = write_error.set(failed(error)).await;

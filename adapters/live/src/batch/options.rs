@@ -23,7 +23,8 @@ pub struct BatchOptions {
     pub retry_failed: bool,
     /// Continue open rows with the steps that the command has now.
     pub reload: bool,
-    /// The keys of rows to run again from their start.
+    /// The keys of rows to run again from their start. If a batch stops before its end, the same
+    /// keys given again start no row a second time.
     pub redo: BTreeSet<String>,
     /// The keys of rows whose calls in doubt did not run, and are sent again.
     pub resend: BTreeSet<String>,
@@ -31,4 +32,10 @@ pub struct BatchOptions {
     pub adopt: BTreeMap<String, Value>,
     /// The host's own data, kept for [`Ledger::host`](super::Ledger::host). Put no secret in it.
     pub host: Value,
+}
+
+impl BatchOptions {
+    pub(super) fn named_keys(&self) -> impl Iterator<Item = &String> {
+        (self.redo.iter().chain(&self.resend)).chain(self.adopt.keys())
+    }
 }

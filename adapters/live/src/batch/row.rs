@@ -1,7 +1,8 @@
 //! Runs one row, as an ordinary run whose journal is in the ledger.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::future::pending;
+use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -12,7 +13,7 @@ use stepgraph_engine::{
     RowOutcome, RowState, Signal, Target, Transport, Update,
 };
 
-use super::agenda::{Action, StoredRow, Work};
+use super::agenda::{Action, EarlierOutputs, StoredRow, Work};
 use super::ledger::{Change, RowJournal, RunId, Writer, shown_state};
 use super::machines::{Machines, NewRun, Unresumable};
 use super::{BatchNotice, Observer};
@@ -27,7 +28,7 @@ pub(super) struct RowRunner<'a, 'o> {
     pub(super) machines: &'a Machines<'a>,
     pub(super) writer: &'a Writer,
     pub(super) next_run: AtomicI64,
-    pub(super) earlier_outputs: HashMap<String, Vec<String>>,
+    pub(super) earlier_outputs: EarlierOutputs,
     pub(super) drain: SharedSignal<'a>,
     pub(super) stop: SharedSignal<'a>,
     pub(super) tally: Mutex<Tally<'o>>,
@@ -49,6 +50,10 @@ struct OpenRow<'w> {
 }
 
 impl<'o> RowRunner<'_, 'o> {
+    pub(super) fn count(&self, state: RowState) -> usize {
+        self.tally().counts.get(&state).copied().unwrap_or_default()
+    }
+
     pub(super) fn into_tally(self) -> Tally<'o> {
         (self.tally.into_inner()).unwrap_or_else(PoisonError::into_inner)
     }
@@ -287,16 +292,14 @@ struct RowTransport<'a> {
     inner: RunTransport<'a>,
     journal: &'a RowJournal<'a>,
     key: &'a str,
-    earlier_outputs: &'a HashMap<String, Vec<String>>,
+    earlier_outputs: &'a EarlierOutputs,
 }
 
 impl RowTransport<'_> {
     /// A file that another row was given in an earlier sheet is not replaced.
     fn avoid_earlier_output(&self, target: &mut Target) {
-        let owners = self.earlier_outputs.get(&target.output);
-        let is_taken = owners.is_some_and(|owners| owners.iter().any(|owner| owner != self.key));
         let output = &target.output;
-        if is_taken && !std::path::Path::new(output).is_dir() {
+        if self.earlier_outputs.is_of_another_row(output, self.key) && !Path::new(output).is_dir() {
             let (folder, name) = output.rsplit_once('/').unwrap_or((".", output));
             let name = FileName::Supplied(name.into());
             *target = Target::new(format!("{folder}/"), name, None, target.key.clone());

@@ -57,10 +57,11 @@ impl Runner {
         let failed = |error: LedgerError| error.to_failure(path);
         let is_wanted = cancel_request::is_requested(&LedgerLock::path(path));
         let lock = LedgerLock::try_take(path)?.filter(|_| !is_wanted);
-        let lock = lock.ok_or_else(|| {
+        let mut lock = lock.ok_or_else(|| {
             let message = format!("another batch is using the ledger {}", path.display());
             invalid(message).advise("Wait for it to end, or stop it. Nothing was sent.")
         })?;
+        lock.check_ledger(path)?;
         let mut agenda = Agenda::read(rows, path, options)?;
         let mut resume = Resume::default();
         (resume.timing, resume.policy) = (options.timing, row_policy(options.stop));
@@ -75,11 +76,13 @@ impl Runner {
         let stored = stored.map(|(connection, _)| connection);
         self.check_rows(&machines, &agenda, stored.as_ref(), path)?;
         let connection = match stored {
-            Some(connection) if agenda.writes_nothing() => connection,
+            Some(connection) if agenda.edits.is_empty() && agenda.work.is_empty() => connection,
             _ => {
                 drop(stored);
                 let mut connection = ledger::open_for_writing(path).map_err(failed)?;
-                agenda.store(&mut connection, rows).map_err(failed)?;
+                let edits = std::mem::take(&mut agenda.edits);
+                edits.store(&mut connection, rows).map_err(failed)?;
+                ledger::checkpoint(&connection);
                 connection
             }
         };
@@ -105,7 +108,9 @@ impl Runner {
         let failed = |error: LedgerError| error.to_failure(path);
         let plan = super::Ledger::read(path)?.plan().clone();
         let lock_path = LedgerLock::path(path);
-        let lock = cancel_request::stop_holder(&lock_path, || LedgerLock::try_take(path)).await?;
+        let mut lock =
+            cancel_request::stop_holder(&lock_path, || LedgerLock::try_take(path)).await?;
+        lock.check_ledger(path)?;
         let connection = ledger::open_for_writing(path).map_err(failed)?;
         let agenda = Agenda::of_open_rows(&connection).map_err(failed)?;
         (resume.cancel, resume.policy) = (true, row_policy(resume.policy));

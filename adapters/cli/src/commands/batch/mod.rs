@@ -1,5 +1,6 @@
 //! `stepgraph batch`.
 
+mod checks;
 mod options;
 
 use std::ffi::OsString;
@@ -10,9 +11,10 @@ use std::process::ExitCode;
 use clap::{ArgMatches, FromArgMatches, ValueHint};
 use serde_json::{Value, json};
 use stepgraph_engine::{Plan, RowState};
-use stepgraph_live::{BatchOptions, BatchPreview, Ledger};
+use stepgraph_live::{BatchOptions, BatchPreview};
 use stepgraph_schema::Rows;
 
+use self::checks::Differences;
 use self::options::Options;
 use crate::error::{Error, Outcome};
 use crate::input::{self, EnvelopeFile};
@@ -76,25 +78,24 @@ fn start(loaded: &EnvelopeFile, rows: &Rows, options: &Options) -> Outcome {
     let (live, path) = (&options.live, options.ledger()?);
     let printer = Printer::new(&live.output, Shape::default())?;
     let origin = Origin::new(&loaded.path, &live.servers, &Default::default());
-    let is_edited = check_envelope(&path, rows, &origin)?;
-    let batch_options = options.for_batch(origin.to_json())?;
     let plan = Plan::compile(rows.command());
     if options.dry_run {
+        checks::compare_with_ledger(&path, rows, &origin.to_json())?;
+        let batch_options = options.for_batch(Value::Null)?;
         printer.print(&dry_run(loaded, rows, &plan, &path, &batch_options)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     let servers = live.servers.for_plan(loaded, &plan)?;
+    let batch_options = options.for_batch(checks::host(&origin, &servers))?;
+    let differences = checks::compare_with_ledger(&path, rows, &batch_options.host)?;
     let foreground = Foreground::new(servers, printer, live.connections)?;
-    let foreground = foreground.detaching(batch_options.stop.detach);
+    let mut foreground = foreground.detaching(batch_options.stop.detach);
+    let rule = checks::protect(options.rows()?, &loaded.path, &path);
+    foreground.runner = foreground.runner.restrict_outputs(rule);
     let host = loaded.host();
     let batch = (foreground.runner).start_batch(rows, &host, &path, &batch_options)?;
     let preview = batch.preview();
-    announce(preview);
-    if is_edited && preview.continues + preview.retries > 0 && !options.reload {
-        console::warn(
-            "the command was edited; rows that have begun follow that only with --reload",
-        );
-    }
+    announce(preview, &differences, options.reload);
     if preview.starts + preview.retries > 0 && !options.yes {
         foreground.confirm_sensitive(rows.command())?;
     }
@@ -114,30 +115,25 @@ fn start(loaded: &EnvelopeFile, rows: &Rows, options: &Options) -> Outcome {
     Ok(ended.exit_code().into())
 }
 
-/// Tells whether the command has been edited since the batch last ran.
-fn check_envelope(path: &Path, rows: &Rows, origin: &Origin) -> Result<bool, Error> {
-    // Starting the batch says what is wrong with a ledger that cannot be read.
-    let Ok(ledger) = Ledger::read(path) else {
-        return Ok(false);
-    };
-    let is_edited = ledger.plan().command().definition() != rows.command().definition();
-    let has_begun = || (ledger.rows().flatten()).any(|row| row.state != RowState::Pending);
-    if let Ok(earlier) = Origin::from_json(ledger.host())
-        && is_edited
-        && !earlier.may_share_envelope_with(origin)
-        && has_begun()
-    {
-        let envelope = earlier.envelope.unwrap_or_default();
-        let (path, envelope) = (path.display(), envelope.display());
-        let message = format!("the ledger {path} belongs to a command of {envelope}");
-        return Err(Error::invalid(message)
-            .advise("give each envelope a --ledger of its own; nothing was sent"));
-    }
-    Ok(is_edited)
-}
-
-fn announce(preview: &BatchPreview) {
+fn announce(preview: &BatchPreview, differences: &Differences, reloads: bool) {
     preview.warnings.iter().for_each(console::warn);
+    let has_begun_rows = preview.continues + preview.retries > 0;
+    if differences.is_edited && has_begun_rows && !reloads {
+        console::warn(
+            "the command was edited; rows that have begun follow that only with --reload",
+        );
+    }
+    if differences.has_other_servers
+        && preview
+            .counts
+            .keys()
+            .any(|state| *state != RowState::Pending)
+    {
+        console::warn(
+            "a server has another address than last time; rows that are done stay done, and open \
+             jobs are looked for at the new address",
+        );
+    }
     if preview.retries > 0 {
         console::message(format_args!(
             "Retrying {}. Submits that the server answered with an error and that are sent again: {}.",

@@ -91,7 +91,7 @@ impl Options {
         }
     }
 
-    fn rows(&self) -> Result<&Path, Error> {
+    pub(super) fn rows(&self) -> Result<&Path, Error> {
         let missing = || Error::invalid("a batch needs its rows").advise("add --rows FILE");
         self.rows.as_deref().ok_or_else(missing)
     }

@@ -90,10 +90,11 @@ impl Summary {
                 "add --retry-failed to the batch command to run {rows} again"
             ));
         }
-        for state in [RowState::Changed, RowState::Cancelled] {
+        let restore = "restore the flags that a changed row had, or ";
+        for (state, or) in [(RowState::Changed, restore), (RowState::Cancelled, "")] {
             steps.extend(first(state).map(|key| {
                 let (key, state) = (shell_quote(key), state.name());
-                format!("add --redo={key} to the batch command to run a {state} row again")
+                format!("{or}add --redo={key} to the batch command to run a {state} row again")
             }));
         }
         let pending = self.count(RowState::Pending).saturating_sub(self.held);

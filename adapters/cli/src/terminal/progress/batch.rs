@@ -195,6 +195,6 @@ impl State {
             0.02.. => format!("{:.1}/min", rate * 60.0),
             _ => format!("{:.1}/h", rate * 3600.0),
         };
-        format!("{counts}; {rate}, {left:#} left")
+        format!("{left:#} left at {rate}; {counts}")
     }
 }

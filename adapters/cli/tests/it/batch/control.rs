@@ -114,3 +114,13 @@ fn a_terminal_gets_a_bar_and_a_summary_in_place_of_the_results() {
     terminal.await_text("next: add --retry-failed");
     running.finish().exits(1);
 }
+
+#[test]
+fn rows_that_wait_for_the_rate_limit_at_a_kill_are_still_pending() {
+    let fixture = Fixture::new("ab");
+    (fixture.spawn_until_jobs(1, &["--rate", "1/h"])).stop(Signal::KILL);
+    assert_eq!(states(&fixture.status()), "a running, b pending");
+    fixture.sandbox.write("rows.csv", "id,prompt\na,a\nb,x\n");
+    fixture.batch(&[]).exits(0);
+    assert_eq!(fixture.started(), "ax");
+}

@@ -67,8 +67,13 @@ fn without_a_key_an_edited_row_is_new_and_keeps_off_the_old_ones_file() {
     ];
     fixture.sandbox.run(line).exits(0);
     fixture.sandbox.write("rows.csv", "id,prompt\na,x\n");
-    let rows = fixture.sandbox.run(line).exits(0).json();
-    assert_eq!(rows[0]["files"], json!(["out/a-1.txt"]));
+    let respelt = fixture
+        .sandbox
+        .run(with(line, ["--output", "./out/{id}.txt"]));
+    assert_eq!(
+        respelt.exits(0).json()[0]["files"],
+        json!(["./out/a-1.txt"])
+    );
     assert_eq!(fixture.sandbox.read("out/a.txt"), "a");
     assert_eq!(fixture.sandbox.list("out"), ["a-1.txt", "a.txt"]);
 }
@@ -155,5 +160,58 @@ fn every_row_is_checked_before_the_first_is_sent() {
         .write("out/b", "a file, where a folder is needed");
     let ran = fixture.batch(&["--output", "out/{id}/x.txt"]);
     ran.exits(2).says("the row `b` in line 3");
+    assert!(fixture.server.is_untouched());
+}
+
+#[test]
+fn a_redo_is_paid_for_once_however_often_the_batch_stops() {
+    let fixture = Fixture::new("ab");
+    fixture.batch(&[]).exits(0);
+    let redo = ["--detach", "--jobs", "1", "--redo", "a", "--redo", "b"];
+    fixture.set(&[("*", Fate::Works)]);
+    assert_eq!(
+        states(&fixture.batch(&redo).exits(75)),
+        "a running, b pending"
+    );
+    fixture.set(&[("b", Fate::Works)]);
+    assert_eq!(states(&fixture.batch(&redo).exits(75)), "a done, b running");
+    fixture.set(&[]);
+    fixture
+        .batch(&redo)
+        .exits(0)
+        .says("not redone a second time");
+    assert_eq!(fixture.started(), "aabb");
+    fixture.batch(&redo).exits(0);
+    assert_eq!(fixture.started(), "aaabbb");
+}
+
+#[test]
+fn a_row_that_has_lost_its_leading_zeros_is_not_taken_for_new() {
+    for key in [&["--key", "id"][..], &[]] {
+        let fixture = Fixture::new("");
+        let line = [
+            "batch", "--rows", "rows.csv", "e.json", "--output", "{id}.txt",
+        ];
+        let batch = || fixture.sandbox.run(with(line, key.iter().copied()));
+        fixture.sandbox.write("rows.csv", "id,prompt\n007,a\n");
+        batch().exits(0);
+        fixture.sandbox.write("rows.csv", "id,prompt\n7,a\n");
+        batch()
+            .exits(2)
+            .says("line 2 differs only in leading zeros");
+        assert_eq!(fixture.started(), "a");
+    }
+}
+
+#[test]
+fn no_output_replaces_the_sheet_the_envelope_or_the_ledger() {
+    let fixture = Fixture::new("");
+    for name in ["rows.csv", "e.json", LEDGER, "rows.stepgraph-wal"] {
+        fixture
+            .sandbox
+            .write("rows.csv", format!("id,prompt\na,a\n{name},b\n"));
+        let ran = fixture.batch(&["--output", "./{id}"]);
+        ran.exits(2).says("would replace the batch's");
+    }
     assert!(fixture.server.is_untouched());
 }

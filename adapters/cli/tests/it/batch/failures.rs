@@ -52,6 +52,8 @@ fn a_doubt_is_settled_row_by_row() {
         .exits(2)
         .says("could pay twice");
     fixture.batch(&["--adopt", "a={"]).exits(2);
+    let twice = fixture.batch(&[r#"--adopt=a={"id": "J0"}"#, r#"--adopt=b={"id": "J0"}"#]);
+    twice.exits(2).says("cannot both have the job J0");
 
     let mistyped = fixture.batch(&["--adopt", r#"a={"id": "J9"}"#]).exits(6);
     assert_eq!(states(&mistyped), "a failed, b unknown");
@@ -114,4 +116,23 @@ fn a_reload_corrects_rows_that_have_begun() {
         .says("only with --reload");
     fixture.batch(&["--retry-failed", "--reload"]).exits(0);
     assert_eq!(fixture.started(), "a");
+}
+
+#[test]
+fn a_corrected_row_with_finished_jobs_is_not_started_over_by_a_retry() {
+    let fixture = Fixture::new("");
+    fixture.edit(|command| {
+        let mut steps = command["pipeline"].take();
+        steps[0]["json"]["prompt"] = json!("$item");
+        command["flags"]["prompt"]["transform"] = json!("csv_to_array");
+        command["pipeline"] =
+            json!([{"forEach": "$flag.prompt", "concurrency": 1, "steps": steps}]);
+    });
+    fixture.set(&[("b", Fate::Fails)]);
+    fixture.sandbox.write("rows.csv", "id;prompt\nr;a,b\n");
+    fixture.batch(&[]).exits(1);
+    fixture.batch(&["--retry-failed"]).exits(1);
+    fixture.sandbox.write("rows.csv", "id;prompt\nr;a,c\n");
+    fixture.batch(&["--retry-failed"]).exits(1).says("--redo=r");
+    assert_eq!(fixture.started(), "abb");
 }

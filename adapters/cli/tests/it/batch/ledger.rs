@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rustix::process::Signal;
+
 use super::*;
 
 #[test]
@@ -30,7 +32,12 @@ fn a_damaged_ledger_is_left_alone_and_nothing_is_submitted_again() {
     fixture.write_rows("abcd");
     let path = fixture.sandbox.path(LEDGER);
     let sound = fs::read(&path).unwrap();
-    let mut damaged = vec![sound[..sound.len() / 2].to_vec(), b"id,prompt\n".to_vec()];
+    let mut damaged = vec![
+        sound[..sound.len() / 2].to_vec(),
+        b"id,prompt\n".to_vec(),
+        Vec::new(),
+        b"S".to_vec(),
+    ];
     for page in 0..sound.len() / 4096 {
         let mut bytes = sound.clone();
         bytes[page * 4096..][..4096].fill(0);
@@ -42,6 +49,24 @@ fn a_damaged_ledger_is_left_alone_and_nothing_is_submitted_again() {
         assert_eq!(fs::read(&path).unwrap(), bytes);
     }
     assert_eq!(fixture.started(), "abc");
+}
+
+#[test]
+fn records_that_were_lost_after_a_kill_are_noticed() {
+    let fixture = Fixture::new("ab");
+    fixture.batch(&["--limit", "0"]).exits(0);
+    let before = fs::read(fixture.sandbox.path(LEDGER)).unwrap();
+    fixture.set(&[("*", Fate::Works)]);
+    fixture.spawn_until_jobs(2, &[]).stop(Signal::KILL);
+    fs::remove_file(fixture.sandbox.path("rows.stepgraph-wal")).unwrap();
+    fixture.sandbox.write(LEDGER, before);
+    for _ in 0..2 {
+        fixture
+            .batch(&[])
+            .exits(2)
+            .says("has lost its latest records");
+    }
+    assert_eq!(fixture.started(), "ab");
 }
 
 #[test]
@@ -59,8 +84,8 @@ fn a_ledger_from_a_newer_release_is_refused() {
 /// each time.
 #[test]
 fn a_full_disk_stops_the_batch_and_names_every_job_that_it_could_not_record() {
-    for blocks in [40, 200, 280, 360, 440] {
-        let fixture = Fixture::new("abcdefghijkl");
+    for blocks in [40, 100, 120, 140, 160] {
+        let fixture = Fixture::new("abcdefghijklmnopqrstuvwxyz");
         let line = format!(
             "ulimit -f {blocks}; stepgraph '{}' --jobs 3",
             BATCH.join("' '")
@@ -78,8 +103,8 @@ fn a_full_disk_stops_the_batch_and_names_every_job_that_it_could_not_record() {
         fixture
             .batch(&Vec::from_iter(adoptions.iter().map(String::as_str)))
             .exits(0);
-        assert_eq!(fixture.started(), "abcdefghijkl");
-        assert_eq!(fixture.sandbox.list("out").len(), 12);
+        assert_eq!(fixture.started(), "abcdefghijklmnopqrstuvwxyz");
+        assert_eq!(fixture.sandbox.list("out").len(), 26);
     }
 }
 

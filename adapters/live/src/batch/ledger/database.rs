@@ -1,8 +1,7 @@
 //! Opening a ledger's SQLite file, and saying what is wrong with it.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -32,6 +31,8 @@ pub(in crate::batch) enum LedgerError {
     Newer(i32),
     #[error("no batch has been started in it")]
     Empty,
+    #[error("it is empty")]
+    Truncated,
 }
 
 pub(in crate::batch) type Result<T> = std::result::Result<T, LedgerError>;
@@ -49,6 +50,7 @@ impl LedgerError {
         let path = path.display();
         let code = match self {
             Self::Sqlite(error) => error.sqlite_error_code(),
+            Self::Io(error) if error.kind() == ErrorKind::StorageFull => Some(ErrorCode::DiskFull),
             _ => None,
         };
         let invalid = |message, advice| Failure::new(FailureKind::Invalid, message).advise(advice);
@@ -66,6 +68,10 @@ impl LedgerError {
                 invalid(unusable, "Check the path and its permissions.")
             }
             (Self::Foreign | Self::Empty, _) => invalid(unusable, "Name another ledger."),
+            (Self::Truncated, _) => invalid(
+                format!("the ledger {path} is empty, so it is damaged or was made by hand"),
+                "Restore a copy of it, or remove it to submit every row as new.",
+            ),
             (Self::Newer(_), _) => invalid(unusable, "Use a newer stepgraph."),
             (_, Some(ErrorCode::NotADatabase)) => {
                 invalid(format!("{path} is damaged, or is not a ledger"), RESTORE)
@@ -89,45 +95,55 @@ pub(super) fn sibling(ledger: &Path, suffix: &str) -> PathBuf {
     path
 }
 
-/// Opens a ledger that exists. `None` if it holds nothing yet.
-pub(super) fn open(path: &Path) -> Result<Option<Connection>> {
+/// Opens a ledger that exists.
+pub(super) fn open(path: &Path) -> Result<Connection> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err(std::io::Error::other("it is not a regular file").into());
     }
-    // SQLite would take it for new, and delete the log.
-    if metadata.len() == 0 && fs::metadata(sibling(path, "-wal")).is_ok_and(|log| log.len() > 0) {
-        return Err(LedgerError::Damaged(
-            "it is empty, and its log is not".into(),
-        ));
+    // SQLite would take it for a new database, and delete its log.
+    if metadata.len() <= 1 {
+        return Err(LedgerError::Truncated);
     }
     let connection = connect(path)?;
     let read = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     match (read("application_id")?, read("user_version")?) {
-        (APPLICATION_ID, ..=VERSION) => Ok(Some(connection)),
+        (APPLICATION_ID, ..=VERSION) => Ok(connection),
         (APPLICATION_ID, version) => Err(LedgerError::Newer(version)),
-        (0, 0) if read("schema_version")? == 0 => Ok(None),
         _ => Err(LedgerError::Foreign),
     }
 }
 
-/// Makes the tables in a file that is missing or holds nothing.
+/// Makes a ledger without rows. It gets its name only once it is whole, so that an empty file is
+/// always a sign of damage.
 pub(super) fn create(path: &Path) -> Result<Connection> {
-    let mut options = OpenOptions::new();
-    let options = options.append(true).create(true).mode(state::PRIVATE);
-    drop(options.open(path)?);
-    let connection = connect(path)?;
-    connection.execute_batch(&format!(
-        "PRAGMA journal_mode = WAL;
-         BEGIN;
+    let mut new = tempfile::Builder::new();
+    let new = new
+        .prefix(".stepgraph-")
+        .tempfile_in(state::parent(path))?
+        .into_temp_path();
+    connect(&new)?.execute_batch(&format!(
+        "BEGIN;
          {}
          PRAGMA application_id = {APPLICATION_ID};
          PRAGMA user_version = {VERSION};
-         COMMIT;",
+         COMMIT;
+         PRAGMA journal_mode = WAL;",
         include_str!("schema.sql")
     ))?;
+    // The log of a ledger that was deleted would be applied to this one.
+    for suffix in ["-wal", "-shm"] {
+        let _ = fs::remove_file(sibling(path, suffix));
+    }
+    new.persist(path).map_err(|error| error.error)?;
     state::sync_directory(state::parent(path));
-    Ok(connection)
+    connect(path)
+}
+
+/// Moves what the log holds into the main file, as far as readers allow.
+pub(in crate::batch) fn checkpoint(connection: &Connection) {
+    // The log keeps everything if this fails.
+    let _ = connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
 }
 
 fn connect(path: &Path) -> Result<Connection> {

@@ -5,6 +5,7 @@ mod lock;
 mod tables;
 mod writer;
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OptionalExtension};
@@ -12,7 +13,7 @@ use serde_json::{Map, Value};
 use stepgraph_engine::{Failure, Plan, Recording, RowState};
 use stepgraph_schema::Command;
 
-pub(super) use self::database::{LedgerError, Result as LedgerResult};
+pub(super) use self::database::{LedgerError, Result as LedgerResult, checkpoint};
 pub(super) use self::lock::LedgerLock;
 pub(super) use self::tables::{
     Change, Header, RowProgress, RunId, no_such_row, read_journal, shown_state, text,
@@ -70,7 +71,7 @@ impl Ledger {
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Failure> {
         let path = path.as_ref();
         let is_running = LedgerLock::is_held(path);
-        let opened = database::open(path).and_then(|opened| opened.ok_or(LedgerError::Empty));
+        let opened = database::open(path);
         let ledger = opened.and_then(|connection| Self::new(connection, path, Vec::new()));
         let ledger = ledger.map_err(|error| error.to_failure(path))?;
         Ok(Self {
@@ -186,6 +187,7 @@ impl Ledger {
             .get::<_, Option<i64>>("position")?
             .map(|_| line as usize);
         let note = match state {
+            RowState::Done => None,
             _ if line.is_none() => Some("it has left the sheet".to_owned()),
             RowState::Changed => Some(format!(
                 "its flags have changed; with the earlier ones it is {}",
@@ -218,11 +220,8 @@ pub(super) fn command_of(header: &Header) -> LedgerResult<Command> {
 /// The ledger at `path` and its header, unless no batch has been started there.
 pub(super) fn open_if_started(path: &Path) -> LedgerResult<Option<(Connection, Header)>> {
     let connection = match database::open(path) {
-        Err(LedgerError::Io(error)) if error.kind() == std::io::ErrorKind::NotFound => None,
+        Err(LedgerError::Io(error)) if error.kind() == ErrorKind::NotFound => return Ok(None),
         opened => opened?,
-    };
-    let Some(connection) = connection else {
-        return Ok(None);
     };
     match Header::read(&connection)? {
         Some(header) => Ok(Some((connection, header))),
@@ -235,10 +234,11 @@ pub(super) fn open_if_started(path: &Path) -> LedgerResult<Option<(Connection, H
 
 /// The ledger at `path` for writing, after a check of every page that it has.
 pub(super) fn open_for_writing(path: &Path) -> LedgerResult<Connection> {
-    match path.exists().then(|| database::open(path)).transpose()? {
-        Some(Some(connection)) => database::check_integrity(&connection).map(|()| connection),
-        _ => database::create(path),
+    if !path.exists() {
+        return database::create(path);
     }
+    let connection = database::open(path)?;
+    database::check_integrity(&connection).map(|()| connection)
 }
 
 pub(super) fn next_run_id(connection: &Connection) -> LedgerResult<RunId> {

@@ -188,9 +188,23 @@ pub(in crate::batch) enum Change {
         files: Option<Vec<String>>,
         result: Option<String>,
     },
+    /// The batch has come to its end, so the next redo of a row is a new one.
+    ForgetRedos,
 }
 
 impl Change {
+    /// Concludes a row that was active at a kill.
+    pub(in crate::batch) fn recovery(key: &str, progress: &RowProgress) -> Self {
+        Self::End {
+            key: key.to_owned(),
+            outcome: Box::new(progress.outcome.clone()),
+            job_id: progress.job_id.clone(),
+            error: progress.error.clone(),
+            files: None,
+            result: None,
+        }
+    }
+
     pub(in crate::batch) fn apply(&self, connection: &Connection) -> Result<()> {
         const ACTIVE: &str = "state = 'running', active = 1, started = 1, open_job = 1, \
             continues = 1, error = NULL, result = NULL";
@@ -219,6 +233,7 @@ impl Change {
                     params![run, digest, outputs, key],
                 )
             }
+            Self::ForgetRedos => execute("UPDATE rows SET redone = 0 WHERE redone", &[]),
             Self::Continue { key } => update(ACTIVE, params![key]),
             Self::Append { run, lines } => execute(
                 "INSERT INTO records VALUES (NULL, ?, ?)",

@@ -4,25 +4,35 @@ use std::future::poll_fn;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 use smol::Timer;
 use smol::future::or;
 use stepgraph_engine::JournalSink;
 
-use super::database::Result;
+use super::database::{Result, checkpoint};
+use super::lock::RecordCounter;
 use super::tables::{Change, RunId, read_journal};
 
 /// How long a change that nobody waits for, such as a poll's record, may stay in memory.
 const MAX_DELAY: Duration = Duration::from_millis(500);
 
+/// The main file lags its log by about this much at most, in case it is copied alone after a kill.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(100);
+
 /// A count of the changes queued so far, by which a row waits for its own.
 type Mark = u64;
 
 pub(in crate::batch) struct Writer {
-    connection: Arc<Mutex<Connection>>,
+    database: Arc<Mutex<Database>>,
     queue: Mutex<Queue>,
+}
+
+struct Database {
+    connection: Connection,
+    counter: RecordCounter,
+    checkpointed: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -49,17 +59,35 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn commit(connection: &Mutex<Connection>, changes: &[Change]) -> Result<()> {
-    let mut connection = lock(connection);
-    let transaction = connection.transaction()?;
-    (changes.iter()).try_for_each(|change| change.apply(&transaction))?;
-    Ok(transaction.commit()?)
+impl Database {
+    fn commit(&mut self, changes: &[Change]) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        (changes.iter()).try_for_each(|change| change.apply(&transaction))?;
+        transaction.commit()?;
+        self.counter.update(&self.connection);
+        if self
+            .checkpointed
+            .is_none_or(|last| last.elapsed() >= CHECKPOINT_INTERVAL)
+        {
+            self.checkpoint();
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&mut self) {
+        checkpoint(&self.connection);
+        self.checkpointed = Some(Instant::now());
+    }
 }
 
 impl Writer {
-    pub(in crate::batch) fn new(connection: Connection) -> Self {
+    pub(in crate::batch) fn new(connection: Connection, counter: RecordCounter) -> Self {
         Self {
-            connection: Arc::new(Mutex::new(connection)),
+            database: Arc::new(Mutex::new(Database {
+                connection,
+                counter,
+                checkpointed: None,
+            })),
             queue: Mutex::default(),
         }
     }
@@ -92,7 +120,7 @@ impl Writer {
     }
 
     pub(in crate::batch) fn read_journal(&self, run: RunId) -> Result<Vec<u8>> {
-        read_journal(&lock(&self.connection), run)
+        read_journal(&lock(&self.database).connection, run)
     }
 
     /// Makes [`commit_until_closed`](Self::commit_until_closed) end once all is stored.
@@ -105,11 +133,9 @@ impl Writer {
     pub(in crate::batch) async fn commit_until_closed(&self) -> Result<()> {
         loop {
             let idle = async {
-                Timer::after(MAX_DELAY).await;
-                // The main file then has everything, in case it is copied without its log.
-                let connection = Arc::clone(&self.connection);
-                let checkpoint = "PRAGMA wal_checkpoint(PASSIVE)";
-                let _ = smol::unblock(move || lock(&connection).execute_batch(checkpoint)).await;
+                Timer::after(CHECKPOINT_INTERVAL).await;
+                let database = Arc::clone(&self.database);
+                smol::unblock(move || lock(&database).checkpoint()).await;
                 std::future::pending().await
             };
             or(self.until(|queue| !queue.changes.is_empty()), idle).await;
@@ -144,8 +170,12 @@ impl Writer {
         if changes.is_empty() {
             return Ok(false);
         }
-        let connection = Arc::clone(&self.connection);
-        let committing = move || commit(&connection, &changes).map_err(|error| (error, changes));
+        let database = Arc::clone(&self.database);
+        let committing = move || {
+            lock(&database)
+                .commit(&changes)
+                .map_err(|error| (error, changes))
+        };
         let committed = smol::unblock(committing).await;
         let mut queue = lock(&self.queue);
         queue.waiters.drain(..).for_each(Waker::wake);
@@ -174,10 +204,15 @@ impl Writer {
 
     /// Waits for a checkpoint that may still be under way.
     pub(in crate::batch) async fn into_connection(self) -> Connection {
-        let mut shared = self.connection;
+        let mut shared = self.database;
         loop {
             match Arc::try_unwrap(shared) {
-                Ok(only) => return only.into_inner().unwrap_or_else(PoisonError::into_inner),
+                Ok(only) => {
+                    return only
+                        .into_inner()
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .connection;
+                }
                 Err(still_shared) => shared = still_shared,
             }
             Timer::after(Duration::from_millis(1)).await;
