@@ -6,10 +6,11 @@ pub(crate) mod errors;
 mod fields;
 mod grid;
 mod jq;
+mod outline;
 mod rows;
 
 use std::borrow::Cow;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, IsTerminal};
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ use self::grid::Grid;
 pub(crate) use self::grid::align;
 use self::jq::Filter;
 pub(crate) use self::jq::run_if_child as run_if_filter;
+use self::outline::Outline;
 use crate::error::Error;
 use crate::terminal::{console, text};
 
@@ -118,15 +120,44 @@ impl Printer {
         self.owns_stdout
     }
 
-    /// Prints the result of a low-memory run. Plain JSON is streamed, and the rest needs it parsed.
+    /// Prints the result of a low-memory run, and parses it only for the options that need that.
     pub(crate) fn print_result(&self, report: &Report) -> Result<(), Error> {
-        if self.format != Format::Json || self.filter.is_some() || !self.fields.is_empty() {
-            let mut report = report.clone();
-            report.parse_result();
-            return self.print(&report.result);
-        }
         let json = text::EscapedJson(report.display_result());
-        console::stream(format_args!("{json}\n")).inspect_err(|_| show_unprinted(&json))
+        let is_unfiltered = self.filter.is_none() && self.fields.is_empty();
+        let printed = match self.format {
+            Format::Json if is_unfiltered => console::stream(format_args!("{json}\n")),
+            Format::Ndjson if is_unfiltered => {
+                self.print_lines(&report.display_result().to_string())
+            }
+            _ => {
+                let mut report = report.clone();
+                report.parse_result();
+                return self.print(&report.result);
+            }
+        };
+        printed.inspect_err(|_| show_unprinted(&json))
+    }
+
+    /// Prints the rows in the compact `json` as NDJSON, or else all of it.
+    fn print_lines(&self, json: &str) -> Result<(), Error> {
+        let (outline, result) = Outline::of(json).map_err(|cause| {
+            Error::new(FailureKind::Failed, format!("cannot write NDJSON: {cause}"))
+        })?;
+        let rows = rows::find(self.subject(&result)).map(|list| outline.items(list));
+        let lines = rows.map_or(vec![json], |rows| {
+            rows.iter().map(|row| row.get()).collect()
+        });
+        console::stream(fmt::from_fn(|out| {
+            (lines.iter()).try_for_each(|line| writeln!(out, "{}", text::escape_json_part(line)))
+        }))
+    }
+
+    /// The part of `result` in which formats that need rows look for them.
+    fn subject<'a>(&self, result: &'a Value) -> &'a Value {
+        match self.shape.wrapped {
+            true => rows::table_source(result, self.shape.columns.is_empty()),
+            false => result,
+        }
     }
 
     /// If `result` cannot be printed as asked it goes to stderr, for it may have been paid for.
@@ -150,10 +181,7 @@ impl Printer {
         let Some(filter) = &self.filter else {
             let subject = match narrowed.and_then(|part| result.pointer(&part)) {
                 Some(part) => part,
-                None if self.shape.wrapped => {
-                    rows::table_source(&result, self.shape.columns.is_empty())
-                }
-                None => &result,
+                None => self.subject(&result),
             };
             return self.format_value(&result, subject);
         };

@@ -25,7 +25,8 @@ pub(crate) fn escape_json(json: String) -> String {
     }
 }
 
-fn escape_json_part(json: &str) -> Cow<'_, str> {
+/// The same for a piece of JSON text.
+pub(crate) fn escape_json_part(json: &str) -> Cow<'_, str> {
     let encode = |c| format!("\\u{:04x}", u32::from(c));
     escape(json, |c| is_unsafe(c) && c != '\n', encode)
 }

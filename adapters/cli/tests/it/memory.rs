@@ -60,22 +60,28 @@ fn large_results_are_never_parsed_as_a_whole() {
     save_pages["value"] = "$step.get.content".into();
     let small = Sandbox::with(&envelope(&server, json!([get(4000)]), Value::Null));
     let limit = peak_while_printing(&small, RUN) + 20;
-    for (steps, result) in [
-        (json!([pages, save_pages]), Value::Null),
+    for (steps, result, resume) in [
+        (
+            json!([pages, save_pages]),
+            json!("$step.get.content"),
+            "resume -f ndjson j",
+        ),
         (
             json!([get(48_000), save()]),
             json!({"all": "$step.get.rows"}),
+            "resume j",
         ),
         (
             json!([{"forEach": vec![0; 12], "steps": [get(4000), save()]}]),
             Value::Null,
+            "resume j",
         ),
     ] {
         let sandbox = Sandbox::with(&envelope(&server, steps.clone(), result));
         let run = peak_while_printing(&sandbox, RUN);
         let journal = sandbox.read("j");
         sandbox.write("j", journal.trim_end());
-        let resume = peak_while_printing(&sandbox, "resume j");
+        let resume = peak_while_printing(&sandbox, resume);
         assert!(
             run.max(resume) < limit,
             "{run} and {resume} MiB for {steps}"
@@ -98,4 +104,25 @@ fn a_reload_reads_a_value_that_was_dropped() {
     }
     sandbox.run(["replay", "j"]).exits(0);
     assert_eq!(server.count("get"), 1);
+}
+
+#[test]
+fn ndjson_finds_the_rows_in_a_result_that_is_not_parsed() {
+    let server = HttpServer::start(|_| Answer::content(json!({})));
+    for (result, expected) in [
+        (
+            json!({"n": [1], "z": {"b": [{"c": [2]}, {}]}, "a": {"b": [{}]}}),
+            "{\"c\":[2]}\n{}\n",
+        ),
+        (
+            json!({"n": [1], "rows": ["\u{202e}", 2]}),
+            "\"\\u202e\"\n2\n",
+        ),
+        (json!({"rows": [], "more": [{}]}), ""),
+        (json!({"n": [1, {}]}), "{\"n\":[1,{}]}\n"),
+    ] {
+        let sandbox = Sandbox::with(&envelope(&server, json!([{"tool": "get"}]), result));
+        let printed = sandbox.run(["run", "-f", "ndjson", "e.json", "job"]);
+        assert_eq!(printed.exits(0).stdout, expected);
+    }
 }
