@@ -138,13 +138,18 @@ impl Scheduler {
         }
         // The poll may stand in a later for-each, whose items are this one's values.
         let top = self.frame_view(StepId::top(0))?;
+        let readers = top.graph.readers(id.index());
+        let readers = readers.filter_map(|at| top.steps.get(at)).flat_map(nested);
+        let mut polls = readers
+            .filter(|step| Kind::of(step) == Kind::Poll)
+            .peekable();
+        // Without such a poll, a large value need not be parsed.
+        polls.peek()?;
         let as_item = Scope {
             item: Some((id.item()?, self.top.value(id)?.whole())),
             ..self.scope(id)
         };
-        let readers = top.graph.readers(id.index());
-        let mut readers = readers.filter_map(|at| top.steps.get(at)).flat_map(nested);
-        readers.find_map(|step| first_sent(step, &Root::Item, as_item))
+        polls.find_map(|step| first_sent(step, &Root::Item, as_item))
     }
 }
 

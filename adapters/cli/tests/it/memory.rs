@@ -18,7 +18,7 @@ fn save() -> Value {
     json!({"type": "save", "value": "$step.get.rows", "as": "jsonl", "outputFlag": "output"})
 }
 
-/// The command's peak in MiB, read while it is held up writing a result that no pipe can take.
+/// The command's peak in MiB without its code, read while it is held up writing a result that no pipe can take.
 #[cfg(target_os = "linux")]
 fn peak_while_printing(sandbox: &Sandbox, words: &str) -> u64 {
     use std::io::Read;
@@ -34,13 +34,11 @@ fn peak_while_printing(sandbox: &Sandbox, words: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
     std::io::copy(&mut stdout, &mut std::io::sink()).unwrap();
     assert!(child.wait().unwrap().success());
-    let peak = status
-        .split("VmHWM:")
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .next();
-    peak.unwrap().parse::<u64>().unwrap() >> 10
+    let kibibytes = |name| {
+        let figure = status.split(name).nth(1).unwrap().split_whitespace().next();
+        figure.unwrap().parse::<u64>().unwrap()
+    };
+    (kibibytes("VmHWM:") - kibibytes("RssFile:")) >> 10
 }
 
 #[cfg(target_os = "linux")]
@@ -72,7 +70,7 @@ fn large_results_are_never_parsed_as_a_whole() {
             "resume j",
         ),
         (
-            json!([{"forEach": vec![0; 12], "steps": [get(4000), save()]}]),
+            json!([{"forEach": vec![0; 12], "concurrency": 12, "steps": [get(4000), save()]}]),
             Value::Null,
             "resume j",
         ),
