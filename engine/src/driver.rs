@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::{AbortHandle, BoxFuture, abortable};
+use futures_util::future::{AbortHandle, Abortable, BoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
 use futures_util::task::AtomicWaker;
 use futures_util::{FutureExt, StreamExt};
@@ -131,11 +131,8 @@ impl<'a, C: Clock, T: Transport> Driver<'a, C, T> {
                 if let Some(report) = run.report.take() {
                     return Poll::Ready(*report);
                 }
-                for (attempt, request) in run.unsent.drain(..) {
-                    let listener = run.listener.clone();
-                    let progress = Progress { attempt, listener };
-                    let (sending, handle) = abortable(transport.send(request, progress));
-                    run.cancellers.insert(attempt, handle);
+                for (attempt, request) in std::mem::take(&mut run.unsent) {
+                    let sending = run.send(transport, attempt, request);
                     in_flight.push(sending.map(move |outcome| (attempt, outcome)));
                 }
                 run.busy = false;
@@ -255,6 +252,18 @@ impl<'a, C: Clock> Run<'a, C> {
         self.busy = true;
         self.machine.handle(now, event);
         self.take_effects();
+    }
+
+    fn send<'t, T: Transport>(
+        &mut self,
+        transport: &'t T,
+        attempt: AttemptId,
+        request: Request,
+    ) -> Abortable<impl Future<Output = Result<Reply, Fault>> + use<'t, T, C>> {
+        let listener = self.listener.clone();
+        let (sending, handle) = abortable(transport.send(request, Progress { attempt, listener }));
+        self.cancellers.insert(attempt, handle);
+        sending
     }
 
     /// `outcome` is `None` for a request that was cancelled.

@@ -334,9 +334,7 @@ fn a_permit_does_not_wake_every_waiting_run() {
     let mut policy = BatchPolicy::default();
     policy.jobs = RUNS.try_into().unwrap();
     let rows = (0..RUNS).map(|row| (row, RowStart::New));
-    clock
-        .block_on(run_rows(policy, rows, |row| run(row)))
-        .unwrap();
+    clock.block_on(run_rows(policy, rows, run)).unwrap();
     assert_eq!(transport.traffic().unwrap().calls("submit"), RUNS as u64);
     assert!(wakes.load(Ordering::Relaxed) < 5 * RUNS, "{wakes:?}");
 }
