@@ -306,7 +306,8 @@ pub(crate) fn doubt(cause: &str) -> Box<Failure> {
     advised(
         FailureKind::Unknown,
         format!("the call may or may not have run, and was not sent again: {cause}"),
-        "Find out from the server whether it ran. If the call is safe to repeat, set `\"idempotent\": true`.",
+        "Find out from the server whether it ran. An `idempotencyKey` or a `lookup` on the step \
+         settles this next time. Set `\"idempotent\": true` only if a second call does no harm.",
     )
 }
 

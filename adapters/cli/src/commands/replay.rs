@@ -66,7 +66,8 @@ impl Args {
                 journal if journal.is_empty() => continue,
                 journal => journal,
             };
-            let replayed = Recording::read(&journal[..]).and_then(|run| run.replay(|_, _| ()));
+            let replayed =
+                Recording::read(&journal[..]).and_then(|run| run.replay_low_memory(false));
             replayed.map_err(|cause| {
                 let mut error = self.journal_error(&cause);
                 error

@@ -83,7 +83,7 @@ impl Machines<'_> {
             files.filter(|target| !target.names_directory() && !secrets.contains(&target.output));
         Ok(NewRun {
             outputs: files.map(|target| target.output).collect(),
-            machine: machine.stop_policy(self.resume.policy),
+            machine: machine.stop_policy(self.resume.policy).low_memory(true),
             digest: row.digest().to_string(),
         })
     }
@@ -94,7 +94,7 @@ impl Machines<'_> {
         let recording = Recording::read(journal).map_err(damaged)?;
         let secret_flags = recording.secret_flags().into_iter().map(str::to_owned);
         let secret_flags: Vec<_> = secret_flags.collect();
-        let replayed = recording.replay(|_, _| ()).map_err(damaged)?;
+        let replayed = recording.replay_low_memory(true).map_err(damaged)?;
         let resume = self.prepare_resume(work, &replayed, &secret_flags);
         (resume.and_then(|resume| replayed.resume(resume))).map_err(Unresumable::Refused)
     }
@@ -106,6 +106,7 @@ impl Machines<'_> {
         secret_flags: &[String],
     ) -> Result<Resume, Failure> {
         let mut resume = self.resume.clone();
+        resume.low_memory = true;
         resume.now = Some(SystemTime::now());
         resume.command = self.command_for(replayed.plan().command())?;
         if !secret_flags.is_empty()

@@ -193,7 +193,7 @@ impl<'o> RowRunner<'_, 'o> {
             job_id: row.job_id.clone(),
             error,
             files: report.map(|report| report.files.clone()),
-            result: succeeded.map(|report| report.result.to_string()),
+            result: succeeded.map(|report| report.display_result().to_string()),
         };
         self.writer.push(end, true)
     }

@@ -233,7 +233,8 @@ fn advice(kind: FailureKind, same_step: bool) -> &'static str {
     match kind {
         FailureKind::Unknown => {
             "the call may have run, so it is not sent again; \
-             if a second one does no harm, add \"idempotent\": true to the step"
+             give the step an `idempotencyKey` or a `lookup`, or \"idempotent\": true if a second \
+             call does no harm"
         }
         FailureKind::Timeout => {
             "the job finishes only just before its timeout; raise `pollTimeoutSec`"

@@ -134,12 +134,14 @@ fn announce(preview: &BatchPreview, differences: &Differences, reloads: bool) {
              jobs are looked for at the new address",
         );
     }
-    if preview.retries > 0 {
-        console::message(format_args!(
-            "Retrying {}. Submits that the server answered with an error and that are sent again: {}.",
-            count_rows(preview.retries),
-            preview.repeated_submits
-        ));
+    let retried = count_rows(preview.retries);
+    match (preview.retries, preview.repeated_submits) {
+        (0, _) => {}
+        (_, 0) => console::message(format_args!("Retrying {retried}.")),
+        (_, repeated) => console::message(format_args!(
+            "Retrying {retried}. For {repeated} of them, that repeats a submit which the server \
+             answered with an error."
+        )),
     }
 }
 

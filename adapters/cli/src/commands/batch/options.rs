@@ -26,7 +26,7 @@ pub(super) struct Options {
     /// Where the rows' states are kept [default: the sheet's path, ending in .stepgraph]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     ledger: Option<PathBuf>,
-    /// How many rows are open at once [default: 8]
+    /// How many rows run at the same time [default: 8]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Start at most this many new rows, as a trial
@@ -44,10 +44,10 @@ pub(super) struct Options {
     /// Send this row's call in doubt again
     #[arg(long, value_name = "KEY")]
     resend: Vec<String>,
-    /// Take it that this row's call in doubt did run, with this JSON as its content
+    /// Treat this row's call in doubt as having run, with this JSON as its reply
     #[arg(long, value_name = "KEY=JSON", value_parser = parse_adopt)]
     adopt: Vec<(String, Value)>,
-    /// Continue open rows with the steps as the envelope has them now
+    /// Apply the edits made to the envelope to rows that have already started
     #[arg(long)]
     pub(super) reload: bool,
     /// Check the rows and say how many would be submitted; send and write nothing

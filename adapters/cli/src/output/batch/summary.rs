@@ -24,6 +24,7 @@ pub(crate) struct Summary {
     /// For each state, how many rows need attention, and a line for the first few.
     noted: BTreeMap<RowState, (usize, Vec<String>)>,
     first_keys: BTreeMap<RowState, String>,
+    has_corrected_row: bool,
 }
 
 impl Summary {
@@ -35,12 +36,15 @@ impl Summary {
             counts: BTreeMap::new(),
             noted: BTreeMap::new(),
             first_keys: BTreeMap::new(),
+            has_corrected_row: false,
         }
     }
 
     pub(super) fn add(&mut self, row: &RowResult) {
         *self.counts.entry(row.state).or_default() += 1;
         (self.first_keys.entry(row.state)).or_insert_with(|| row.key.clone());
+        self.has_corrected_row |=
+            (row.state, row.run_state) == (RowState::Changed, RowState::Failed);
         let Some(error) = &row.error else { return };
         let (count, lines) = self.noted.entry(row.state).or_default();
         *count += 1;
@@ -90,6 +94,9 @@ impl Summary {
                 "add --retry-failed to the batch command to run {rows} again"
             ));
         }
+        if self.has_corrected_row {
+            steps.push("add --retry-failed to the batch command to run a failed row that you have corrected".into());
+        }
         let restore = "restore the flags that a changed row had, or ";
         for (state, or) in [(RowState::Changed, restore), (RowState::Cancelled, "")] {
             steps.extend(first(state).map(|key| {
@@ -105,7 +112,7 @@ impl Summary {
         if self.held > 0 {
             let rows = count_rows(self.held);
             steps.push(format!(
-                "type the batch command without --limit to start {rows} more"
+                "type the batch command without --limit to start the {rows} that it held back"
             ));
         }
         if steps.is_empty() {

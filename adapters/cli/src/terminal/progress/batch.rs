@@ -151,7 +151,7 @@ impl<'a> BatchReporter<'a> {
         let state = self.state();
         Row {
             name: "rows".into(),
-            status: state.describe(self.total).into(),
+            status: state.describe(self.total),
             gauge: Gauge::Items {
                 done: state.ended as u64,
                 total: self.total as u64,

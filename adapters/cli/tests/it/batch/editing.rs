@@ -103,7 +103,7 @@ fn a_ledger_refuses_another_identity_command_or_envelope() {
     let other_key = fixture.batch(&["--key", "prompt"]);
     other_key
         .exits(2)
-        .says("knows its rows by the key column `id`");
+        .says("identifies its rows by the key column `id`");
 
     let text = fixture.sandbox.read("e.json");
     fixture

@@ -20,7 +20,7 @@ fn failed_rows_are_retried_from_where_they_failed_and_only_when_asked() {
     assert_eq!(states(&fixture.batch(&[]).exits(6)), expected);
     assert_eq!(fixture.started(), "abde");
     let ran = fixture.batch(&["--retry-failed"]).exits(6);
-    let ran = ran.says("Retrying 3 rows").says("are sent again: 1.");
+    let ran = ran.says("Retrying 3 rows").says("For 1 of them");
     assert_eq!(states(&ran), "a done, b done, c done, d unknown, e done");
     assert_eq!(fixture.started(), "aabcde");
     fixture

@@ -98,14 +98,14 @@ fn progress_json_leaves_nothing_else_on_stderr() {
         let names: Vec<_> = first.iter().map(|event| &event["event"]).collect();
         assert_eq!(
             names,
-            ["started", "sent", "done", "sent", "waiting", "error"]
+            ["started", "sent", "done", "job", "sent", "waiting", "error"]
         );
         assert_eq!(
-            (&first[0]["runId"], &first[4]["step"]),
+            (&first[0]["runId"], &first[5]["step"]),
             (&json!("a"), &json!("1"))
         );
-        assert_eq!(first[4]["message"], "RUNNING");
-        assert_eq!(first[5]["error"]["kind"], "pending");
+        assert_eq!(first[5]["message"], "RUNNING");
+        assert_eq!(first[6]["error"]["kind"], "pending");
 
         fixture.jobs.are_done.open();
         let resume = ["resume", "a", "-v", "--progress=json", "-f", "json"];

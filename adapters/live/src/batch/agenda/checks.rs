@@ -36,7 +36,7 @@ pub(super) fn check_is_same_batch(
         format!("belongs to the command `{was}`, and not to `{now}`")
     } else if stored.key_column != header.key_column || !keeps_keys {
         let (was, now) = (identity(stored), identity(header));
-        format!("knows its rows by {was}, and they would now go by {now}")
+        format!("identifies its rows by {was}, but this command identifies them by {now}")
     } else {
         return Ok(());
     };

@@ -86,7 +86,7 @@ impl StoredRow {
             return Ok(None);
         };
         let journal = read_journal(connection, run)?;
-        Ok((Recording::read(&journal[..]).and_then(|run| run.replay(|_, _| ()))).ok())
+        Ok((Recording::read(&journal[..]).and_then(|run| run.replay_low_memory(false))).ok())
     }
 
     /// Whether `run` failed at a submit that the server answered.

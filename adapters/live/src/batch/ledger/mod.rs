@@ -45,6 +45,8 @@ pub struct RowResult {
     pub line: Option<usize>,
     /// Where it stands.
     pub state: RowState,
+    /// Where its latest run stands, which differs from `state` only for a changed row.
+    pub run_state: RowState,
     /// The id of its latest job, if one is known.
     pub job_id: Option<String>,
     /// The files that it has saved.
@@ -190,7 +192,7 @@ impl Ledger {
             RowState::Done => None,
             _ if line.is_none() => Some("it has left the sheet".to_owned()),
             RowState::Changed => Some(format!(
-                "its flags have changed; with the earlier ones it is {}",
+                "its flags have changed since its last run, whose state is `{}`",
                 was.name()
             )),
             _ => None,
@@ -200,6 +202,7 @@ impl Ledger {
             key: row.get("key")?,
             line,
             state,
+            run_state: was,
             job_id: progress.job_id,
             files: serde_json::from_str(text(row, "files")?)?,
             error: match (note, progress.error) {

@@ -94,7 +94,8 @@ impl RowProgress {
         };
         let journal = read_journal(connection, run)?;
         // A journal that does not replay is reported when its row is continued.
-        let Ok(replayed) = Recording::read(&journal[..]).and_then(|run| run.replay(|_, _| ()))
+        let Ok(replayed) =
+            Recording::read(&journal[..]).and_then(|run| run.replay_low_memory(false))
         else {
             return Ok(());
         };
