@@ -137,3 +137,11 @@ fn a_real_run_becomes_a_scenario_without_its_secrets() {
         .says("name a new file");
     assert_eq!(sandbox.read("j"), journal);
 }
+
+#[test]
+fn check_says_that_a_scenario_is_for_test() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.json", scenario(json!({"exit": 0})));
+    let checked = sandbox.run(["check", "s.json"]);
+    checked.exits(2).says("run it with `stepgraph test`");
+}

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use stepgraph_engine::FailureKind;
+use stepgraph_sim::internal::looks_like_scenario;
 
 use self::online::OnlineChecker;
 use crate::error::{Error, Outcome};
@@ -56,6 +57,10 @@ fn check(
 ) -> Result<Option<FailureKind>, Error> {
     let loaded = input::load_envelope(path)?;
     let mut diagnostics = loaded.envelope.check();
+    if diagnostics.errors() > 0 && path.is_file() && looks_like_scenario(path) {
+        let message = format!("{} is a scenario, and not an envelope", path.display());
+        return Err(Error::invalid(message).advise("run it with `stepgraph test`"));
+    }
     let server_errors = match checker {
         Some(checker) => checker.check(&loaded, &mut diagnostics)?,
         None => Vec::new(),

@@ -86,10 +86,9 @@ pub(super) fn draft(server: Commented, submit: &Value, poll: Option<&Value>) -> 
             none => *none = json!([reply]),
         }
     }
-    let description = submit["description"].as_str();
-    let description = description.and_then(|text| text.trim().lines().next());
+    let tool = submit["name"].as_str().unwrap_or_default();
     let mut command = Commented::from(json!({
-        "description": description.unwrap_or("Run a job"),
+        "description": format!("Start a job with {tool}, and wait for its result"),
         "flags": flags.declared,
     }));
     command.insert("pipeline", Commented::list(steps));
