@@ -67,7 +67,7 @@ impl Args {
                 journal => journal,
             };
             let replayed =
-                Recording::read(&journal[..]).and_then(|run| run.replay_low_memory(false));
+                Recording::read(Cursor::new(&journal)).and_then(|run| run.replay_low_memory(false));
             replayed.map_err(|cause| {
                 let mut error = self.journal_error(&cause);
                 error

@@ -1,5 +1,6 @@
 //! Makes a row's machine, from the sheet or from its journal.
 
+use std::io::Cursor;
 use std::time::SystemTime;
 
 use stepgraph_engine::{Failure, Machine, Plan, Recording, Replayed, Resume};
@@ -91,7 +92,7 @@ impl Machines<'_> {
     pub(super) fn resume(&self, work: &Work, journal: &[u8]) -> Result<Machine, Unresumable> {
         let damaged =
             |cause: stepgraph_engine::JournalError| Unresumable::Damaged(cause.to_string());
-        let recording = Recording::read(journal).map_err(damaged)?;
+        let recording = Recording::read(Cursor::new(journal)).map_err(damaged)?;
         let secret_flags = recording.secret_flags().into_iter().map(str::to_owned);
         let secret_flags: Vec<_> = secret_flags.collect();
         let replayed = recording.replay_low_memory(true).map_err(damaged)?;

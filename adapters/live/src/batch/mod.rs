@@ -10,7 +10,7 @@ mod start;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::future::pending;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -132,32 +132,18 @@ impl<'a> Batch<'a> {
             self.connection,
             self.lock.counter().map_err(|error| failed(error.into()))?,
         );
-        let (write_error, is_cancelled) = (OnceCell::new(), AtomicBool::new(false));
-        let drain = async {
-            let cancelled = async {
-                if self.machines.resume.cancel {
-                    pending::<()>().await;
-                }
-                cancel_request::wait(&LedgerLock::path(&path)).await;
-                is_cancelled.store(true, Ordering::Relaxed);
-            };
-            or(cancelled, async { _ = write_error.wait().await }).await;
-            Signal::Interrupt
-        };
-        let stop = async {
-            write_error.wait().await;
-            Timer::after(STOP_AFTER_WRITE_ERROR).await;
-            Signal::Interrupt
-        };
-        let stop = or(self.stop, stop).boxed().shared();
+        let interruptions = Interruptions::default();
+        let watched = (!self.machines.resume.cancel).then_some(path.as_path());
         let rows = RowRunner {
             runner: self.runner,
             machines: &self.machines,
             writer: &writer,
             next_run: next_run.into(),
             earlier_outputs: self.agenda.earlier_outputs,
-            drain: or(self.drain, drain).boxed().shared(),
-            stop,
+            drain: or(self.drain, interruptions.drain(watched))
+                .boxed()
+                .shared(),
+            stop: or(self.stop, interruptions.stop()).boxed().shared(),
             tally: Mutex::new(Tally {
                 counts: self.agenda.preview.counts,
                 strays: Vec::new(),
@@ -179,18 +165,18 @@ impl<'a> Batch<'a> {
         });
         let committing = async {
             if let Err(error) = writer.commit_until_closed().await {
-                let _ = write_error.set(failed(error)).await;
+                let _ = interruptions.write_error.set(failed(error)).await;
             }
         };
         let (mut halt, ()) = zip(running, committing).await;
         let Tally { counts, strays, .. } = rows.into_tally();
 
         self.lock.release_space();
-        if let Some(error) = write_error.get() {
+        if let Some(error) = interruptions.write_error.get() {
             let retried = writer.commit_queued().await;
             retried.map_err(|_| with_unstored_jobs(error.clone(), &writer))?;
             halt = Some(error.clone());
-        } else if is_cancelled.load(Ordering::Relaxed) {
+        } else if interruptions.is_cancelled.load(Ordering::Relaxed) {
             let message = "the batch was stopped in order to be cancelled";
             halt = Some(Failure::new(FailureKind::Cancelled, message));
         }
@@ -210,6 +196,34 @@ impl fmt::Debug for Batch<'_> {
             .debug_struct("Batch")
             .field("ledger", &self.path)
             .finish_non_exhaustive()
+    }
+}
+
+/// What ends a batch early, besides its host's signals.
+#[derive(Default)]
+struct Interruptions {
+    write_error: OnceCell<Failure>,
+    is_cancelled: AtomicBool,
+}
+
+impl Interruptions {
+    /// Ready after a write error, or once someone asks to cancel the batch of `ledger`.
+    async fn drain(&self, ledger: Option<&Path>) -> Signal {
+        let cancelled = async {
+            match ledger {
+                Some(ledger) => cancel_request::wait(&LedgerLock::path(ledger)).await,
+                None => pending().await,
+            }
+            self.is_cancelled.store(true, Ordering::Relaxed);
+        };
+        or(cancelled, async { _ = self.write_error.wait().await }).await;
+        Signal::Interrupt
+    }
+
+    async fn stop(&self) -> Signal {
+        self.write_error.wait().await;
+        Timer::after(STOP_AFTER_WRITE_ERROR).await;
+        Signal::Interrupt
     }
 }
 

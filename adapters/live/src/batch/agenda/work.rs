@@ -1,5 +1,7 @@
 //! What one row gets.
 
+use std::io::Cursor;
+
 use rusqlite::Connection;
 use serde_json::Value;
 use stepgraph_engine::{Recording, Replayed, RowStart, RowState};
@@ -86,7 +88,10 @@ impl StoredRow {
             return Ok(None);
         };
         let journal = read_journal(connection, run)?;
-        Ok((Recording::read(&journal[..]).and_then(|run| run.replay_low_memory(false))).ok())
+        Ok(
+            (Recording::read(Cursor::new(&journal)).and_then(|run| run.replay_low_memory(false)))
+                .ok(),
+        )
     }
 
     /// Whether `run` failed at a submit that the server answered.

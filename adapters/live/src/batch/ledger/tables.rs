@@ -1,5 +1,7 @@
 //! The contents of a ledger's tables, and the statements that read and write them.
 
+use std::io::Cursor;
+
 use rusqlite::types::{FromSqlError, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde_json::Value;
@@ -95,7 +97,7 @@ impl RowProgress {
         let journal = read_journal(connection, run)?;
         // A journal that does not replay is reported when its row is continued.
         let Ok(replayed) =
-            Recording::read(&journal[..]).and_then(|run| run.replay_low_memory(false))
+            Recording::read(Cursor::new(&journal)).and_then(|run| run.replay_low_memory(false))
         else {
             return Ok(());
         };
