@@ -140,8 +140,8 @@ fn a_real_run_becomes_a_scenario_without_its_secrets() {
 
 #[test]
 fn check_says_that_a_scenario_is_for_test() {
-    let sandbox = Sandbox::new();
-    sandbox.write("s.json", scenario(json!({"exit": 0})));
-    let checked = sandbox.run(["check", "s.json"]);
+    let scenario = "/../../examples/scenarios/sheet-export/success.json";
+    let scenario = env!("CARGO_MANIFEST_DIR").to_owned() + scenario;
+    let checked = Sandbox::new().run(["check", &scenario]);
     checked.exits(2).says("run it with `stepgraph test`");
 }

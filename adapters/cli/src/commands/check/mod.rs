@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use stepgraph_engine::FailureKind;
-use stepgraph_sim::internal::looks_like_scenario;
+use stepgraph_sim::Scenario;
 
 use self::online::OnlineChecker;
 use crate::error::{Error, Outcome};
@@ -55,12 +55,14 @@ fn check(
     path: &Path,
     checker: Option<&mut OnlineChecker<'_>>,
 ) -> Result<Option<FailureKind>, Error> {
-    let loaded = input::load_envelope(path)?;
-    let mut diagnostics = loaded.envelope.check();
-    if diagnostics.errors() > 0 && path.is_file() && looks_like_scenario(path) {
+    let loaded = input::load_envelope(path).map_err(|error| {
         let message = format!("{} is a scenario, and not an envelope", path.display());
-        return Err(Error::invalid(message).advise("run it with `stepgraph test`"));
-    }
+        match path.is_file() && Scenario::load(path).is_ok() {
+            true => Error::invalid(message).advise("run it with `stepgraph test`"),
+            false => error,
+        }
+    })?;
+    let mut diagnostics = loaded.envelope.check();
     let server_errors = match checker {
         Some(checker) => checker.check(&loaded, &mut diagnostics)?,
         None => Vec::new(),
