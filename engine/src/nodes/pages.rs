@@ -9,6 +9,7 @@ use stepgraph_schema::model::{self, Paginate, is_web_url};
 use super::call::Call;
 use super::{Context, Next, NodeInput, NodeResult, Purpose, Reopen, advised};
 use crate::eval::{LARGE, LazyJson, Scope, excerpt, text_of};
+use crate::plan::template_json;
 use crate::protocol::{CALL_KEYS, content, has_error, http};
 use crate::{Failure, FailureKind, Request};
 
@@ -158,10 +159,10 @@ impl Pages {
 
     /// APIs leave an empty list out, even on the first page. An error is no empty page, and rows
     /// under another key point to a wrong path.
-    fn is_empty_http_page(&self, scope: Scope<'_>) -> bool {
+    fn is_empty_http_page(&self, scope: Scope<'_>, paging: &Paginate) -> bool {
         let page = scope.reply.map(|page| &page["content"]);
         page.is_some_and(|page| page.is_object() && !has_error(page))
-            && !(self.count == 0 && has_rows(scope))
+            && !(self.count == 0 && has_rows(scope, paging))
     }
 
     fn items_of<'a>(
@@ -184,7 +185,7 @@ impl Pages {
                     "Point it at the list in the reply.",
                 ))
             }
-            Err(_) if is_http && self.is_empty_http_page(scope) => Ok(Vec::new()),
+            Err(_) if is_http && self.is_empty_http_page(scope, paging) => Ok(Vec::new()),
             // Many servers leave an empty list out. A page with new keys is more likely an error.
             Err(_)
                 if self.pages > 0
@@ -219,9 +220,25 @@ fn keys_of(scope: Scope<'_>) -> Option<BTreeSet<String>> {
     Some(page.as_object()?.keys().cloned().collect())
 }
 
-fn has_rows(scope: Scope<'_>) -> bool {
-    let fields = scope.reply.and_then(|page| page["content"].as_object());
-    fields.is_some_and(|fields| fields.values().any(|field| field[0].is_object()))
+/// Deeper down, lists are often metadata, so only one of the name that `items` ends in counts.
+fn has_rows(scope: Scope<'_>, paging: &Paginate) -> bool {
+    let Some(content) = scope.reply.map(|page| &page["content"]) else {
+        return false;
+    };
+    let path = template_json(&paging.items);
+    let name = path.as_str().and_then(|path| path.rsplit('.').next());
+    let mut fields = content
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.values());
+    fields.any(|field| field[0].is_object()) || name.is_some_and(|name| has_list(content, name))
+}
+
+fn has_list(value: &Value, name: &str) -> bool {
+    let mut fields = value.as_object().into_iter().flatten();
+    fields.any(|(key, field)| {
+        key.eq_ignore_ascii_case(name) && field.get(0).is_some() || has_list(field, name)
+    })
 }
 
 /// The next page's cursor or URL, unless this page is the last.

@@ -28,11 +28,11 @@ const FAILED_WORDS: [&str; 13] = [
 pub(super) fn status(scope: Scope<'_>, poll: &Poll, reply: &Value) -> Arc<str> {
     let content = &*content(reply, scope.rules);
     let words = match &poll.field {
-        Some(field) => scope
-            .with_reply(Some(reply))
-            .read(field)
-            .map(|value| text_of(&value).into_owned())
-            .unwrap_or_default(),
+        // Some servers leave the field out until the end, and a wrong path looks the same.
+        Some(field) => match scope.with_reply(Some(reply)).read(field) {
+            Ok(value) => text_of(&value).into_owned(),
+            Err(missing) => format!("waiting, since {missing}"),
+        },
         None => {
             let mut values = STATUS_KEYS.iter().filter_map(|key| content.get(key));
             let text = values.find(|value| value.as_str().is_some_and(|text| !text.is_empty()));

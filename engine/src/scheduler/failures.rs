@@ -136,7 +136,8 @@ impl Scheduler {
             step: Some(id),
             job_id: named
                 .or(failure.job_id)
-                .or_else(|| Some(text_of(inherited?).into_owned())),
+                .or_else(|| Some(text_of(inherited?).into_owned()))
+                .or_else(|| self.awaited_job_id(id)),
             ..failure
         }
     }

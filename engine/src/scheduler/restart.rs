@@ -41,6 +41,16 @@ impl Scheduler {
         self.reopen_step(id)
     }
 
+    /// The id of the job that the step `id` waits for, if it is a poll.
+    pub(super) fn awaited_job_id(&self, id: StepId) -> Option<String> {
+        let poll = Some(id).filter(|id| self.kind_of(*id) == Some(Kind::Poll))?;
+        let (view, submit) = (
+            self.frame_view(id.sibling(0))?,
+            self.submit_of(poll)?.position(),
+        );
+        (self.starts_job(view, submit)).then(|| self.job_id_at(view, submit))?
+    }
+
     fn kind_of(&self, id: StepId) -> Option<Kind> {
         self.plan.step(id).map(Kind::of)
     }

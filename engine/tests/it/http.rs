@@ -422,3 +422,12 @@ fn a_list_of_one_object_gives_its_fields() {
         json!({"k": "v"})
     );
 }
+
+#[test]
+fn a_list_that_lies_deeper_than_its_path_is_no_empty_page() {
+    let step = json!({"url": "https://api.example/rows",
+        "paginate": {"items": "$reply.Rows", "next": "$reply.Next", "arg": "next"}});
+    let run = |page| Rig::steps(json!([step])).on("HTTP GET", [ok(page)]).run();
+    assert_fails(&run(json!({"ResultSet": {"Rows": [1]}})), 1, "no `Rows`");
+    assert_succeeds(&run(json!({"Meta": {"Columns": [{"name": "a"}]}})));
+}

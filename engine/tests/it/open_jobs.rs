@@ -170,3 +170,11 @@ fn a_job_that_was_seen_to_fail_is_open_again_once_it_is_seen_running() {
     let report = rig.resume(|resume| resume.policy.detach = true);
     assert_eq!(open_jobs(&report), ["J1"]);
 }
+
+#[test]
+fn a_failed_job_is_named_by_the_id_that_its_poll_sent() {
+    let mut rig = Rig::new(export_with(1, json!({"args": {"id": "$step.0.QueryId"}})))
+        .on("submit", [content(json!({"QueryId": "Q7"}))])
+        .on("status", [status("FAILED")]);
+    assert_eq!(job_of(&rig.run()), Some("Q7"));
+}

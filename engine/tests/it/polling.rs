@@ -254,3 +254,14 @@ fn the_status_of_a_reply_in_prose_is_its_text() {
     let mut rig = Rig::steps(json!([{"tool": "status", "until": until}])).on("status", [reply]);
     assert_fails(&rig.run(), 124, "its last status was \"Still processing\"");
 }
+
+#[test]
+fn a_polled_field_that_is_missing_shows_in_the_first_status() {
+    let mut rig = Rig::new(export()).on("status", [content(json!({"job": {"status": "SUCCESS"}}))]);
+    rig.run();
+    let first = rig.notices.iter().find_map(|notice| match notice {
+        stepgraph_engine::Notice::Waiting { status, .. } => Some(status),
+        _ => None,
+    });
+    assert!(first.unwrap().contains("status is missing"), "{first:?}");
+}

@@ -66,3 +66,12 @@ fn read_limited(source: impl Read, length: u64, limit: u64) -> io::Result<Vec<u8
         format!("it is larger than the limit of {} MiB", limit >> 20),
     ))
 }
+
+/// Whether `path` is named as only a sheet would be.
+pub(crate) fn is_sheet(path: &Path) -> bool {
+    let has = |end| {
+        path.extension()
+            .is_some_and(|own| own.eq_ignore_ascii_case(end))
+    };
+    ["csv", "tsv", "xlsx"].into_iter().any(has)
+}

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use stepgraph_engine::{FailureKind, Report, RunStatus, StepState};
 use stepgraph_live::{JournalStore, RunSnapshot};
 
+use crate::input;
+
 /// A run as the argument RUN names it.
 pub(crate) struct Located {
     pub(crate) journal: PathBuf,
@@ -13,7 +15,14 @@ pub(crate) struct Located {
 }
 
 /// A file wins over an id. What is neither is taken for a path, and fails when it is opened.
+/// A sheet stands for its ledger.
 pub(crate) fn locate(run: &Path) -> Located {
+    let ledger = run.with_extension("stepgraph");
+    let run = if input::is_sheet(run) && ledger.is_file() {
+        &ledger
+    } else {
+        run
+    };
     let id = run.to_str().filter(|_| !run.is_file());
     let entry = id.and_then(|id| JournalStore::for_user()?.get(id));
     Located {

@@ -50,7 +50,15 @@ pub(crate) fn run(args: &Args) -> Outcome {
 
 fn parse(args: &Args) -> Outcome {
     let tail = TrailingArgs::split(&args.line)?;
-    let loaded = input::load_envelope(tail.file)?;
+    let loaded =
+        input::load_envelope(tail.file).map_err(|error| match input::is_sheet(tail.file) {
+            true => Error::invalid(format!(
+                "{} is a sheet, and not an envelope",
+                tail.file.display()
+            ))
+            .advise("put --rows before it"),
+            false => error,
+        })?;
     let merge = |matches: &ArgMatches| {
         let later = Options::from_arg_matches(matches).map_err(Error::rendered)?;
         Ok::<_, Error>(args.options.clone().merge(later))

@@ -96,3 +96,13 @@ fn one_row_is_replayed_as_a_timeline() {
         .exits(0)
         .prints("out/b.txt");
 }
+
+#[test]
+fn a_sheet_in_the_wrong_place_is_recognised() {
+    let fixture = Fixture::new("a");
+    let ran = fixture.sandbox.run(["batch", "rows.csv", "e.json"]);
+    ran.exits(2).says("put --rows before it");
+    fixture.batch(&[]).exits(0);
+    let status = fixture.sandbox.run(["status", "rows.csv"]);
+    status.exits(0).prints("1 row: 1 done");
+}
