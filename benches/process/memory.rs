@@ -29,8 +29,18 @@ enum Work {
     Pieces,
 }
 
+/// Where a reply has its rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    Text,
+    Structured,
+    /// In `structuredContent` and again in a text block, as FastMCP sends them.
+    Both,
+}
+
 #[derive(Clone, Copy)]
 struct Case {
+    form: Form,
     protocol: Protocol,
     work: Work,
     /// The data's size, in pieces of 100 KiB.
@@ -51,6 +61,7 @@ pub(crate) fn large_results() {
             for has_result in [true, false] {
                 let pieces = pieces / divisor;
                 Case {
+                    form: Form::Text,
                     protocol,
                     work,
                     pieces,
@@ -60,16 +71,45 @@ pub(crate) fn large_results() {
             }
         }
     }
+    for (work, pieces) in [(Work::Pages, 1000), (Work::OneReply, 1024)] {
+        for protocol in [Protocol::McpHttp, Protocol::McpStdio] {
+            for form in [Form::Structured, Form::Both] {
+                Case {
+                    form,
+                    protocol,
+                    work,
+                    pieces: pieces / divisor / form.copies(),
+                    has_result: false,
+                }
+                .measure(&server);
+            }
+        }
+    }
+}
+
+impl Form {
+    /// How many times the rows are sent.
+    fn copies(self) -> usize {
+        if self == Self::Both { 2 } else { 1 }
+    }
 }
 
 impl Case {
     fn measure(self, server: &Server) {
-        let (scratch, data) = (Scratch::in_memory(), (self.pieces * PIECE) as f64 / MIB);
+        let (scratch, data) = (
+            Scratch::in_memory(),
+            (self.pieces * PIECE * self.form.copies()) as f64 / MIB,
+        );
         let (peak, seconds) = self.run(&scratch, server);
         let result = if self.has_result { "a" } else { "no" };
-        let Self { work, protocol, .. } = self;
+        let Self {
+            work,
+            protocol,
+            form,
+            ..
+        } = self;
         println!(
-            "  {work:?}, {protocol:?}, {result} `result`, {data:.0} MiB: peak {peak:.0} MiB, {seconds:.2} s of CPU"
+            "  {work:?}, {protocol:?}, {form:?}, {result} `result`, {data:.0} MiB: peak {peak:.0} MiB, {seconds:.2} s of CPU"
         );
         let mut highest = peak;
         // A journal is the same for both MCP transports.
@@ -113,7 +153,7 @@ impl Case {
 
     fn envelope(self, server: &Server) -> Value {
         let call = |bytes: usize, pages: usize| {
-            let arguments = json!({"bytes": bytes, "pages": pages});
+            let arguments = json!({"bytes": bytes, "pages": pages, "text": self.form != Form::Structured, "structured": self.form != Form::Text});
             match self.protocol {
                 Protocol::Api => {
                     json!({"id": "get", "method": "POST", "url": "/rows", "json": arguments, "idempotent": true})
@@ -183,6 +223,18 @@ fn remove_last_record(scratch: &Scratch) {
     let last = BufReader::new(&file).split(b'\n').last().unwrap().unwrap();
     file.set_len(file.metadata().unwrap().len() - last.len() as u64 - 1)
         .unwrap();
+}
+
+/// The [`page`] in a text block, in `structuredContent`, or in both.
+pub(crate) fn tool_result(arguments: &Value) -> Value {
+    let (page, mut result) = (page(arguments), json!({"content": []}));
+    if arguments["structured"] == true {
+        result["structuredContent"] = serde_json::from_str(&page).unwrap();
+    }
+    if arguments["text"] != false {
+        result["content"] = json!([{"type": "text", "text": page}]);
+    }
+    result
 }
 
 /// A page of at least `bytes` of rows, which names the next of `pages`.

@@ -93,7 +93,7 @@ impl Tools {
                 };
                 json!({"status": status, "downloadUrl": format!("{origin}/file/{}", self.file_size)}).to_string()
             }
-            "rows" => crate::memory::page(arguments),
+            "rows" => return crate::memory::tool_result(arguments),
             "sized" => "x".repeat(amount),
             _ => {
                 return json!({"content": [], "structuredContent": (0..amount).fold(json!(1), |inner, _| json!([inner]))});

@@ -45,6 +45,7 @@ pub use machine::{Effect, Event, Machine};
 pub use notice::Notice;
 pub use plan::Plan;
 pub use policy::StopPolicy;
+pub use protocol::LargeResult;
 pub use report::{Doubt, Failure, FailureKind, Job, Report, Signal};
 pub use request::{Download, FileName, Reply, Request, Save, Target, Task, ToolCall};
 pub use status::{RunStatus, StepState, StepStatus};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::protocol::http::join_path;
-use crate::{Checksum, HttpCall};
+use crate::{Checksum, HttpCall, LargeResult};
 
 /// One thing for a transport to try, once.
 #[derive(Clone, Debug, PartialEq)]
@@ -140,6 +140,9 @@ pub enum FileName {
 pub enum Reply {
     /// The untouched `result` of the MCP request, or an [`HttpResponse`](crate::HttpResponse).
     Result(Arc<Value>),
+    /// A tool's result that is left unparsed, in place of a [`Result`](Self::Result). Only a
+    /// [low-memory](crate::Machine::low_memory) run gets one from stepgraph's own transport.
+    LargeResult(LargeResult),
     /// The call goes on as an MCP task.
     Task(Task),
     /// The file is whole and in its place.

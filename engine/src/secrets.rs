@@ -91,6 +91,11 @@ impl Secrets {
     pub(crate) fn mask_outcome(&self, outcome: &mut Result<Reply, Fault>) {
         match outcome {
             Ok(Reply::Result(result)) => self.mask(Arc::make_mut(result)),
+            Ok(Reply::LargeResult(large)) => {
+                let mut result = large.to_value();
+                self.mask(&mut result);
+                *outcome = Ok(Reply::result(result));
+            }
             Ok(Reply::Task(task)) => {
                 self.mask_text(&mut task.id, MIN_LENGTH);
                 self.mask_text(&mut task.status, MIN_LENGTH);

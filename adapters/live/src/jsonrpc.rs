@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use smol::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
-use stepgraph_engine::parse_server_json;
+use stepgraph_engine::{LargeResult, parse_server_json};
 
 pub const PARSE_ERROR: i64 = -32700;
 pub const INVALID_REQUEST: i64 = -32600;
@@ -38,8 +38,24 @@ pub enum Message {
     },
     Response {
         id: Value,
-        outcome: Result<Value, ResponseError>,
+        outcome: Result<RpcResult, ResponseError>,
     },
+}
+
+/// The `result` of a response.
+#[derive(Debug, PartialEq)]
+pub enum RpcResult {
+    Parsed(Value),
+    Large(LargeResult),
+}
+
+impl RpcResult {
+    pub(crate) fn into_value(self) -> Value {
+        match self {
+            Self::Parsed(result) => result,
+            Self::Large(result) => result.to_value(),
+        }
+    }
 }
 
 /// Why a response has no result.
@@ -159,7 +175,10 @@ impl Members<'_> {
             (Some(error), ..) => {
                 read(error).and_then(|error| Err(ResponseError::Rpc(RpcError::from_json(&error))))
             }
-            (None, Some(result), _) => read(result),
+            (None, Some(result), _) => match LargeResult::from_json(result.get()) {
+                Some(large) => Ok(RpcResult::Large(large)),
+                None => read(result).map(RpcResult::Parsed),
+            },
             (None, None, Value::String(method)) => {
                 let params = self.params.and_then(|raw| read(raw).ok());
                 let params = params.unwrap_or_default();

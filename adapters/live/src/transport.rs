@@ -222,8 +222,13 @@ impl LiveTransport {
     }
 }
 
-impl Transport for LiveTransport {
-    async fn send(&self, request: Request, progress: Progress) -> Result<Reply, Fault> {
+impl LiveTransport {
+    /// Like [`Transport::send`], but it may answer with a [`Reply::LargeResult`].
+    pub(crate) async fn send_low_memory(
+        &self,
+        request: Request,
+        progress: Progress,
+    ) -> Result<Reply, Fault> {
         let progress = &progress;
         // Boxed, so that the many small attempts are not as large as the largest kind.
         let attempt = match &request {
@@ -269,6 +274,25 @@ impl Transport for LiveTransport {
             }
         };
         attempt.await
+    }
+}
+
+/// `reply`, with a [`Reply::LargeResult`] turned into a [`Reply::Result`].
+pub(crate) fn parsed(reply: Reply) -> Reply {
+    match reply {
+        Reply::LargeResult(result) => Reply::result(result.to_value()),
+        other => other,
+    }
+}
+
+impl Transport for LiveTransport {
+    fn send(
+        &self,
+        request: Request,
+        progress: Progress,
+    ) -> impl Future<Output = Result<Reply, Fault>> + Send {
+        self.send_low_memory(request, progress)
+            .map(|outcome| outcome.map(parsed))
     }
 
     fn supports_http(&self) -> bool {

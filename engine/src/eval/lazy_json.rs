@@ -17,7 +17,7 @@ use super::value::deeper_than;
 /// From this many bytes of text on, a value is worth leaving unparsed.
 pub(crate) const LARGE: usize = 16 << 10;
 /// Leaves room under the parser's limit.
-pub(super) const MAX_TEXT_DEPTH: usize = 120;
+pub(crate) const MAX_TEXT_DEPTH: usize = 120;
 
 /// Any text in it is known to parse. Cloning is cheap.
 #[derive(Clone, PartialEq)]
@@ -123,6 +123,16 @@ impl LazyJson {
                 Some(field.clone())
             }
             other => Some(other.parse().get(key)?.clone().into()),
+        }
+    }
+
+    /// The field `key` of a split object that has no other.
+    pub(crate) fn lone_field(&self, key: &str) -> Option<&Self> {
+        match self {
+            Self::Object(fields) if let [(name, field)] = &**fields => {
+                (name == key).then_some(field)
+            }
+            _ => None,
         }
     }
 

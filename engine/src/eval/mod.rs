@@ -17,11 +17,11 @@ use stepgraph_schema::model::{Reference, Root, StepRef};
 
 use crate::rules::Rules;
 pub(crate) use condition::{equal, exists, unwrap_single};
-pub(crate) use lazy_json::{LARGE, LazyJson, ReplyPart};
+pub(crate) use lazy_json::{LARGE, LazyJson, MAX_TEXT_DEPTH, ReplyPart};
 pub(crate) use missing::{Found, Missing};
 pub use server_json::parse_server_json;
 pub(crate) use server_json::{parse_json, starts_like_json};
-pub(crate) use split::split_content;
+pub(crate) use split::{members_of, split_content};
 pub(crate) use stored_value::StoredValue;
 pub use value::current_call_value;
 pub(crate) use value::{deeper_than, excerpt, text_of};

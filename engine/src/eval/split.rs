@@ -34,6 +34,13 @@ pub(crate) fn split_content(text: &Arc<ReplyPart>) -> Option<LazyJson> {
     Splitter { text, depth: 0 }.split(json)
 }
 
+/// The members of an object, unparsed and in their order.
+pub(crate) fn members_of(json: &str) -> Option<Vec<(String, &RawValue)>> {
+    let mut reader = Deserializer::from_str(json);
+    let members = reader.deserialize_map(Members).ok()?;
+    reader.end().ok().map(|()| members)
+}
+
 #[derive(Clone, Copy)]
 struct Splitter<'a> {
     text: &'a Arc<ReplyPart>,
@@ -51,17 +58,15 @@ impl Splitter<'_> {
             text: self.text.clone(),
             range: start + range.start..start + range.end,
         };
-        let mut reader = Deserializer::from_str(json);
         if json.starts_with('[') {
+            let mut reader = Deserializer::from_str(json);
             let ranges = reader.deserialize_seq(ChunkRanges(json)).ok()?;
             reader.end().ok()?;
             let chunk = |span: Span| check(span.parse_items()).map(|_| LazyJson::Items(span));
             let chunks = ranges.into_iter().map(span).map(chunk);
             chunks.collect::<Option<_>>().map(LazyJson::Chunks)
         } else if json.starts_with('{') && self.depth < MAX_SPLIT_DEPTH {
-            let members = reader.deserialize_map(Members).ok()?;
-            reader.end().ok()?;
-            self.split_members(members)
+            self.split_members(members_of(json)?)
         } else {
             let span = span(0..json.len());
             check(span.parse()).map(|_| LazyJson::Span(span))
@@ -116,7 +121,6 @@ impl<'de> Visitor<'de> for ChunkRanges<'de> {
     }
 }
 
-/// Finds the members of an object, in their order.
 struct Members;
 
 impl<'de> Visitor<'de> for Members {

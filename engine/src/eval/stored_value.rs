@@ -77,6 +77,8 @@ impl StoredValue {
             };
             match fields.iter().find(|(name, _)| name == key) {
                 Some((_, field)) => reached = field,
+                // The path gets a second try inside the wrapper.
+                None if self.has_wrapper() => return Place::Inside(&self.json),
                 None => return Place::Absent,
             }
         }
@@ -84,6 +86,12 @@ impl StoredValue {
             Some(_) => Place::Inside(reached),
             None => Place::At(reached),
         }
+    }
+
+    /// Whether it is a call whose `structuredContent` is `{"result": …}`.
+    fn has_wrapper(&self) -> bool {
+        content_of(&self.json).is_some_and(|content| content.lone_field("result").is_some())
+            && self.outline()["raw"].get("structuredContent").is_some()
     }
 
     pub(crate) fn into_value(self) -> Value {

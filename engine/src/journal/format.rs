@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use stepgraph_schema::Timing;
 
 use crate::time::Millis;
-use crate::{AttemptId, Cause, Signal, StopPolicy};
+use crate::{AttemptId, Cause, LargeResult, Signal, StopPolicy};
 
 pub(super) type Json = Box<RawValue>;
 
@@ -21,9 +21,31 @@ pub(super) fn to_json(value: &impl Serialize) -> Json {
     serde_json::value::to_raw_value(value).unwrap_or_default()
 }
 
-/// Reads a value with a parser of its own, and without a copy of its text.
-fn parse_apart<'de, D: Deserializer<'de>>(field: D) -> Result<Arc<Value>, D::Error> {
-    serde_json::from_str(<&RawValue>::deserialize(field)?.get()).map_err(de::Error::custom)
+/// A reply's result. Both forms are written alike.
+#[derive(Clone, PartialEq)]
+pub(super) enum ResultRecord {
+    Parsed(Arc<Value>),
+    Large(LargeResult),
+}
+
+impl Serialize for ResultRecord {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Parsed(result) => result.serialize(serializer),
+            Self::Large(result) => result.json().serialize(serializer),
+        }
+    }
+}
+
+/// Reads it with a parser of its own, so that the record's depth does not count.
+impl<'de> Deserialize<'de> for ResultRecord {
+    fn deserialize<D: Deserializer<'de>>(field: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(field)?.get();
+        match LargeResult::from_json(json) {
+            Some(result) => Ok(Self::Large(result)),
+            None => (serde_json::from_str(json).map(Self::Parsed)).map_err(de::Error::custom),
+        }
+    }
 }
 
 /// The one field that every version's header has.
@@ -105,8 +127,7 @@ pub(super) enum EventRecord {
     Tick,
     Reply {
         attempt: AttemptId,
-        #[serde(deserialize_with = "parse_apart")]
-        result: Arc<Value>,
+        result: ResultRecord,
     },
     /// The step's previous result again.
     Same(AttemptId),

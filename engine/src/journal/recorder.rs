@@ -7,7 +7,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use stepgraph_schema::Command;
 
-use super::format::{EffectRecord, EventRecord, Header, Record, ResumeRecord, to_json};
+use super::format::{
+    EffectRecord, EventRecord, Header, Record, ResultRecord, ResumeRecord, to_json,
+};
 use crate::rules::Rules;
 use crate::scheduler::{Input, Output, PermitAnswer, ResumeInput, Scheduler};
 use crate::time::Millis;
@@ -21,7 +23,7 @@ use crate::{
 pub(crate) struct Recorder {
     calls: BTreeMap<StepId, ToolCall>,
     http_calls: BTreeMap<StepId, Value>,
-    results: BTreeMap<StepId, Arc<Value>>,
+    results: BTreeMap<StepId, ResultRecord>,
 }
 
 pub(crate) fn header_line(scheduler: &Scheduler, host: &Value) -> Vec<u8> {
@@ -121,6 +123,15 @@ fn line(record: &impl Serialize) -> Vec<u8> {
     line
 }
 
+impl From<ResultRecord> for Reply {
+    fn from(result: ResultRecord) -> Self {
+        match result {
+            ResultRecord::Parsed(result) => Self::Result(result),
+            ResultRecord::Large(result) => Self::LargeResult(result),
+        }
+    }
+}
+
 impl Recorder {
     /// Hands `input` to the scheduler, and gives its record with the report, if any.
     pub(crate) fn handle(
@@ -192,19 +203,9 @@ impl Recorder {
 
     fn outcome(&mut self, attempt: AttemptId, outcome: &Result<Reply, Fault>) -> EventRecord {
         match outcome {
-            Ok(Reply::Result(result)) if self.results.get(&attempt.step) == Some(result) => {
-                EventRecord::Same(attempt)
-            }
-            Ok(Reply::Result(result)) => {
-                let previous = self.results.insert(attempt.step, result.clone());
-                let previous = previous.filter(|_| self.http_calls.contains_key(&attempt.step));
-                match previous.and_then(|previous| changed_headers(&previous, result)) {
-                    Some(headers) => EventRecord::SameBody { attempt, headers },
-                    None => EventRecord::Reply {
-                        attempt,
-                        result: result.clone(),
-                    },
-                }
+            Ok(Reply::Result(result)) => self.result(attempt, ResultRecord::Parsed(result.clone())),
+            Ok(Reply::LargeResult(result)) => {
+                self.result(attempt, ResultRecord::Large(result.clone()))
             }
             Ok(Reply::Task(task)) => EventRecord::Task {
                 attempt,
@@ -227,14 +228,31 @@ impl Recorder {
         }
     }
 
+    fn result(&mut self, attempt: AttemptId, result: ResultRecord) -> EventRecord {
+        if self.results.get(&attempt.step) == Some(&result) {
+            return EventRecord::Same(attempt);
+        }
+        let previous = self.results.insert(attempt.step, result.clone());
+        let previous = previous.filter(|_| self.http_calls.contains_key(&attempt.step));
+        if let (Some(ResultRecord::Parsed(old)), ResultRecord::Parsed(new)) = (&previous, &result)
+            && let Some(headers) = changed_headers(old, new)
+        {
+            return EventRecord::SameBody { attempt, headers };
+        }
+        EventRecord::Reply { attempt, result }
+    }
+
     /// The inverse of [`Self::event`].
-    pub(super) fn read_event(&mut self, event: EventRecord) -> Result<Input, String> {
+    pub(super) fn read_event(
+        &mut self,
+        event: EventRecord,
+        low_memory: bool,
+    ) -> Result<Input, String> {
         let settled = |attempt, reply| Input::Settled(attempt, Ok(reply));
         Ok(match event {
             EventRecord::Tick => Input::Tick,
             EventRecord::Reply { attempt, result } => {
-                self.results.insert(attempt.step, result.clone());
-                settled(attempt, Reply::Result(result))
+                settled(attempt, self.read_result(attempt.step, result, low_memory))
             }
             EventRecord::Same(attempt) => {
                 settled(attempt, self.previous_reply(attempt, Map::new())?)
@@ -299,6 +317,17 @@ impl Recorder {
         })
     }
 
+    /// A large result stays unparsed only with `low_memory`, and only if it is a tool's.
+    fn read_result(&mut self, step: StepId, mut result: ResultRecord, low_memory: bool) -> Reply {
+        if let ResultRecord::Large(large) = &result
+            && !(low_memory && self.calls.contains_key(&step))
+        {
+            result = ResultRecord::Parsed(large.to_value().into());
+        }
+        self.results.insert(step, result.clone());
+        result.into()
+    }
+
     /// The step's previous result, with other values for `headers`.
     fn previous_reply(
         &mut self,
@@ -308,13 +337,16 @@ impl Recorder {
         let result = self.results.get_mut(&attempt.step);
         let result = result.ok_or("it repeats a reply that never came")?;
         if !headers.is_empty() {
-            let known = Arc::make_mut(result).get_mut("headers");
+            let known = match result {
+                ResultRecord::Parsed(result) => Arc::make_mut(result).get_mut("headers"),
+                ResultRecord::Large(_) => None,
+            };
             let known = known.and_then(Value::as_object_mut);
             known
                 .ok_or("it repeats a reply that has no headers")?
                 .extend(headers);
         }
-        Ok(Reply::Result(result.clone()))
+        Ok(result.clone().into())
     }
 
     pub(super) fn effects<'a>(

@@ -191,7 +191,7 @@ impl<R: BufRead> Lines<R> {
         while self.advance()? {
             let record: Record<Json> = self.parse()?;
             let input = recorder
-                .read_event(record.event)
+                .read_event(record.event, scheduler.retention.defers_result)
                 .map_err(|reason| self.damaged(reason))?;
             if matches!(&input, Input::Resume(resume) if resume.plan.is_some() || resume.restart_failed_jobs)
                 && scheduler.retention.has_dropped

@@ -9,7 +9,9 @@ use super::exchange::{Delivery, Exchange, ExchangeOutcome, request_timeout};
 use super::key::Submission;
 use super::lookup::{Lookup, LookupOutcome};
 use super::retry::{CALL_ATTEMPTS, RetryState};
-use super::verdict::{Verdict, accept_large, job_failure, judge, reason, rejection};
+use super::verdict::{
+    Verdict, accept_large, accept_unparsed, job_failure, judge, reason, rejection,
+};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, Reopen, advised};
 use crate::calendar::{Calendar, Timestamp};
 use crate::eval::excerpt;
@@ -92,6 +94,13 @@ impl Call {
             ExchangeOutcome::Result(result) => match accept_large(cx.scope, call, &result) {
                 Some(value) => Ok(Next::Done(value)),
                 None => self.answered(cx, call, call_value(call, &result, cx.scope.rules)),
+            },
+            ExchangeOutcome::LargeResult(large) => match accept_unparsed(cx.scope, call, &large) {
+                Some(value) => Ok(Next::Done(value)),
+                None => {
+                    let value = call_value(call, &large.to_value(), cx.scope.rules);
+                    self.answered(cx, call, value)
+                }
             },
             ExchangeOutcome::Fault(fault) => self.faulted(cx, call, fault),
             ExchangeOutcome::TaskFailed(failure) => Err(failure),

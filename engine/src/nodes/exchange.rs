@@ -19,7 +19,7 @@ use super::{Context, Next, NodeInput, Outgoing, Purpose, Reopen};
 use crate::protocol::{FaultClass, http};
 use crate::rules::Rules;
 use crate::time::Millis;
-use crate::{Cause, Failure, Fault, Reply, Request, Update};
+use crate::{Cause, Failure, Fault, LargeResult, Reply, Request, Update};
 
 /// How far a call that is not safe to repeat has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,7 @@ pub(super) enum ExchangeOutcome {
         delayed: bool,
     },
     Result(Arc<Value>),
+    LargeResult(LargeResult),
     /// The call itself brought no result.
     Fault(Fault),
     /// The call's task brought no result.
@@ -118,6 +119,10 @@ impl Exchange {
             (NodeInput::Settled(Ok(Reply::Result(result))), _) => {
                 self.mark_answered();
                 ExchangeOutcome::Result(result)
+            }
+            (NodeInput::Settled(Ok(Reply::LargeResult(result))), _) if call.tool().is_some() => {
+                self.mark_answered();
+                ExchangeOutcome::LargeResult(result)
             }
             (input, Stage::Task(task)) => task
                 .handle(cx, timeout, input)

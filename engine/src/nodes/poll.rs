@@ -10,10 +10,12 @@ use super::exchange::{Exchange, ExchangeOutcome, request_timeout};
 use super::intervals::Intervals;
 use super::poll_status::{advice_for_final_state, status};
 use super::retry::{CALL_ATTEMPTS, RetryState};
-use super::verdict::{Verdict, accept_large, job_failure, judge, reason, rejection};
+use super::verdict::{
+    Verdict, accept_large, accept_unparsed, job_failure, judge, reason, rejection,
+};
 use super::{Context, Next, NodeInput, NodeResult, Purpose, advised};
 use crate::calendar::Timestamp;
-use crate::eval::{Scope, equal, unwrap_single};
+use crate::eval::{Scope, StoredValue, equal, unwrap_single};
 use crate::protocol::{FaultClass, call_failure, call_value, content, http};
 use crate::time::Millis;
 use crate::{Cause, Failure, FailureKind, Fault, Request};
@@ -100,6 +102,10 @@ impl Poll {
                 Ok(self.exchange.send(cx.now, request, timeout))
             }
             ExchangeOutcome::Result(result) => self.answered(cx, call, poll, result),
+            ExchangeOutcome::LargeResult(large) => match accept_unparsed(cx.scope, call, &large) {
+                Some(value) if is_done(cx.scope, poll, &value) => Ok(Next::Done(value)),
+                _ => self.answered(cx, call, poll, large.to_value().into()),
+            },
             ExchangeOutcome::Fault(fault) => self.faulted(cx, call, poll, &fault),
             ExchangeOutcome::TaskFailed(failure) => {
                 self.exchange.reset();
@@ -146,7 +152,7 @@ impl Poll {
             return self.wait(cx, poll, status.clone(), retry_after);
         }
         if let Some(value) = accept_large(cx.scope, call, &result)
-            && let JobState::Done = job_state(cx.scope.with_reply(Some(value.outline())), poll)
+            && is_done(cx.scope, poll, &value)
         {
             return Ok(Next::Done(value));
         }
@@ -365,4 +371,10 @@ fn limit(cx: &Context<'_>, poll: &model::Poll) -> Millis {
         .poll_timeout
         .unwrap_or(poll.timeout)
         .into()
+}
+
+/// Whether the outline of a large reply shows that the job is done.
+fn is_done(scope: Scope<'_>, poll: &model::Poll, reply: &StoredValue) -> bool {
+    let scope = scope.with_reply(Some(reply.outline()));
+    matches!(job_state(scope, poll), JobState::Done)
 }

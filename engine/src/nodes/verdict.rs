@@ -8,12 +8,12 @@ use stepgraph_schema::model::{Call, MAX_DEPTH, Root};
 
 use super::advised;
 use crate::eval::{
-    Scope, StoredValue, equal, excerpt, exists, parse_json, starts_like_json, text_of,
+    LazyJson, Scope, StoredValue, equal, excerpt, exists, parse_json, starts_like_json, text_of,
 };
 use crate::protocol::{content, job_id_of, large_call_value, mcp};
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, LargeResult};
 
 /// Where servers put their reason, in the order of preference.
 const REASON_KEYS: [&str; 9] = [
@@ -67,7 +67,20 @@ pub(super) fn accept_large(
     if call.paginate.is_some() {
         return None;
     }
-    let value = StoredValue::from(large_call_value(call, result)?);
+    accept_by_outline(scope, call, large_call_value(call, result)?)
+}
+
+/// The same for a result that came unparsed.
+pub(super) fn accept_unparsed(
+    scope: Scope<'_>,
+    call: &Call,
+    result: &LargeResult,
+) -> Option<StoredValue> {
+    accept_by_outline(scope, call, result.call_value()?)
+}
+
+fn accept_by_outline(scope: Scope<'_>, call: &Call, value: LazyJson) -> Option<StoredValue> {
+    let value = StoredValue::from(value);
     let poll = call.poll.as_ref();
     let mut references = Vec::from_iter(poll.and_then(|poll| poll.field.as_ref()));
     let until = poll.and_then(|poll| poll.until.as_ref());

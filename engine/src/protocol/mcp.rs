@@ -44,13 +44,7 @@ pub(super) fn request<'a>(scope: &Scope<'a>, tool: &'a Tool) -> Result<ToolCall,
 
 /// What templates see of a `tools/call` result: `{content, text, raw}`.
 pub(crate) fn call_value(raw: &Value, rules: &Rules) -> Value {
-    let texts: Vec<&str> = blocks(raw)
-        .iter()
-        .filter_map(|block| block["text"].as_str())
-        .collect();
-    let text = raw["content"]
-        .as_str()
-        .map_or_else(|| texts.join("\n"), str::to_owned);
+    let text = text_of_result(raw);
     let content = match (&raw["content"], raw.get("structuredContent")) {
         (own @ Value::Object(_), _) => own.clone(),
         (_, Some(structured)) if !structured.is_null() => structured.clone(),
@@ -61,7 +55,17 @@ pub(crate) fn call_value(raw: &Value, rules: &Rules) -> Value {
     Value::Object(fields.collect::<Map<_, _>>())
 }
 
-/// Only a result whose content is one block of text can stay unparsed.
+pub(super) fn text_of_result(raw: &Value) -> String {
+    let texts: Vec<&str> = blocks(raw)
+        .iter()
+        .filter_map(|block| block["text"].as_str())
+        .collect();
+    raw["content"]
+        .as_str()
+        .map_or_else(|| texts.join("\n"), str::to_owned)
+}
+
+/// The value of a result whose content is one large block of text, which stays unparsed.
 pub(super) fn large_call_value(result: &Arc<Value>) -> Option<LazyJson> {
     if blocks(result).len() != 1 || !result["structuredContent"].is_null() {
         return None;
@@ -128,7 +132,7 @@ pub(super) fn rpc_failure(code: i64) -> (FailureKind, &'static str) {
     }
 }
 
-fn blocks(raw: &Value) -> &[Value] {
+pub(super) fn blocks(raw: &Value) -> &[Value] {
     raw["content"].as_array().map_or(&[], Vec::as_slice)
 }
 

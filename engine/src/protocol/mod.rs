@@ -4,6 +4,7 @@
 
 mod arguments;
 pub(crate) mod http;
+mod large_result;
 pub(crate) mod mcp;
 
 use std::borrow::Cow;
@@ -16,6 +17,7 @@ use crate::eval::{LazyJson, Scope, exists, text_of};
 use crate::report::FailureOrigin;
 use crate::rules::Rules;
 use crate::{Cause, Failure, FailureKind, Fault, Request, StepId};
+pub use large_result::LargeResult;
 
 /// The keys of a call's value.
 pub(crate) const CALL_KEYS: [&str; 3] = ["content", "text", "raw"];

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use stepgraph_engine::{Cause, FailureKind, Report, Resume};
+use stepgraph_engine::{Cause, FailureKind, LargeResult, Reply, Report, Resume};
 
 use crate::rig::*;
 
@@ -184,6 +184,124 @@ fn a_corrected_envelope_never_reads_a_dropped_value() {
     let refusal = rig.replay_low_memory().resume(resume).unwrap_err();
     assert_eq!(refusal.kind, FailureKind::Invalid);
     assert_eq!(rig.reload(command("$step.0.jobId")).result, "J1");
+}
+
+/// Enough for a `structuredContent` to stay unparsed, in a journal too.
+fn long_rows() -> Value {
+    let row = |id| json!({"id": id, "note": "x".repeat(9000)});
+    (0..30).map(row).collect()
+}
+
+/// White space makes any `structuredContent` large enough.
+fn unparsed(result: &Value) -> LargeResult {
+    let mut json = format!("{result:#}");
+    let key = r#""structuredContent": "#;
+    let inside = json.find(key).unwrap() + key.len() + 1;
+    json.insert_str(inside, &" ".repeat(256 << 10));
+    LargeResult::from_json(&json).unwrap()
+}
+
+/// Runs `command` on `results` as they come unparsed, and checks it against a run on parsed ones.
+fn assert_same_unparsed(command: &Value, results: &[&Value]) -> (Report, Vec<String>) {
+    let run = |reply: fn(&Value) -> Reply| {
+        let answers = (results.iter()).map(|result| Answer::of(Some(Ok(reply(result)))));
+        let mut rig = Rig::new(command.clone()).on("get", answers);
+        (rig.run(), saved(&rig), rig.journal)
+    };
+    let parsed = run(|result| Reply::result(result.clone()));
+    let unparsed = run(|result| Reply::LargeResult(unparsed(result)));
+    assert!(parsed == unparsed, "the runs of {command} differ");
+    (unparsed.0, unparsed.1)
+}
+
+fn structured(content: Value, texts: &[&str]) -> Value {
+    let block = |text| json!({"type": "text", "text": text});
+    let blocks: Value = texts.iter().map(block).collect();
+    json!({"content": blocks, "structuredContent": content, "isError": false})
+}
+
+#[test]
+fn unparsed_structured_content_means_the_same() {
+    let rows: Value = (0..200)
+        .map(|id| json!({"id": id, "é": "\n".repeat(50)}))
+        .collect();
+    let page = json!({"rows": rows, "jobId": "J7"});
+    let results = [
+        structured(page.clone(), &[]),
+        structured(page.clone(), &[&page.to_string()]),
+        structured(rows.clone(), &["a", "b"]),
+        structured(json!({"result": rows}), &[&rows.to_string()]),
+        structured(json!({"result": {"rows": rows, "success": false}}), &[]),
+        structured(json!({"rows": rows, "errorCode": 5}), &["no"]),
+        json!({"content": {"rows": [1]}, "structuredContent": page}),
+    ];
+    let paths = ["", ".text", ".rows", ".result", ".7.id", ".nothing"];
+    for result in &results {
+        assert_same_unparsed(&json!({"pipeline": [{"tool": "get"}]}), &[result]);
+        for path in paths.map(|path| format!("$step.0{path}")) {
+            let command = json!({"pipeline": [{"tool": "get"}], "result": path});
+            assert_same_unparsed(&command, &[result]);
+        }
+    }
+    let command = json!({"pipeline": [{"tool": "get"}, save("$step.0.result", "jsonl")]});
+    assert_eq!(
+        assert_same_unparsed(&command, &[&results[3]]).1,
+        [lines(&rows)]
+    );
+}
+
+#[test]
+fn unparsed_structured_content_is_polled_and_paged() {
+    let reply = |state, next: Value| {
+        structured(
+            json!({"rows": long_rows(), "state": state, "next": next}),
+            &[],
+        )
+    };
+    let (working, done) = (reply("working", json!(1)), reply("done", Value::Null));
+    let poll = json!({"tool": "get", "pollUntilField": "state", "pollUntilValue": "done"});
+    let command = json!({"pipeline": [poll], "result": "$step.0.state"});
+    let (report, _) = assert_same_unparsed(&command, &[&working, &working, &done]);
+    assert_eq!(report.result, "done");
+    let list = json!({"tool": "get", "paginate": {"arg": "at", "next": "$reply.next", "items": "$reply.rows"}});
+    let command = json!({"pipeline": [list, save("$step.0.content", "jsonl")], "result": 1});
+    let (_, saved) = assert_same_unparsed(&command, &[&working, &done]);
+    assert_eq!(saved, [lines(&long_rows()).repeat(2)]);
+}
+
+#[test]
+fn a_secret_is_masked_in_unparsed_structured_content() {
+    let flags = json!({"token": {"secret": true}});
+    let command = json!({"flags": flags, "pipeline": [{"tool": "get"}]});
+    let result = structured(json!({"rows": long_rows(), "echo": "s3cret-s3cret"}), &[]);
+    let reply = Reply::LargeResult(unparsed(&result));
+    let mut rig = Rig::with_flags(command, &["--token", "s3cret-s3cret"])
+        .on("get", [Answer::of(Some(Ok(reply)))]);
+    assert_succeeds(&rig.run());
+    let journal = String::from_utf8(rig.journal).unwrap();
+    assert!(journal.contains("echo") && !journal.contains("s3cret"));
+}
+
+#[test]
+fn only_a_large_and_plain_success_stays_unparsed() {
+    let is_unparsed = |content: &str, rest: &str| {
+        LargeResult::from_json(&format!(r#"{{"structuredContent":{content}{rest}}}"#)).is_some()
+    };
+    let large = long_rows().to_string();
+    assert!(is_unparsed(
+        &large,
+        r#","resultType":"complete","_meta":{}"#
+    ));
+    assert!(!is_unparsed("[1]", &format!(r#","content":{large}"#)));
+    assert!(!is_unparsed(&format!(r#"["\ud83d",{large}]"#), ""));
+    for rest in [
+        r#","isError":true"#,
+        r#","resultType":"input_required""#,
+        r#","task":{}"#,
+        r#","structuredContent":[]"#,
+    ] {
+        assert!(!is_unparsed(&large, rest), "{rest}");
+    }
 }
 
 fn content_of(body: &str) -> Report {

@@ -70,7 +70,8 @@ fn call(args: &Args) -> Outcome {
     let plan = Plan::compile(&invocation.command);
     let name = invocation.command.server().to_owned();
     let mut options = RunOptions::default();
-    options.low_memory = true;
+    // `--raw` prints the reply itself, so it needs it parsed.
+    options.low_memory = !args.raw;
     options.journal = Journal::None;
     let mut foreground =
         Foreground::new(vec![(name, server)], printer, ConnectionOptions::default())?;

@@ -196,6 +196,7 @@ fn describe_reply(reply: &Reply) -> String {
             format!("{mark}{}", call_value(raw)["content"])
         }
         Reply::Result(raw) => raw.to_string(),
+        Reply::LargeResult(large) => describe_reply(&Reply::result(large.to_value())),
         Reply::Task(task) => format!("task {}: {}", task.id, task.status),
         Reply::File { path, size, .. } => format!("{path}, {size} bytes"),
         _ => "a reply".to_owned(),

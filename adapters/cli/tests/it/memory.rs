@@ -50,12 +50,25 @@ fn large_results_are_never_parsed_as_a_whole() {
         let rows = vec![r#"{"a":1,"b":[2],"c":"3"}"#; number("rows") as usize].join(",");
         let next = json!(Some(number("page") + 1).filter(|next| *next < 12));
         let text = format!(r#"{{"rows":[{rows}],"next":{next}}}"#);
-        Answer::Result(json!({"content": [{"type": "text", "text": text}]}))
+        let mut result = json!({"content": [{"type": "text", "text": text}]});
+        if let Some(texts) = request.args()["texts"].as_u64() {
+            result["structuredContent"] = serde_json::from_str(&text).unwrap();
+            result["content"]
+                .as_array_mut()
+                .unwrap()
+                .truncate(texts as usize);
+        }
+        Answer::Result(result)
     });
     let get = |rows: u32| json!({"id": "get", "tool": "get", "args": {"rows": rows}});
     let (mut pages, mut save_pages) = (get(4000), save());
     pages["paginate"] = json!({"arg": "page", "next": "$reply.next", "items": "$reply.rows"});
     save_pages["value"] = "$step.get.content".into();
+    let structured = |mut call: Value, texts: u32| {
+        call["args"]["texts"] = texts.into();
+        call
+    };
+    let all_rows = || json!({"all": "$step.get.rows"});
     let small = Sandbox::with(&envelope(&server, json!([get(4000)]), Value::Null));
     let limit = peak_while_printing(&small, RUN) + 20;
     for (steps, result, resume) in [
@@ -64,9 +77,15 @@ fn large_results_are_never_parsed_as_a_whole() {
             json!("$step.get.content"),
             "resume -f ndjson j",
         ),
+        (json!([get(48_000), save()]), all_rows(), "resume j"),
         (
-            json!([get(48_000), save()]),
-            json!({"all": "$step.get.rows"}),
+            json!([structured(get(48_000), 0), save()]),
+            all_rows(),
+            "resume j",
+        ),
+        (
+            json!([structured(get(48_000), 1), save()]),
+            all_rows(),
             "resume j",
         ),
         (

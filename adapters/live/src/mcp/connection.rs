@@ -15,7 +15,9 @@ use super::protocol::{Protocol, find_handshake_revision};
 use super::tools::{CallOptions, ToolIndex};
 use super::transport::{HttpServer, McpTransport, RpcRequest};
 use super::{SendStatus, lock};
-use crate::jsonrpc::{HEADER_MISMATCH, INVALID_REQUEST, SERVER_ERROR, UNSUPPORTED_VERSION};
+use crate::jsonrpc::{
+    HEADER_MISMATCH, INVALID_REQUEST, RpcResult, SERVER_ERROR, UNSUPPORTED_VERSION,
+};
 
 const MAX_INPUT_ROUNDS: u32 = 10;
 /// The pause, multiplied by the round's number, if a server only asks to be called again.
@@ -95,15 +97,15 @@ impl Connection {
 
     /// A request that has no effect of its own.
     pub(super) async fn request(&self, method: &'static str, params: Value) -> Outcome {
-        self.send(self.negotiated.protocol.request(method, params))
-            .await
+        let request = self.negotiated.protocol.request(method, params);
+        self.send(request).await.map(RpcResult::into_value)
     }
 
     /// Sends a request. If the answer suggests that the server speaks another protocol, the next
     /// attempt detects it again.
-    async fn send(&self, request: RpcRequest<'_>) -> Outcome {
+    pub(super) async fn send(&self, request: RpcRequest<'_>) -> Outcome<RpcResult> {
         let repeatable = request.repeatable;
-        let outcome = self.transport.request(request).await;
+        let outcome = self.transport.send(request).await;
         outcome.map_err(|error| match (error.cause(), &self.handshake_error) {
             // A running process keeps its protocol, and a restart would lose its jobs.
             (Cause::Rpc(UNSUPPORTED_VERSION), _) if self.transport.is_http() => {
@@ -179,6 +181,10 @@ impl Connection {
         let result = self
             .request_with_input("tools/call", params, &headers, call.repeatable, progress)
             .await?;
+        let result = match result {
+            RpcResult::Parsed(result) => result,
+            RpcResult::Large(result) => return Ok(Reply::LargeResult(result)),
+        };
         if self.is_stateless() && result["resultType"] == "task" {
             self.task_started(&result)
         } else if as_task && result["task"].is_object() {
@@ -192,7 +198,8 @@ impl Connection {
         let params = json!({"uri": uri});
         self.final_reply(
             self.request_with_input("resources/read", params, &Headers::new(), true, progress)
-                .await?,
+                .await?
+                .into_value(),
         )
     }
 
@@ -213,7 +220,7 @@ impl Connection {
         headers: &Headers,
         repeatable: bool,
         progress: &Progress,
-    ) -> Result<Value, Fault> {
+    ) -> Result<RpcResult, Fault> {
         let protocol = self.negotiated.protocol;
         let build_request = |params: Value| {
             let is_task = !params["task"].is_null();
@@ -231,9 +238,12 @@ impl Connection {
         first.send_status = Some(progress);
         let mut result = self.send(first).await?;
         let mut round = 0;
-        while self.is_stateless() && result["resultType"] == "input_required" {
+        while self.is_stateless()
+            && let RpcResult::Parsed(asked) = &result
+            && asked["resultType"] == "input_required"
+        {
             round += 1;
-            let next = self.next_round(params.clone(), &result, round).await?;
+            let next = self.next_round(params.clone(), asked, round).await?;
             result = self
                 .send(build_request(next))
                 .await

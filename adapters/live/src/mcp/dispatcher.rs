@@ -15,7 +15,7 @@ use super::context::ServerContext;
 use super::error::{Error, Outcome};
 use super::incoming;
 use super::lock;
-use crate::jsonrpc::{self, METHOD_NOT_FOUND, Message, RpcError};
+use crate::jsonrpc::{self, METHOD_NOT_FOUND, Message, RpcError, RpcResult};
 
 /// Further requests from the server are ignored while this many are unanswered, to bound memory.
 const MAX_PENDING_ANSWERS: usize = 1_024;
@@ -57,7 +57,7 @@ struct State {
 }
 
 struct Waiter {
-    reply: Sender<Outcome>,
+    reply: Sender<Outcome<RpcResult>>,
     progress: Option<Progress>,
     sent: bool,
 }
@@ -66,7 +66,7 @@ struct Waiter {
 pub(super) struct PendingRequest<'a> {
     pub(super) id: u64,
     dispatcher: &'a Dispatcher,
-    reply: Receiver<Outcome>,
+    reply: Receiver<Outcome<RpcResult>>,
     cancellable: bool,
 }
 
@@ -147,7 +147,7 @@ impl Dispatcher {
     }
 
     /// Gives request `id` its outcome, unless it has one or was dropped.
-    pub(super) fn complete(&self, id: u64, outcome: Outcome) {
+    pub(super) fn complete(&self, id: u64, outcome: Outcome<RpcResult>) {
         let waiter = lock(&self.state).waiting.remove(&id);
         if let Some(waiter) = waiter {
             waiter.reply.try_send(outcome).ok();
@@ -239,7 +239,7 @@ fn progress_text(params: &Value) -> Option<String> {
 }
 
 impl PendingRequest<'_> {
-    pub(super) async fn reply(&self) -> Outcome {
+    pub(super) async fn reply(&self) -> Outcome<RpcResult> {
         let closed = |_| Err(Error::new(Cause::Lost, "the connection was closed"));
         self.reply.recv().await.unwrap_or_else(closed)
     }
@@ -248,7 +248,7 @@ impl PendingRequest<'_> {
     pub(super) async fn reply_while_sending(
         &self,
         sending: impl Future<Output = Result<(), Error>>,
-    ) -> Outcome {
+    ) -> Outcome<RpcResult> {
         self.dispatcher.set_sent(self.id, true);
         let sent = async {
             if let Err(error) = sending.await {

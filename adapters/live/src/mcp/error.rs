@@ -10,7 +10,7 @@ use crate::jsonrpc::{
 
 pub(super) use crate::http::REPLY_LIMIT;
 
-pub(super) type Outcome = Result<Value, Error>;
+pub(super) type Outcome<T = Value> = Result<T, Error>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Error {

@@ -97,11 +97,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::jsonrpc::RpcResult;
     use crate::mcp::error::{Error, Outcome};
 
     fn outcome(text: &str) -> Outcome {
         match parse(text.as_bytes()).unwrap().pop() {
-            Some(Message::Response { outcome, .. }) => outcome.map_err(Error::from),
+            Some(Message::Response { outcome, .. }) => {
+                outcome.map(RpcResult::into_value).map_err(Error::from)
+            }
             other => panic!("{other:?}"),
         }
     }
@@ -139,7 +142,7 @@ mod tests {
     fn a_reply_is_found_after_a_print_but_not_after_a_broken_message() {
         let reply = r#"{"result":{"a":{}},"jsonrpc":"2.0","id":3}"#;
         for print in ["", "é...", "[1/2] {x} ", r#"{"level":30}"#] {
-            let (id, outcome) = (json!(3), Ok(json!({"a": {}})));
+            let (id, outcome) = (json!(3), Ok(RpcResult::Parsed(json!({"a": {}}))));
             let expected = (vec![Message::Response { id, outcome }], print);
             assert_eq!(parse_line(&format!("{print}{reply}\r\n")), Ok(expected));
         }

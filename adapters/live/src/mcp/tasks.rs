@@ -8,7 +8,7 @@ use stepgraph_engine::{Cause, Fault, Reply};
 use super::connection::Connection;
 use super::error::Error;
 use super::lock;
-use crate::jsonrpc::{INVALID_PARAMS, RpcError};
+use crate::jsonrpc::{INVALID_PARAMS, RpcError, RpcResult};
 
 impl Connection {
     /// The reply for a call that became `task`.
@@ -27,7 +27,7 @@ impl Connection {
         self.track_task(id);
         let outcome = self.get_task(id).await;
         let has_outcome = match &outcome {
-            Ok(reply) => matches!(reply, Reply::Result(_)),
+            Ok(reply) => matches!(reply, Reply::Result(_) | Reply::LargeResult(_)),
             Err(fault) => fault.cause == Cause::Failed,
         };
         if has_outcome {
@@ -95,7 +95,13 @@ impl Connection {
     /// In the 2025-11-25 form, this request brings the task's questions as well as its outcome.
     async fn fetch_result(&self, id: &str, task: &Value) -> Result<Reply, Fault> {
         let has_failed = task["status"] == "failed";
-        let reason = match self.request("tasks/result", json!({"taskId": id})).await {
+        let protocol = self.negotiated.protocol;
+        let request = protocol.request("tasks/result", json!({"taskId": id}));
+        let outcome = match self.send(request).await {
+            Ok(RpcResult::Large(result)) if !has_failed => return Ok(Reply::LargeResult(result)),
+            other => other.map(RpcResult::into_value),
+        };
+        let reason = match outcome {
             Ok(result) if !has_failed || result["isError"] == true => {
                 return self.result_reply(task, result);
             }

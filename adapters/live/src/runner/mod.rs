@@ -168,17 +168,21 @@ impl Runner {
             Journal::None if options.policy.detach => {
                 return Err(invalid("a run cannot be detached without a journal"));
             }
-            Journal::None => return Ok(Run::new(self, machine, None)),
+            Journal::None => return Ok(Run::new(self, machine, None, options.low_memory)),
             Journal::File(path) => OpenJournal::create_named(path)?,
             Journal::Store => create_in_store()?,
             Journal::StoreIfPossible if options.policy.detach => create_in_store()?,
             Journal::StoreIfPossible => match create_in_store() {
                 Ok(journal) => journal,
-                Err(failure) => return Ok(Run::new(self, machine, None).lacking_journal(failure)),
+                Err(failure) => {
+                    return Ok(
+                        Run::new(self, machine, None, options.low_memory).lacking_journal(failure)
+                    );
+                }
             },
         };
         let machine = machine.journaled(options.host.clone());
-        Ok(Run::new(self, machine, Some(journal)))
+        Ok(Run::new(self, machine, Some(journal), options.low_memory))
     }
 
     /// Like [`start`](Self::start), with the empty journal of a [`NamedRun::New`] in place of
@@ -214,7 +218,7 @@ impl Runner {
             store.prune(self.transport.output_base());
         }
         let machine = machine.journaled(options.host.clone());
-        Ok(Run::new(self, machine, Some(journal)))
+        Ok(Run::new(self, machine, Some(journal), options.low_memory))
     }
 
     /// Checks a stopped run as [`start`](Self::start) does a new one, and prepares to continue it.
@@ -244,7 +248,7 @@ impl Runner {
             replayed = stored_run::replay_keeping_values(&file)?;
         }
         let intact_len = replayed.intact_len();
-        let cancels = resume.cancel;
+        let (cancels, low_memory) = (resume.cancel, resume.low_memory);
         resume.policy.paced = true;
         resume.now.get_or_insert_with(SystemTime::now);
         let machine = replayed.resume(resume)?;
@@ -255,7 +259,7 @@ impl Runner {
             let path = file.path().display();
             invalid(format!("cannot write the journal {path}: {cause}"))
         })?;
-        Ok(Run::new(self, machine, Some(open(file))).cancelling(cancels))
+        Ok(Run::new(self, machine, Some(open(file)), low_memory).cancelling(cancels))
     }
 
     /// `text` without the credentials of the MCP servers in use. A tool's result may repeat one,

@@ -25,6 +25,7 @@ pub struct Run<'a> {
     journal_error: Option<Failure>,
     /// It is cancelling its jobs, so a request to cancel it changes nothing.
     is_cancelling: bool,
+    low_memory: bool,
     observer: Observer<'a>,
     drain: BoxFuture<'a, Signal>,
     stop: BoxFuture<'a, Signal>,
@@ -36,8 +37,16 @@ enum Work {
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn new(runner: &'a Runner, machine: Machine, journal: Option<OpenJournal>) -> Self {
-        Self::with_work(runner, Work::Pending(Box::new(machine)), journal)
+    pub(super) fn new(
+        runner: &'a Runner,
+        machine: Machine,
+        journal: Option<OpenJournal>,
+        low_memory: bool,
+    ) -> Self {
+        Self {
+            low_memory,
+            ..Self::with_work(runner, Work::Pending(Box::new(machine)), journal)
+        }
     }
 
     pub(super) fn completed(runner: &'a Runner, report: Report, journal: OpenJournal) -> Self {
@@ -51,6 +60,7 @@ impl<'a> Run<'a> {
             journal,
             journal_error: None,
             is_cancelling: false,
+            low_memory: false,
             observer: Box::new(|_, _| ()),
             drain: Box::pin(pending()),
             stop: Box::pin(pending()),
@@ -111,8 +121,9 @@ impl<'a> Run<'a> {
         let report = match self.work {
             Work::Completed(report) => *report,
             Work::Pending(machine) => {
-                let transport =
+                let mut transport =
                     RunTransport::new(self.runner, machine.outputs(), journal.is_some(), true);
+                transport.low_memory = self.low_memory;
                 let watched = journal.as_ref().filter(|_| !self.is_cancelling);
                 let watched = watched.map(|journal| journal.path().to_owned());
                 let is_requested = AtomicBool::new(false);

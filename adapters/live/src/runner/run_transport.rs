@@ -3,6 +3,7 @@
 use stepgraph_engine::{Cause, Fault, Progress, Reply, Request, Target, Transport};
 
 use super::Runner;
+use crate::transport::parsed;
 
 /// Applies the runner's output rule. Dropping it removes the run's partial files, unless a
 /// resume could use them.
@@ -12,6 +13,8 @@ pub(crate) struct RunTransport<'a> {
     is_resumable: bool,
     /// An earlier process may have left work files.
     is_resumed: bool,
+    /// Large results stay unparsed.
+    pub(super) low_memory: bool,
 }
 
 impl<'a> RunTransport<'a> {
@@ -29,6 +32,7 @@ impl<'a> RunTransport<'a> {
             outputs,
             is_resumable: has_journal,
             is_resumed,
+            low_memory: false,
         }
     }
 
@@ -55,7 +59,13 @@ impl Transport for RunTransport<'_> {
             let allowed = self.runner.check_output_rule(target);
             allowed.map_err(|reason| Fault::new(Cause::File, reason))?;
         }
-        self.runner.transport.send(request, progress).await
+        let transport = &self.runner.transport;
+        let reply = transport.send_low_memory(request, progress).await?;
+        Ok(if self.low_memory {
+            reply
+        } else {
+            parsed(reply)
+        })
     }
 
     fn supports_http(&self) -> bool {

@@ -18,7 +18,7 @@ use super::context::ServerContext;
 use super::dispatcher::Dispatcher;
 use super::error::{Error, Outcome};
 use super::headers::Headers;
-use crate::jsonrpc;
+use crate::jsonrpc::{self, RpcResult};
 use legacy_sse::LegacySse;
 pub(super) use session::HttpServer;
 use stdio::Stdio;
@@ -117,7 +117,12 @@ impl McpTransport {
         !matches!(self.kind, Kind::Stdio(_))
     }
 
-    pub(super) async fn request(&self, mut request: RpcRequest<'_>) -> Outcome {
+    pub(super) async fn request(&self, request: RpcRequest<'_>) -> Outcome {
+        self.send(request).await.map(RpcResult::into_value)
+    }
+
+    /// Like [`request`](Self::request), but a tool's large result stays unparsed.
+    pub(super) async fn send(&self, mut request: RpcRequest<'_>) -> Outcome<RpcResult> {
         let pending = self
             .dispatcher
             .register(request.progress.cloned(), request.cancellable)?;

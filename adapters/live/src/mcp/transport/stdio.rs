@@ -16,6 +16,7 @@ use stepgraph_schema::StdioEndpoint;
 use super::RpcRequest;
 use super::process::{Process, StderrTail};
 use crate::clock::within;
+use crate::jsonrpc::RpcResult;
 use crate::jsonrpc::{self, Line};
 use crate::mcp::dispatcher::{Dispatcher, Outgoing, PendingRequest};
 use crate::mcp::error::{Outcome, REPLY_LIMIT, reply_too_large};
@@ -70,7 +71,7 @@ impl Stdio {
         pending: &PendingRequest<'_>,
         request: &RpcRequest<'_>,
         text: String,
-    ) -> Outcome {
+    ) -> Outcome<RpcResult> {
         let report = |update| request.send_status.map(|progress| progress.report(update));
         let send = async {
             let guard = match self.write_lock.try_lock_arc() {

@@ -14,7 +14,7 @@ use super::http_error::body_text;
 use super::session::{CLOSE_TIMEOUT, HttpServer, HttpSession};
 use crate::clock::within;
 use crate::http::{Request, Response};
-use crate::jsonrpc::Message;
+use crate::jsonrpc::{Message, RpcResult};
 use crate::mcp::dispatcher::{Dispatcher, Outgoing, PendingRequest};
 use crate::mcp::error::{Error, Outcome, REPLY_LIMIT, classify_before_call, reply_too_large};
 use crate::mcp::incoming;
@@ -55,7 +55,7 @@ impl Streamable {
         pending: &PendingRequest<'_>,
         request: &RpcRequest<'_>,
         text: String,
-    ) -> Outcome {
+    ) -> Outcome<RpcResult> {
         let mut finished_stream = None;
         let sending = async {
             finished_stream = Box::pin(self.post_request(pending, request, text)).await?;
