@@ -23,7 +23,7 @@ mod server;
 mod tools;
 mod upload;
 
-const GROUPS: [(&str, fn()); 16] = [
+const GROUPS: [(&str, fn()); 17] = [
     ("three-steps", latency::three_steps),
     ("three-requests", latency::three_requests),
     ("catalogue", latency::catalogue),
@@ -39,6 +39,7 @@ const GROUPS: [(&str, fn()); 16] = [
     ("batch-instant", batch::instant_jobs),
     ("batch-large", batch::many_rows),
     ("memory", memory::large_results),
+    ("memory-structured", memory::structured_results),
     ("limits", limits::all),
 ];
 

@@ -49,9 +49,12 @@ struct Case {
 }
 
 /// `STEPGRAPH_BENCH_DIVISOR` makes the data that many times smaller, for a quick look.
+fn divisor() -> usize {
+    std::env::var("STEPGRAPH_BENCH_DIVISOR").map_or(1, |text| text.parse().unwrap())
+}
+
 pub(crate) fn large_results() {
-    let divisor = std::env::var("STEPGRAPH_BENCH_DIVISOR").map_or(1, |text| text.parse().unwrap());
-    let server = Server::start(Tools::default(), None);
+    let (server, divisor) = (Server::start(Tools::default(), None), divisor());
     for (work, pieces) in [
         (Work::Pages, 1000),
         (Work::OneReply, 1024),
@@ -71,6 +74,10 @@ pub(crate) fn large_results() {
             }
         }
     }
+}
+
+pub(crate) fn structured_results() {
+    let (server, divisor) = (Server::start(Tools::default(), None), divisor());
     for (work, pieces) in [(Work::Pages, 1000), (Work::OneReply, 1024)] {
         for protocol in [Protocol::McpHttp, Protocol::McpStdio] {
             for form in [Form::Structured, Form::Both] {
