@@ -12,8 +12,9 @@ RESULTS = {"id": "echoOutput", "value": "Echo"}
 
 def configuration(url, folder):
     manager = {"name": "TinyDB", "connection": str(folder / "jobs.json"), "output_dir": str(folder)}
+    server = {"url": url, "mimetype": "application/json", "encoding": "utf-8", "language": "en-US", "manager": manager}
     return {
-        "server": {"url": url, "mimetype": "application/json", "encoding": "utf-8", "language": "en-US", "manager": manager},
+        "server": server | {"limits": {"default_items": 100, "max_items": 100}},
         "logging": {"level": "ERROR"},
         "metadata": {},
         "resources": {"echo": {"type": "process", "processor": {"name": "Echo"}}},

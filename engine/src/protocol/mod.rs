@@ -118,9 +118,15 @@ impl Adopted {
         let headers = self.headers.as_object().into_iter().flatten();
         let headers = headers.map(|(name, value)| (name.to_ascii_lowercase(), value.clone()));
         let headers: Map<_, _> = headers.collect();
+        // To an envelope, 200 may mean that the reply holds the result and not a job.
+        let status = if headers.contains_key("location") {
+            202
+        } else {
+            200
+        };
         let raw = match call.operation {
             Operation::Tool(_) => json!({"content": [{"type": "text", "text": text}]}),
-            Operation::Http(_) => json!({"status": 200, "headers": headers, "url": self.url}),
+            Operation::Http(_) => json!({"status": status, "headers": headers, "url": self.url}),
         };
         json!({"content": self.content, "text": text, "raw": raw})
     }

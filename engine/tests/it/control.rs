@@ -298,3 +298,18 @@ fn the_status_of_a_run_is_known_at_any_record() {
         assert_eq!(states(&rig), expected);
     }
 }
+
+#[test]
+fn an_adopted_location_stands_for_an_accepted_job() {
+    for (given, status) in [
+        (json!({"raw": {"headers": {"Location": "/jobs/7"}}}), 202),
+        (json!({"id": 7}), 200),
+    ] {
+        let submit = json!({"method": "POST", "url": "https://api.test/jobs"});
+        let mut rig = Rig::new(json!({"pipeline": [submit], "result": "$step.0.raw.status"}))
+            .on("HTTP POST", [fault(Cause::Lost)]);
+        assert_eq!(rig.run().exit_code(), 6);
+        let report = rig.resume(|resume| _ = resume.adopt.insert(step("0"), given));
+        assert_eq!(report.result, status);
+    }
+}

@@ -44,7 +44,7 @@ pub(crate) fn print(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
     write_stdout(|stdout| stdout.write_all(bytes.as_ref()))
 }
 
-/// Like [`print`], without holding all of `text` in memory.
+/// Like [`print()`], without holding all of `text` in memory.
 pub(crate) fn stream(text: impl Display) -> Result<(), Error> {
     write_stdout(|stdout| write!(stdout, "{text}"))
 }
