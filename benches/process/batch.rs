@@ -24,13 +24,13 @@ while [ "$wait" = 0 ] || sleep "$wait"; do
   case $job in *done*) exit 0; esac
 done"#;
 
-struct Sheet {
-    scratch: Scratch,
+pub(crate) struct Sheet {
+    pub(crate) scratch: Scratch,
     rows: usize,
 }
 
 impl Sheet {
-    fn new(rows: usize) -> Self {
+    pub(crate) fn new(rows: usize) -> Self {
         let scratch = Scratch::on_disk();
         let mut names = String::new();
         (0..rows).for_each(|row| writeln!(names, "row-{row}").unwrap());
@@ -40,7 +40,7 @@ impl Sheet {
         Self { scratch, rows }
     }
 
-    fn stepgraph(&self, api: &JobApi, options: &str) -> Command {
+    pub(crate) fn stepgraph(&self, api: &JobApi, options: &str) -> Command {
         let mut poll = json!({"url": "/jobs/${step.0.id}", "pollUntilField": "status",
             "pollUntilValue": "done", "pollIntervalSec": 1});
         if api.job_seconds > 0.0 {
@@ -68,7 +68,7 @@ impl Sheet {
     }
 
     /// Runs `command`, which has to start each row's job once, and gives its seconds.
-    fn time(&self, api: &JobApi, command: &mut Command) -> f64 {
+    pub(crate) fn time(&self, api: &JobApi, command: &mut Command) -> f64 {
         let seconds = time(command).as_secs_f64();
         assert_eq!(api.counts().jobs, self.rows);
         seconds

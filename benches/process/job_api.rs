@@ -118,7 +118,10 @@ impl JobApi {
         } else {
             "running"
         };
-        ("200 OK", format!(r#"{{"status":"{status}"}}"#))
+        (
+            "200 OK",
+            format!(r#"{{"status":"{status}","requests":{}}}"#, state.requests),
+        )
     }
 }
 

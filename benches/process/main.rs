@@ -20,10 +20,11 @@ mod nginx;
 mod runs;
 mod scale;
 mod server;
+mod temporal;
 mod tools;
 mod upload;
 
-const GROUPS: [(&str, fn()); 17] = [
+const GROUPS: [(&str, fn()); 18] = [
     ("three-steps", latency::three_steps),
     ("three-requests", latency::three_requests),
     ("catalogue", latency::catalogue),
@@ -38,6 +39,7 @@ const GROUPS: [(&str, fn()); 17] = [
     ("batch-throttled", batch::throttled),
     ("batch-instant", batch::instant_jobs),
     ("batch-large", batch::many_rows),
+    ("temporal", temporal::rows_and_polls),
     ("memory", memory::large_results),
     ("memory-structured", memory::structured_results),
     ("limits", limits::all),

@@ -51,7 +51,7 @@ pub use request::{Download, FileName, Reply, Request, Save, Target, Task, ToolCa
 pub use status::{RunStatus, StepState, StepStatus};
 #[doc(hidden)]
 pub use {
-    batch::{RowOutcome, RowStart, batch_exit_code, run_rows},
+    batch::{Admission, RowOutcome, RowStart, Ticket, batch_exit_code, run_rows},
     eval::{current_call_value as call_value, parse_server_json},
     parts::{PartMap, PartRequest, PartResponse, Parts},
     protocol::http::error_reason,

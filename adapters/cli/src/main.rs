@@ -16,7 +16,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     batch, call, cancel, check, completions, demo_server, graph, init, login, replay, resume, run,
-    runs, schema, serve, status, test, tools,
+    runs, schema, serve, status, test, tools, worker,
 };
 use crate::error::Outcome;
 use crate::options::Logged;
@@ -38,7 +38,7 @@ enum Action {
     /// Run a command of an envelope
     Run(run::Args),
     /// Run a command once for each row of a sheet
-    Batch(batch::Args),
+    Batch(Box<batch::Args>),
     /// Continue a run that stopped, from its journal
     Resume(resume::Args),
     /// List the stored runs
@@ -67,6 +67,8 @@ enum Action {
     Replay(replay::Args),
     /// Offer envelopes' commands as MCP tools on stdio
     Serve(Logged<serve::Args>),
+    /// Run the rows of batches that are submitted to Temporal
+    Worker(Logged<worker::Args>),
     /// Print the JSON Schema of envelopes or scenarios, for editors
     Schema(schema::Args),
     /// Print a shell's completion script
@@ -96,6 +98,7 @@ impl Action {
             Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(&args),
             Self::Serve(args) => args.run(serve::run),
+            Self::Worker(args) => args.run(worker::run),
             Self::DemoServer(args) => demo_server::run(&args),
         }
     }

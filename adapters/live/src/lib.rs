@@ -32,6 +32,18 @@ pub use runner::{
 };
 pub use transport::LiveTransport;
 
+/// Running commands for callers elsewhere, for `serve` and `stepgraph-temporal` alone.
+#[doc(hidden)]
+pub mod remote {
+    pub use crate::batch::{
+        Action, Header, LedgerCopy, Order, RowEnd, RowHost, RowMachines, RowRecord, RowRun,
+        StoredJournal, Unresumable,
+    };
+    pub use crate::files::confine::{check_inside, check_target, join_inside};
+    pub use crate::runner::remote::{credentials, rate_limit, set_rate_limit};
+    pub use crate::state::state_directory;
+}
+
 /// Logging in and out, for the command line alone.
 #[doc(hidden)]
 pub mod login {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 pub(crate) const PRIVATE: u32 = 0o600;
 
 /// `$XDG_STATE_HOME/stepgraph`, else `~/.local/state/stepgraph`.
-pub(crate) fn state_directory() -> Option<PathBuf> {
+pub fn state_directory() -> Option<PathBuf> {
     let configured = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
     let base = configured
         .filter(|path| path.is_absolute())

@@ -148,6 +148,11 @@ impl LiveTransport {
         clients.fold(text.to_owned(), |text, client| client.mask(&text))
     }
 
+    pub(crate) fn credentials(&self) -> Vec<String> {
+        let clients = (self.servers.keys()).filter_map(|name| self.client(name).ok());
+        clients.flat_map(mcp::Client::credentials).collect()
+    }
+
     /// A client keeps the settings that it was made with, so a new setting needs new clients.
     fn reset_clients(mut self) -> Self {
         for entry in self.servers.values_mut() {

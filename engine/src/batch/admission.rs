@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
-use super::RowOutcome;
+use serde::{Deserialize, Serialize};
+
+use super::stored;
 use crate::{Failure, FailureKind};
 
 const DEFAULT_JOBS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
@@ -22,6 +24,14 @@ pub struct BatchPolicy {
     pub max_failures: Option<NonZeroUsize>,
 }
 
+impl BatchPolicy {
+    /// For cancelling a batch's jobs, which should not wait for their turn.
+    pub const CANCELLING: Self = Self {
+        jobs: NonZeroUsize::new(64).unwrap(),
+        max_failures: None,
+    };
+}
+
 impl Default for BatchPolicy {
     fn default() -> Self {
         Self {
@@ -32,7 +42,7 @@ impl Default for BatchPolicy {
 }
 
 /// What running a row amounts to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RowStart {
     /// It may start a job: it is new, or is run again.
     New,
@@ -43,13 +53,16 @@ pub enum RowStart {
 }
 
 /// A row's place in the order of starts.
-#[derive(Clone, Copy)]
-pub(super) struct Ticket {
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Ticket {
     number: usize,
     start: RowStart,
 }
 
-pub(super) struct Admission {
+/// Counts a batch's open and failed rows. Temporal's histories hold it as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admission {
+    #[serde(with = "stored::Policy")]
     policy: BatchPolicy,
     started: usize,
     running: usize,
@@ -59,13 +72,16 @@ pub(super) struct Admission {
     /// failures tend to end long before the successes between them.
     streaks: BTreeMap<usize, usize>,
     /// Why no row may start, not even an open one.
+    #[serde(with = "stored::failure")]
     stop: Option<Failure>,
     /// Why no new row may start.
+    #[serde(with = "stored::failure")]
     too_many_failures: Option<Failure>,
 }
 
 impl Admission {
-    pub(super) fn new(policy: BatchPolicy) -> Self {
+    /// No row is open yet.
+    pub fn new(policy: BatchPolicy) -> Self {
         Self {
             policy,
             started: 0,
@@ -78,7 +94,22 @@ impl Admission {
         }
     }
 
-    pub(super) fn admit(&mut self, start: RowStart) -> Option<Ticket> {
+    /// Forgets the failures so far, and keeps the places of the open rows.
+    pub fn restart(&mut self, policy: BatchPolicy) {
+        *self = Self {
+            started: self.started,
+            running: self.running,
+            ..Self::new(policy)
+        };
+    }
+
+    /// Lets no row start any more.
+    pub fn stop(&mut self, cause: Failure) {
+        self.stop.get_or_insert(cause);
+    }
+
+    /// Gives a row a place, if it may start now.
+    pub fn admit(&mut self, start: RowStart) -> Option<Ticket> {
         let taken = match start {
             _ if self.stop.is_some() => return None,
             RowStart::New if self.too_many_failures.is_some() => return None,
@@ -93,9 +124,10 @@ impl Admission {
         })
     }
 
-    pub(super) fn finish(&mut self, ticket: Ticket, outcome: RowOutcome) {
-        self.running -= 1;
-        let Some(mut failure) = outcome.failure else {
+    /// Frees the place of a row, which ended with `failure` unless it succeeded.
+    pub fn finish(&mut self, ticket: Ticket, failure: Option<Failure>) {
+        self.running = self.running.saturating_sub(1);
+        let Some(mut failure) = failure else {
             return;
         };
         // A server may forbid single rows, which a user who has set a limit can get past.
@@ -110,7 +142,7 @@ impl Admission {
                     Some(403) => failure.advice = Some(FORBIDDEN.into()),
                     _ => {}
                 }
-                self.stop.get_or_insert(failure);
+                self.stop(failure);
             }
             _ => self.count_failure(ticket.number),
         }
@@ -140,8 +172,8 @@ impl Admission {
         self.too_many_failures = Some(failure);
     }
 
-    /// Too many failures are worth a word only if they have held rows back.
-    pub(super) fn into_halt(self, has_rows_left: bool) -> Option<Failure> {
+    /// Why no more rows started. Too many failures count only if they have held rows back.
+    pub fn into_halt(self, has_rows_left: bool) -> Option<Failure> {
         self.stop
             .or(self.too_many_failures.filter(|_| has_rows_left))
     }
@@ -158,8 +190,8 @@ mod tests {
         })
     }
 
-    fn ended(kind: FailureKind, http_status: Option<u16>) -> RowOutcome {
-        RowOutcome::unstarted(Failure {
+    fn ended(kind: FailureKind, http_status: Option<u16>) -> Option<Failure> {
+        Some(Failure {
             http_status,
             ..Failure::new(kind, "")
         })

@@ -1,17 +1,17 @@
 //! A batch: many runs of one command, of which only some are open at a time.
 //!
-//! This is the part that live and simulated batches share. Each row is an ordinary run.
+//! This is the part that local, simulated and Temporal batches share. Each row is an ordinary run.
 
 mod admission;
 mod outcome;
+mod stored;
 
 use std::collections::BTreeMap;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use self::admission::Admission;
-pub use self::admission::{BatchPolicy, RowStart};
+pub use self::admission::{Admission, BatchPolicy, RowStart, Ticket};
 pub use self::outcome::{RowOutcome, RowState};
 use crate::{Failure, FailureKind};
 
@@ -33,7 +33,7 @@ pub async fn run_rows<T, F: Future<Output = RowOutcome>>(
             open.extend(running.map(|running| async move { (ticket, running.await) }));
         }
         match open.next().await {
-            Some((ticket, outcome)) => admission.finish(ticket, outcome),
+            Some((ticket, outcome)) => admission.finish(ticket, outcome.failure),
             None => return admission.into_halt(rows.peek().is_some()),
         }
     }

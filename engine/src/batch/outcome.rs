@@ -1,5 +1,8 @@
 //! What the end of a run means for its row.
 
+use serde::{Deserialize, Serialize};
+
+use super::stored;
 use crate::report::FailureOrigin;
 use crate::{Doubt, Failure, FailureKind, Report, RunStatus, StepState, StepStatus};
 
@@ -50,9 +53,10 @@ impl RowState {
 }
 
 /// How a row's run was left.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RowOutcome {
     /// Never [`RowState::Changed`], which only the sheet can tell.
+    #[serde(with = "stored::State")]
     pub state: RowState,
     /// A job of it may be on the server, uncollected.
     pub has_open_job: bool,
@@ -61,10 +65,29 @@ pub struct RowOutcome {
     /// Some call of it has run or may have. Otherwise a new run can take its place.
     pub has_started: bool,
     /// What ended it.
+    #[serde(with = "stored::failure")]
     pub failure: Option<Failure>,
 }
 
 impl RowOutcome {
+    /// A row that has never run.
+    pub const PENDING: Self = Self {
+        state: RowState::Pending,
+        has_open_job: false,
+        continues: false,
+        has_started: false,
+        failure: None,
+    };
+
+    /// A row that has begun, and of which no more is known.
+    pub const RUNNING: Self = Self {
+        state: RowState::Running,
+        has_open_job: true,
+        continues: true,
+        has_started: true,
+        failure: None,
+    };
+
     /// The outcome of a run that ended with `report`.
     pub fn of_report(report: &Report) -> Self {
         let has_jobs = !report.jobs.is_empty();

@@ -33,10 +33,9 @@ impl Limiters {
         Self::default()
     }
 
-    /// Sends `server` no more than `rate`, evenly spaced. Call it before any run starts.
+    /// Sends `server` no more than `rate`, evenly spaced, also in the runs that are under way.
     pub fn declare(&self, server: &str, rate: Rate) {
-        let limiter = Limiter::new(Some(rate.per_second()));
-        lock(&self.0).insert(server.into(), Arc::new(Mutex::new(limiter)));
+        lock(&self.get(&server.into())).declare(rate.per_second());
     }
 
     /// Counts the requests to `server` together with those that `other` has for `other_name`.
@@ -46,8 +45,7 @@ impl Limiters {
     }
 
     fn get(&self, server: &Arc<str>) -> SharedLimiter {
-        let new = || Arc::new(Mutex::new(Limiter::new(None)));
-        Arc::clone(lock(&self.0).entry(server.clone()).or_insert_with(new))
+        Arc::clone(lock(&self.0).entry(server.clone()).or_default())
     }
 }
 

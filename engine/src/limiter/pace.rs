@@ -73,9 +73,8 @@ struct SlowStart {
     recent: f64,
 }
 
-impl Pace {
-    pub(super) fn new(declared: Option<f64>) -> Self {
-        let ceiling = declared.map_or(MAX_RATE, |rate| (rate * DECLARED_SHARE).min(MAX_RATE));
+impl Default for Pace {
+    fn default() -> Self {
         let slow_start = SlowStart {
             window: INITIAL_WINDOW,
             credits: INITIAL_WINDOW,
@@ -83,18 +82,33 @@ impl Pace {
         };
         Self {
             limit: Limit {
-                rate: declared.map_or(INITIAL_RATE, |_| ceiling),
+                rate: INITIAL_RATE,
                 growth: MAX_GROWTH,
                 recovery_target: 0.0,
-                slow_start: declared.is_none().then_some(slow_start),
+                slow_start: Some(slow_start),
             },
-            ceiling,
+            ceiling: MAX_RATE,
             next_slot: Duration::ZERO,
             last_sent: Duration::ZERO,
             position: Position::default(),
             decreased_at: 0,
             measured_from: Position::default(),
             refusals: 0,
+        }
+    }
+}
+
+impl Pace {
+    /// Sets the ceiling. A rate that refusals have cut stays low.
+    pub(super) fn declare(&mut self, rate: f64) {
+        let is_uncut = self.limit.slow_start.take().is_some() || self.limit.rate >= self.ceiling;
+        self.ceiling = (rate * DECLARED_SHARE).min(MAX_RATE);
+        if is_uncut || self.limit.rate > self.ceiling {
+            self.limit.rate = self.ceiling;
+        }
+        self.limit.recovery_target = self.limit.recovery_target.min(self.ceiling);
+        if self.position.number > 0 {
+            self.next_slot = self.last_sent + self.interval();
         }
     }
 
@@ -195,6 +209,7 @@ impl Pace {
     /// Goes back to an earlier limit, since the refusals after it had another cause.
     pub(super) fn restore(&mut self, limit: Limit) {
         self.limit = limit;
+        self.limit.rate = limit.rate.min(self.ceiling);
         self.next_slot = self.last_sent + self.interval();
         (self.measured_from, self.refusals) = (self.position, 0);
         self.decreased_at = self.position.number;

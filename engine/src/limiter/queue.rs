@@ -50,13 +50,16 @@ struct Waiter {
 }
 
 /// Who has used a limiter so far.
+#[derive(Default)]
 enum Users {
+    #[default]
     Nobody,
     /// One run, outside any batch or for-each. Its own intervals and retries are pace enough.
     SingleJob(Weak<Mailbox>),
     Many,
 }
 
+#[derive(Default)]
 pub(super) struct Limiter {
     throttle: Throttle,
     users: Users,
@@ -65,13 +68,13 @@ pub(super) struct Limiter {
 }
 
 impl Limiter {
-    /// `declared` is in requests a second.
-    pub(super) fn new(declared: Option<f64>) -> Self {
-        Self {
-            throttle: Throttle::new(declared),
-            users: declared.map_or(Users::Nobody, |_| Users::Many),
-            queues: Default::default(),
-            arrivals: 0,
+    /// `rate` is in requests a second.
+    pub(super) fn declare(&mut self, rate: f64) {
+        self.users = Users::Many;
+        self.throttle.pace.declare(rate);
+        // Their alarms were set by the old rate.
+        for head in self.queues.iter().filter_map(VecDeque::front) {
+            head.mailbox.set_alarm(Duration::ZERO);
         }
     }
 

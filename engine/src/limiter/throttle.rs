@@ -54,9 +54,9 @@ pub(super) struct Permit {
     pub(super) is_exhausted: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Throttle {
-    pace: Pace,
+    pub(super) pace: Pace,
     lanes: [LaneState; 2],
     /// The last pause after refusals in a row.
     backoff: Duration,
@@ -76,8 +76,9 @@ struct LaneState {
 }
 
 /// A server that runs only so many jobs at once refuses submits and goes on answering polls.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 enum JobCap {
+    #[default]
     None,
     /// Since the request `since`, a submit, no submit was accepted and nothing else refused.
     Suspected {
@@ -95,18 +96,6 @@ enum JobCap {
 }
 
 impl Throttle {
-    /// `declared` is in requests a second.
-    pub(super) fn new(declared: Option<f64>) -> Self {
-        Self {
-            pace: Pace::new(declared),
-            lanes: Default::default(),
-            backoff: Duration::ZERO,
-            cap: JobCap::None,
-            refusing_since: None,
-            in_flight: BTreeMap::new(),
-        }
-    }
-
     pub(super) fn ready_at(&self, now: Duration, lane: Lane) -> Duration {
         self.pace.ready_at().max(self.paused_until(now, lane))
     }

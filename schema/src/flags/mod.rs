@@ -9,6 +9,7 @@ mod cell;
 mod constraint;
 mod kind;
 mod read;
+mod remote;
 mod transform;
 mod withheld;
 
@@ -86,6 +87,11 @@ impl Flag {
                 self.transform,
                 Some(Transform::FileRead | Transform::FileBase64)
             )
+    }
+
+    /// Whether only the owner of the machine may set it, and no caller from elsewhere.
+    pub fn is_withheld(&self) -> bool {
+        self.secret || self.hidden || self.reads_file()
     }
 
     /// The words that its `enum_map` knows.

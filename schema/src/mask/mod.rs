@@ -59,6 +59,12 @@ impl Masker {
         }
     }
 
+    /// Each form of each credential that is too long to turn up by chance.
+    pub fn distinctive(&self) -> impl Iterator<Item = &str> {
+        let secrets = self.secrets.iter().map(String::as_str);
+        secrets.filter(|secret| secret.len() >= DISTINCTIVE_LENGTH)
+    }
+
     /// Masks a message. A short secret is left alone inside a longer word.
     pub fn mask(&self, text: &str) -> String {
         let mut text = text.to_owned();

@@ -17,6 +17,7 @@ pub(super) struct Binder {
     pub(super) command: Command,
     pub(super) columns: Columns,
     pub(super) defaults: Defaults,
+    is_for_workers: bool,
     shared_files: Vec<SharedFile>,
 }
 
@@ -40,6 +41,7 @@ impl Binder {
         command: Command,
         columns: Columns,
         defaults: Defaults,
+        is_for_workers: bool,
         host: &dyn Host,
     ) -> Self {
         let flags = command.flag_set();
@@ -49,7 +51,7 @@ impl Binder {
             .all
             .iter()
             .enumerate()
-            .filter(|(_, flag)| flag.loads_file());
+            .filter(|(_, flag)| flag.loads_file() && !is_for_workers);
         let shared_files = loading.map(|(index, flag)| {
             given.mistakes.clear();
             let content = given.resolve(index, flag, &StdinOnce(host));
@@ -69,6 +71,7 @@ impl Binder {
             command,
             columns,
             defaults,
+            is_for_workers,
         }
     }
 
@@ -103,7 +106,10 @@ impl Binder {
         (self.shared_files.iter()).filter(|file| !set_flags.contains(&file.flag))
     }
 
-    fn finish(&self, given: Given, host: &dyn Host) -> Result<Inputs, Vec<String>> {
+    fn finish(&self, mut given: Given, host: &dyn Host) -> Result<Inputs, Vec<String>> {
+        if self.is_for_workers {
+            given.leave_to_worker(&self.command);
+        }
         let plain = self.command.pipeline().plain;
         self.command.flag_set().bind(given, plain, &NoStdin(host))
     }

@@ -6,7 +6,6 @@ use super::header::normalize;
 use super::placeholders::{Defaults, Template};
 use super::report::Report;
 use super::table::Table;
-use crate::Host;
 use crate::flags::{Flag, Flags};
 use crate::text::{closest, listed, quoted, suggestion};
 
@@ -43,7 +42,7 @@ impl Columns {
         flags: &Flags,
         defaults: &Defaults,
         key: Option<&str>,
-        host: &dyn Host,
+        if_unset: &dyn Fn(&Flag) -> Option<String>,
         report: &mut Report,
     ) -> Self {
         let by_name: BTreeMap<_, _> = (table.columns())
@@ -77,7 +76,7 @@ impl Columns {
             }
         }
         columns.find_secrets(table, flags, defaults, report);
-        columns.check_required(table, flags, defaults, host, report);
+        columns.check_required(table, flags, defaults, if_unset, report);
         columns
     }
 
@@ -238,7 +237,7 @@ impl Columns {
         table: &Table,
         flags: &Flags,
         defaults: &Defaults,
-        host: &dyn Host,
+        if_unset: &dyn Fn(&Flag) -> Option<String>,
         report: &mut Report,
     ) {
         let mut given = defaults.given.clone();
@@ -250,7 +249,7 @@ impl Columns {
                 || given.value(index).is_some()
                 || !defaults.flags[index].is_empty()
                 || !defaults.objects.is_empty();
-            if let Some(mistake) = flag.fallback(host).err().filter(|_| !may_be_set) {
+            if let Some(mistake) = if_unset(flag).filter(|_| !may_be_set) {
                 let name = quoted(&flag.name);
                 report.error(format!(
                     "{mistake}, and no column is called {name}; there are {}",

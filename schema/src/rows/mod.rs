@@ -17,7 +17,7 @@ use std::fmt;
 
 use serde_json::{Map, Value};
 
-use crate::flags::Typed;
+use crate::flags::{Flag, Typed};
 use crate::{Command, Host, Inputs, Timing, UsageError};
 use binder::Binder;
 use columns::Columns;
@@ -56,13 +56,24 @@ impl Rows {
     ) -> Result<Self, UsageError> {
         let flags = command.flag_set();
         let defaults = Defaults::parse(typed, flags).map_err(UsageError::mistakes)?;
-        let key = sheet.key.clone();
+        let (key, is_for_workers) = (sheet.key.clone(), sheet.is_for_workers);
         let names = Names::new(flags, key.as_deref().into_iter().chain(defaults.columns()));
         let mut report = Report::new(&sheet.name);
         let table = sheet.read(&names, &mut report)?;
-        let columns = Columns::new(&table, flags, &defaults, key.as_deref(), host, &mut report);
+        let if_unset = |flag: &Flag| match is_for_workers && flag.is_left_to_workers() {
+            true => None,
+            false => flag.fallback(host).err(),
+        };
+        let columns = Columns::new(
+            &table,
+            flags,
+            &defaults,
+            key.as_deref(),
+            &if_unset,
+            &mut report,
+        );
         report.check()?;
-        let binder = Binder::new(command, columns, defaults, host);
+        let binder = Binder::new(command, columns, defaults, is_for_workers, host);
         let (keys, digests) = check::check_rows(&table, &binder, host, &mut report);
         report.check()?;
         Ok(Self {
@@ -173,14 +184,44 @@ impl<'a> Row<'a> {
 
     /// Binds its flags for a run. The files that its cells name and the clock are read now.
     pub fn inputs(&self, host: &impl Host) -> Result<Inputs, UsageError> {
-        let Rows { table, binder, .. } = self.rows;
-        let cells: Vec<_> = table.cells(self.index).collect();
-        let mut inputs = binder.bind(&cells, host).map_err(|mistakes| {
-            let place = table.place(self.index);
-            UsageError::mistakes(mistakes.iter().map(|text| format!("{place}: {text}")))
-        })?;
+        let cells: Vec<_> = self.rows.table.cells(self.index).collect();
+        let bound = self.rows.binder.bind(&cells, host);
+        let mut inputs = bound.map_err(|mistakes| self.refuse(&mistakes))?;
         inputs.timing = self.rows.timing;
         inputs.file_prefix = Some(paths::file_prefix(self.key()));
+        Ok(inputs)
+    }
+
+    /// The flags that it sets, by name and before any transform, for [`Command::bind_row`].
+    ///
+    /// # Errors
+    /// If it sets one that [`Sheet::for_workers`] refuses.
+    pub fn flags(&self) -> Result<Map<String, Value>, UsageError> {
+        let cells: Vec<_> = self.rows.table.cells(self.index).collect();
+        let given = self.rows.binder.give(&cells).given;
+        (given.into_remote_values(self.rows.command())).map_err(|mistakes| self.refuse(&mistakes))
+    }
+
+    fn refuse(&self, mistakes: &[String]) -> UsageError {
+        let place = self.rows.table.place(self.index);
+        UsageError::mistakes(mistakes.iter().map(|text| format!("{place}: {text}")))
+    }
+}
+
+impl Command {
+    /// Binds the [flags](Row::flags) of the row `key` on a worker, with the worker's variables.
+    ///
+    /// # Errors
+    /// If a flag is wrong, or is one that [`Sheet::for_workers`] refuses.
+    pub fn bind_row(
+        &self,
+        key: &str,
+        flags: &Map<String, Value>,
+        host: &impl Host,
+    ) -> Result<Inputs, UsageError> {
+        let bound = self.bind_remote(flags, host);
+        let mut inputs = bound.map_err(UsageError::mistakes)?;
+        inputs.file_prefix = Some(paths::file_prefix(key));
         Ok(inputs)
     }
 }

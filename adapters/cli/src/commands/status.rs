@@ -10,6 +10,9 @@ use stepgraph_live::{Ledger, RunSnapshot};
 
 use crate::error::Outcome;
 use crate::live_run::stored::{self, RunState};
+#[cfg(feature = "temporal")]
+use crate::live_run::temporal::{self, Temporal};
+use crate::options::TemporalOptions;
 use crate::output::batch::{self, Summary};
 use crate::output::{self, OutputOptions, Printer, Shape, doubts, errors};
 use crate::terminal::{console, text};
@@ -17,9 +20,12 @@ use crate::terminal::{console, text};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A journal, the id of a stored run, or a batch's ledger
-    run: PathBuf,
+    #[arg(required_unless_present = "batch_id")]
+    run: Option<PathBuf>,
     #[command(flatten)]
     output: OutputOptions,
+    #[command(flatten)]
+    temporal: TemporalOptions,
 }
 
 struct View {
@@ -37,9 +43,26 @@ pub(crate) fn run(args: &Args) -> Outcome {
 
 fn show(args: &Args) -> Outcome {
     let printer = Printer::new(&args.output, Shape::default())?;
-    let located = stored::locate(&args.run);
+    let run = args.run.as_deref();
+    match args.temporal.batch_id(run.and_then(Path::to_str))? {
+        #[cfg(feature = "temporal")]
+        Some(id) => {
+            let temporal = Temporal::connect(&args.temporal.cluster)?;
+            let batch = temporal.runtime.block_on(temporal.cluster.read_batch(id))?;
+            temporal::warn_of_dropped_rows(&batch);
+            let ended = batch.into_results()?;
+            ended.halt.iter().for_each(batch::report_halt);
+            show_batch(&ended.ledger, temporal.arguments(id), &printer)
+        }
+        _ => show_stored(run.unwrap_or(Path::new("")), &printer),
+    }
+}
+
+fn show_stored(run: &Path, printer: &Printer) -> Outcome {
+    let located = stored::locate(run);
     if Ledger::is_at(&located.journal) {
-        return show_batch(&located.journal, &printer);
+        let arguments = errors::run_argument(&located.journal.to_string_lossy());
+        return show_batch(&Ledger::read(&located.journal)?, arguments, printer);
     }
     let run = RunSnapshot::read(&located.journal)?;
     let status = run.status();
@@ -57,12 +80,10 @@ fn show(args: &Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn show_batch(path: &Path, printer: &Printer) -> Outcome {
-    let ledger = Ledger::read(path)?;
-    let mut summary = Summary::new(path, 0);
-    summary.is_running = ledger.is_running();
+fn show_batch(ledger: &Ledger, arguments: String, printer: &Printer) -> Outcome {
+    let mut summary = Summary::new(ledger, arguments, 0);
     batch::print_rows(
-        &ledger,
+        ledger,
         printer.owns_stdout().then_some(printer),
         &mut summary,
     )?;

@@ -3,9 +3,12 @@
 
 mod batch;
 pub(crate) mod duplicates;
+pub(crate) mod offer;
 pub(crate) mod origin;
 pub(crate) mod setup;
 pub(crate) mod stored;
+#[cfg(feature = "temporal")]
+pub(crate) mod temporal;
 
 use std::io;
 use std::path::{Path, PathBuf};

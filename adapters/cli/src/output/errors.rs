@@ -211,11 +211,13 @@ fn write_doubts(recovery: &RecoveryInfo, out: &mut fmt::Formatter<'_>) -> fmt::R
 
 /// The subcommand with the run as its argument, quoted for a shell.
 pub(crate) fn command_for(subcommand: &str, run: &str) -> String {
+    format!("stepgraph {subcommand} {}", run_argument(run))
+}
+
+/// `run` as it is typed after a subcommand.
+pub(crate) fn run_argument(run: &str) -> String {
     let separator = if run.starts_with('-') { "-- " } else { "" };
-    format!(
-        "stepgraph {subcommand} {separator}{}",
-        text::shell_quote(run)
-    )
+    format!("{separator}{}", text::shell_quote(run))
 }
 
 /// The command that resumes the run, and what it needs. Each line starts with a newline.

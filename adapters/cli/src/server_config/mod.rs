@@ -72,7 +72,7 @@ impl ServerOptions {
     }
 
     /// `--rate`, with the server that it is for.
-    fn given_rate<'p>(&self, plan: &'p Plan) -> Result<Option<(&'p str, Rate)>, Error> {
+    pub(crate) fn given_rate<'p>(&self, plan: &'p Plan) -> Result<Option<(&'p str, Rate)>, Error> {
         let Some(rate) = self.rate else {
             return Ok(None);
         };

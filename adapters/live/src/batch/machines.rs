@@ -1,122 +1,119 @@
-//! Makes a row's machine, from the sheet or from its journal.
+//! Makes a row's machine, from its flags or from its journal.
 
 use std::io::Cursor;
 use std::time::SystemTime;
 
-use stepgraph_engine::{Failure, Machine, Plan, Recording, Replayed, Resume};
-use stepgraph_schema::{Command, Inputs, Row, Rows, UsageError};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use stepgraph_engine::{Failure, JournalError, Machine, Plan, Recording, Replayed, Resume};
+use stepgraph_schema::{Command, Inputs};
 
-use super::agenda::{Action, Work};
-use crate::runner::invalid;
+use crate::runner::{invalid, paced};
 
-pub(super) type Bind<'a> = Box<dyn Fn(&Row<'_>) -> Result<Inputs, UsageError> + Send + Sync + 'a>;
-
-pub(super) struct Machines<'a> {
-    /// A cancellation has no sheet.
-    pub(super) sheet: Option<(&'a Rows, Bind<'a>)>,
-    pub(super) plan: Plan,
-    /// What every row's resume has in common. Its command is the one that the envelope has now.
-    pub(super) resume: Resume,
-    pub(super) reload: bool,
+/// What a batch does with a row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    /// Run it from its start.
+    Start,
+    /// Go on where its run was left.
+    Continue,
+    /// Go on from the step that failed.
+    Retry,
+    /// Send its calls in doubt again.
+    Resend,
+    /// Take this as the reply to its first call in doubt.
+    Adopt(Box<Value>),
+    /// Cancel its jobs.
+    Cancel,
 }
 
-pub(super) struct NewRun {
-    pub(super) machine: Machine,
-    /// Of its flags.
-    pub(super) digest: String,
-    /// The files that its flags name, unless those are secret.
-    pub(super) outputs: Vec<String>,
+/// What the machines of one batch's rows have in common.
+#[derive(Debug)]
+pub struct RowMachines {
+    plan: Plan,
+    /// Its command is the one that the envelope has now.
+    resume: Resume,
+    reload: bool,
+}
+
+/// A row's journal, replayed to its end.
+#[derive(Debug)]
+pub struct StoredJournal {
+    replayed: Replayed,
+    secret_flags: Vec<String>,
 }
 
 /// Why a row cannot be continued.
-pub(super) enum Unresumable {
+#[derive(Debug)]
+pub enum Unresumable {
+    /// Its journal does not replay, for this reason.
     Damaged(String),
+    /// What was asked for does not fit its run.
     Refused(Failure),
 }
 
-impl Unresumable {
-    pub(super) fn into_failure(self) -> Failure {
-        match self {
-            Self::Damaged(cause) => invalid(format!("its journal cannot be replayed: {cause}"))
-                .advise("Collect its job by hand, or redo the row."),
-            Self::Refused(failure) => failure,
-        }
+impl From<JournalError> for Unresumable {
+    fn from(cause: JournalError) -> Self {
+        Self::Damaged(cause.to_string())
     }
 }
 
-impl Machines<'_> {
-    fn row_of(&self, work: &Work) -> Option<Row<'_>> {
-        self.sheet.as_ref()?.0.get(work.index?)
-    }
-
-    pub(super) fn key_of<'w>(&'w self, work: &'w Work) -> &'w str {
-        let stored = work.stored.as_ref().map(|row| row.key.as_str());
-        (stored.or_else(|| Some(self.row_of(work)?.key()))).unwrap_or_default()
-    }
-
-    /// Says in `failure` which row it is about.
-    pub(super) fn attribute(&self, work: &Work, mut failure: Failure) -> Failure {
-        let line = self
-            .row_of(work)
-            .map(|row| format!(" in line {}", row.line()));
-        let (key, line) = (self.key_of(work), line.unwrap_or_default());
-        failure.message = format!("the row `{key}`{line}: {failure}");
-        failure
-    }
-
-    fn inputs_of(&self, work: &Work) -> Option<Result<Inputs, Failure>> {
-        let inputs = self.sheet.as_ref()?.1(&self.row_of(work)?);
-        Some(inputs.map_err(|error| invalid(error.to_string().trim_start_matches("error: "))))
-    }
-
-    pub(super) fn start(&self, work: &Work) -> Result<NewRun, Failure> {
-        let (Some(row), Some(inputs)) = (self.row_of(work), self.inputs_of(work)) else {
-            return Err(invalid("it has left the sheet"));
-        };
-        let mut inputs = inputs?;
-        inputs.timing = self.resume.timing.or(inputs.timing);
-        let secrets = inputs.secrets.iter();
-        let secrets = secrets.filter_map(|name| Some(inputs.flags.get(name)?.as_str()?.to_owned()));
-        let secrets: Vec<_> = secrets.collect();
-        let machine = Machine::new(&self.plan, inputs, fastrand::u64(..))?;
-        let files = machine.outputs().into_iter();
-        let files =
-            files.filter(|target| !target.names_directory() && !secrets.contains(&target.output));
-        Ok(NewRun {
-            outputs: files.map(|target| target.output).collect(),
-            machine: machine.stop_policy(self.resume.policy).low_memory(true),
-            digest: row.digest().to_string(),
+impl StoredJournal {
+    /// Replays `lines`.
+    pub fn read(lines: &[u8]) -> Result<Self, Unresumable> {
+        let recording = Recording::read(Cursor::new(lines))?;
+        let secret_flags = recording.secret_flags().into_iter().map(str::to_owned);
+        Ok(Self {
+            secret_flags: secret_flags.collect(),
+            replayed: recording.replay_low_memory(true)?,
         })
     }
 
-    pub(super) fn resume(&self, work: &Work, journal: &[u8]) -> Result<Machine, Unresumable> {
-        let damaged =
-            |cause: stepgraph_engine::JournalError| Unresumable::Damaged(cause.to_string());
-        let recording = Recording::read(Cursor::new(journal)).map_err(damaged)?;
-        let secret_flags = recording.secret_flags().into_iter().map(str::to_owned);
-        let secret_flags: Vec<_> = secret_flags.collect();
-        let replayed = recording.replay_low_memory(true).map_err(damaged)?;
-        let resume = self.prepare_resume(work, &replayed, &secret_flags);
-        (resume.and_then(|resume| replayed.resume(resume))).map_err(Unresumable::Refused)
+    /// The command that the run had last.
+    pub fn command(&self) -> &Command {
+        self.replayed.plan().command()
+    }
+}
+
+impl RowMachines {
+    /// New rows follow `plan`, and take their times and their policy from `resume`. With `reload`,
+    /// the command in `resume` replaces that of each journal.
+    pub fn new(plan: Plan, mut resume: Resume, reload: bool) -> Self {
+        resume.policy.in_batch = true;
+        (resume.policy, resume.low_memory) = (paced(resume.policy), true);
+        Self {
+            plan,
+            resume,
+            reload,
+        }
     }
 
-    fn prepare_resume(
+    /// The machine of a new run. It is not yet journaled.
+    pub fn start(&self, mut inputs: Inputs) -> Result<Machine, Failure> {
+        inputs.timing = self.resume.timing.or(inputs.timing);
+        let machine = Machine::new(&self.plan, inputs, fastrand::u64(..))?;
+        Ok(machine.stop_policy(self.resume.policy).low_memory(true))
+    }
+
+    /// The machine that goes on with `journal`. `flags` is asked only if secret flags are needed,
+    /// and gives `None` to leave them to the batch's own.
+    pub fn resume(
         &self,
-        work: &Work,
-        replayed: &Replayed,
-        secret_flags: &[String],
-    ) -> Result<Resume, Failure> {
+        journal: StoredJournal,
+        action: &Action,
+        flags: impl FnOnce() -> Option<Result<Map<String, Value>, Failure>>,
+    ) -> Result<Machine, Failure> {
         let mut resume = self.resume.clone();
-        resume.low_memory = true;
         resume.now = Some(SystemTime::now());
-        resume.command = self.command_for(replayed.plan().command())?;
-        if !secret_flags.is_empty()
-            && let Some(inputs) = self.inputs_of(work)
+        resume.command = self.command_for(journal.command())?;
+        if !journal.secret_flags.is_empty()
+            && let Some(flags) = flags()
         {
-            resume.secrets = inputs?.flags;
-            resume.secrets.retain(|name, _| secret_flags.contains(name));
+            resume.secrets = flags?;
+            (resume.secrets).retain(|name, _| journal.secret_flags.contains(name));
         }
-        match &work.action {
+        let replayed = journal.replayed;
+        match action {
             Action::Retry => {
                 let has_failed = replayed.report().is_some_and(|run| run.failure.is_some());
                 let is_certain = replayed.status().doubts.is_empty();
@@ -126,15 +123,20 @@ impl Machines<'_> {
             Action::Resend => resume.resend = true,
             Action::Adopt(reply) => {
                 let status = replayed.status();
-                // Without a doubt, this can only correct an earlier adoption.
+                // If no call is in doubt, the reply replaces one that was adopted earlier.
                 let step = status.doubts.first().map(|doubt| doubt.step);
                 let step = step.or(status.jobs.first().map(|job| job.step));
                 let step = step.ok_or_else(|| invalid("it has no call in doubt"))?;
                 resume.adopt.insert(step, (**reply).clone());
             }
-            Action::Start | Action::Continue | Action::Cancel => {}
+            Action::Cancel => resume.cancel = true,
+            Action::Start | Action::Continue => {}
         }
-        Ok(resume)
+        replayed.resume(resume)
+    }
+
+    pub(super) fn reloads(&self) -> bool {
+        self.reload
     }
 
     /// A journal lacks the headers of steps, so those always come from the envelope.

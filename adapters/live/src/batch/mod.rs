@@ -1,10 +1,14 @@
 //! A batch: one run for each row of a sheet, with their states and journals in a ledger.
 
-mod agenda;
+mod copy;
+mod end;
 mod ledger;
 mod machines;
 mod options;
 mod row;
+mod run;
+mod schedule;
+mod sheet;
 mod start;
 
 use std::collections::BTreeMap;
@@ -25,13 +29,17 @@ use stepgraph_engine::{
     BatchPolicy, Failure, FailureKind, Notice, RowState, Signal, batch_exit_code, run_rows,
 };
 
-use self::agenda::Agenda;
-pub use self::agenda::BatchPreview;
+pub use self::copy::{LedgerCopy, Order, RowRecord};
+pub use self::end::RowEnd;
 use self::ledger::{Change, LedgerError, LedgerLock, Writer};
-pub use self::ledger::{Ledger, RowResult};
-use self::machines::Machines;
+pub use self::ledger::{Header, Ledger, RowResult};
+pub use self::machines::{Action, RowMachines, StoredJournal, Unresumable};
 pub use self::options::BatchOptions;
 use self::row::{RowRunner, Tally};
+pub use self::run::{RowHost, RowRun};
+pub use self::schedule::BatchPreview;
+use self::schedule::Schedule;
+use self::sheet::SheetRows;
 use crate::Runner;
 use crate::runner::cancel_request;
 
@@ -81,8 +89,8 @@ pub enum BatchNotice<'a> {
 #[must_use = "a batch does nothing until it is executed"]
 pub struct Batch<'a> {
     runner: &'a Runner,
-    machines: Machines<'a>,
-    agenda: Agenda,
+    sheet: SheetRows<'a>,
+    schedule: Schedule,
     policy: BatchPolicy,
     path: PathBuf,
     connection: Connection,
@@ -95,7 +103,7 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// What executing it will do.
     pub fn preview(&self) -> &BatchPreview {
-        &self.agenda.preview
+        &self.schedule.preview
     }
 
     /// Calls `observer` with each notice.
@@ -125,7 +133,7 @@ impl<'a> Batch<'a> {
         let path = self.path;
         let failed = |error: LedgerError| error.to_failure(&path);
         let next_run = ledger::next_run_id(&self.connection).map_err(failed)?;
-        if !self.agenda.work.is_empty() {
+        if !self.schedule.work.is_empty() {
             self.lock.reserve_space();
         }
         let writer = Writer::new(
@@ -133,32 +141,33 @@ impl<'a> Batch<'a> {
             self.lock.counter().map_err(|error| failed(error.into()))?,
         );
         let interruptions = Interruptions::default();
-        let watched = (!self.machines.resume.cancel).then_some(path.as_path());
+        // A batch without a sheet is a cancellation itself.
+        let watched = self.sheet.sheet.is_some().then_some(path.as_path());
         let rows = RowRunner {
             runner: self.runner,
-            machines: &self.machines,
+            sheet: &self.sheet,
             writer: &writer,
             next_run: next_run.into(),
-            earlier_outputs: self.agenda.earlier_outputs,
+            earlier_outputs: self.schedule.earlier_outputs,
             drain: or(self.drain, interruptions.drain(watched))
                 .boxed()
                 .shared(),
             stop: or(self.stop, interruptions.stop()).boxed().shared(),
             tally: Mutex::new(Tally {
-                counts: self.agenda.preview.counts,
-                strays: Vec::new(),
+                counts: self.schedule.preview.counts,
+                removed_rows: Vec::new(),
                 observer: self.observer,
             }),
         };
-        let work = self.agenda.work.into_iter();
+        let work = self.schedule.work.into_iter();
         let work = work.map(|work| {
             let start = work.start_kind();
             (work, start)
         });
         let running = run_rows(self.policy, work, |work| rows.run(work)).inspect(|halt| {
             let is_finished = rows.count(RowState::Running) == 0
-                && rows.count(RowState::Pending) <= self.agenda.preview.held;
-            if self.agenda.has_redone_rows && halt.is_none() && is_finished {
+                && rows.count(RowState::Pending) <= self.schedule.preview.held;
+            if self.schedule.has_redone_rows && halt.is_none() && is_finished {
                 writer.push(Change::ForgetRedos, true);
             }
             writer.close();
@@ -169,7 +178,11 @@ impl<'a> Batch<'a> {
             }
         };
         let (mut halt, ()) = zip(running, committing).await;
-        let Tally { counts, strays, .. } = rows.into_tally();
+        let Tally {
+            counts,
+            removed_rows,
+            ..
+        } = rows.into_tally();
 
         self.lock.release_space();
         if let Some(error) = interruptions.write_error.get() {
@@ -180,11 +193,11 @@ impl<'a> Batch<'a> {
             let message = "the batch was stopped in order to be cancelled";
             halt = Some(Failure::new(FailureKind::Cancelled, message));
         }
-        let ledger = Ledger::new(writer.into_connection().await, &path, strays);
+        let ledger = Ledger::new(writer.into_connection().await, &path, removed_rows);
         Ok(EndedBatch {
             ledger: ledger.map_err(failed)?,
             counts,
-            held: self.agenda.preview.held,
+            held: self.schedule.preview.held,
             halt,
         })
     }

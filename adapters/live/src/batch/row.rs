@@ -1,31 +1,31 @@
-//! Runs one row, as an ordinary run whose journal is in the ledger.
+//! Runs one row of a local batch, with its journal in the ledger.
 
 use std::collections::BTreeMap;
-use std::future::pending;
-use std::path::Path;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::io;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use stepgraph_engine::{
-    Failure, FailureKind, Fault, FileName, Machine, Notice, Progress, Reply, Report, Request,
-    RowOutcome, RowState, Signal, Target, Transport, Update,
+    Failure, FailureKind, Machine, Notice, Request, RowOutcome, RowState, Signal,
 };
 
-use super::agenda::{Action, EarlierOutputs, StoredRow, Work};
-use super::ledger::{Change, RowJournal, RunId, Writer, shown_state};
-use super::machines::{Machines, NewRun, Unresumable};
+use super::end::RowEnd;
+use super::ledger::{Change, RunId, Writer, shown_state};
+use super::machines::{Action, Unresumable};
+use super::run::{RowHost, RowRun};
+use super::schedule::{EarlierOutputs, StoredRow, Work};
+use super::sheet::SheetRows;
 use super::{BatchNotice, Observer};
 use crate::Runner;
-use crate::runner::RunTransport;
 
 pub(super) type SharedSignal<'a> = Shared<BoxFuture<'a, Signal>>;
 
 /// What the rows of one batch share.
 pub(super) struct RowRunner<'a, 'o> {
     pub(super) runner: &'a Runner,
-    pub(super) machines: &'a Machines<'a>,
+    pub(super) sheet: &'a SheetRows<'a>,
     pub(super) writer: &'a Writer,
     pub(super) next_run: AtomicI64,
     pub(super) earlier_outputs: EarlierOutputs,
@@ -36,17 +36,20 @@ pub(super) struct RowRunner<'a, 'o> {
 
 pub(super) struct Tally<'a> {
     pub(super) counts: BTreeMap<RowState, usize>,
-    /// The rows that have left the sheet, and were run all the same.
-    pub(super) strays: Vec<String>,
+    /// The rows that were removed from the sheet, and were run all the same.
+    pub(super) removed_rows: Vec<String>,
     pub(super) observer: Observer<'a>,
 }
 
 /// A row between its start and its end.
-struct OpenRow<'w> {
-    key: &'w str,
-    work: &'w Work,
-    job_id: Option<String>,
+struct OpenRow<'r, 'a, 'o> {
+    rows: &'r RowRunner<'a, 'o>,
+    key: &'r str,
+    run: RunId,
+    is_in_sheet: bool,
     is_changed: bool,
+    /// The writer's mark of the latest record that a request has to wait for.
+    to_sync: AtomicU64,
 }
 
 impl<'o> RowRunner<'_, 'o> {
@@ -63,139 +66,40 @@ impl<'o> RowRunner<'_, 'o> {
             let kind = FailureKind::Interrupted(signal);
             return RowOutcome::unstarted(Failure::new(kind, "interrupted"));
         }
-        let stored = work.stored.as_deref();
+        let (key, stored) = (self.sheet.key_of(&work), work.stored.as_deref());
         let resumed = stored.filter(|_| work.action != Action::Start);
-        let mut row = OpenRow {
-            key: self.machines.key_of(&work),
-            work: &work,
-            job_id: resumed.and_then(|row| row.progress.job_id.clone()),
-            is_changed: resumed.is_some_and(|row| row.is_changed),
-        };
         let before = stored.map(|row| row.progress.shown_state(row.is_changed));
         self.move_row(before.unwrap_or(RowState::Pending), RowState::Running);
-        self.notify(|counts, observer| {
-            observer(&BatchNotice::Started {
-                key: row.key,
-                counts,
-            })
-        });
+        self.notify(|counts, observer| observer(&BatchNotice::Started { key, counts }));
+        let row = OpenRow {
+            rows: self,
+            key,
+            run: match resumed {
+                Some(stored) => stored.progress.run.unwrap_or_default(),
+                None => self.next_run.fetch_add(1, Ordering::Relaxed),
+            },
+            is_in_sheet: work.index.is_some(),
+            is_changed: resumed.is_some_and(|row| row.is_changed),
+            to_sync: AtomicU64::new(0),
+        };
         let opened = match resumed {
-            Some(stored) => self.reopen(&work, stored),
-            None => self.open(&row),
+            Some(stored) => row.reopen(&work, stored),
+            None => row.open(&work),
         };
-        match opened {
-            Ok((machine, run)) => Box::pin(self.execute(&mut row, machine, run)).await,
-            Err(outcome) => {
-                let error = outcome.failure.as_ref().map(describe);
-                self.end(&row, &outcome, error, None);
-                *outcome
+        let run = match opened {
+            Ok(machine) => RowRun {
+                runner: self.runner,
+                machine,
+                action: &work.action,
+                earlier: resumed.map(|stored| stored.progress.to_end()),
+            },
+            Err(end) => {
+                let outcome = end.outcome.clone();
+                row.record_end(*end);
+                return outcome;
             }
-        }
-    }
-
-    fn open(&self, row: &OpenRow<'_>) -> Result<(Machine, RunId), Box<RowOutcome>> {
-        let started = self.machines.start(row.work);
-        let NewRun {
-            machine,
-            digest,
-            outputs,
-        } = started.map_err(|why| Box::new(RowOutcome::unstarted(why)))?;
-        let run = self.next_run.fetch_add(1, Ordering::Relaxed);
-        let start = Change::Start {
-            key: row.key.into(),
-            run,
-            digest,
-            outputs,
         };
-        self.writer.push(start, false);
-        Ok((machine.journaled(serde_json::Value::Null), run))
-    }
-
-    fn reopen(&self, work: &Work, row: &StoredRow) -> Result<(Machine, RunId), Box<RowOutcome>> {
-        let run = row.progress.run.unwrap_or_default();
-        let journal = self.writer.read_journal(run);
-        let journal = journal.map_err(|error| Unresumable::Damaged(error.to_string()));
-        let resumed = journal.and_then(|lines| self.machines.resume(work, &lines));
-        let machine = resumed.map_err(|why| {
-            let mut outcome = row.progress.outcome.clone();
-            if let Unresumable::Damaged(_) = why {
-                (outcome.state, outcome.continues) = (RowState::Failed, false);
-            }
-            outcome.failure = Some(why.into_failure());
-            outcome
-        })?;
-        let key = row.key.clone();
-        self.writer.push(Change::Continue { key }, false);
-        Ok((machine, run))
-    }
-
-    async fn execute(&self, row: &mut OpenRow<'_>, machine: Machine, run: RunId) -> RowOutcome {
-        let journal = RowJournal::new(self.writer, run);
-        let is_resumed = row.work.action != Action::Start;
-        let transport = RowTransport {
-            inner: RunTransport::new(self.runner, machine.outputs(), true, is_resumed),
-            journal: &journal,
-            key: row.key,
-            earlier_outputs: &self.earlier_outputs,
-        };
-        let (key, job_id) = (row.key, &mut row.job_id);
-        let observe = |_, notice: &Notice| {
-            if let Some(id) = started_job(notice).filter(|id| job_id.as_deref() != Some(id)) {
-                let (key, id) = (key.to_owned(), id.to_owned());
-                *job_id = Some(id.clone());
-                self.writer.push(Change::JobStarted { key, run, id }, true);
-            }
-            self.notify(|_, observer| observer(&BatchNotice::Step { key, notice }));
-        };
-        let report = (self.runner.driver(&transport))
-            .journal(&mut &journal)
-            .observe(observe)
-            .drain_on(self.drain.clone())
-            .stop_on(self.stop.clone())
-            .run(machine)
-            .await;
-        let outcome = conclude(row.work, &report);
-        let named = report.failure.as_ref().and_then(|f| f.job_id.clone());
-        row.job_id = row.job_id.take().or(named);
-        let mark = self.end(row, &outcome, error_of(row.work, &report), Some(&report));
-        let is_resumable = report.is_resumable() && outcome.has_started;
-        drop(report);
-        let is_synced = self.writer.stored(mark).await;
-        (transport.inner).clean_up(|| is_synced, is_resumable || !is_synced);
-        outcome
-    }
-
-    fn end(
-        &self,
-        row: &OpenRow<'_>,
-        outcome: &RowOutcome,
-        error: Option<String>,
-        report: Option<&Report>,
-    ) -> u64 {
-        let state = shown_state(outcome.state, row.is_changed);
-        self.move_row(RowState::Running, state);
-        self.notify(|counts, observer| {
-            observer(&BatchNotice::Ended {
-                key: row.key,
-                state,
-                job_id: row.job_id.as_deref(),
-                error: error.as_deref(),
-                counts,
-            });
-        });
-        if row.work.index.is_none() {
-            self.tally().strays.push(row.key.into());
-        }
-        let succeeded = report.filter(|report| report.failure.is_none());
-        let end = Change::End {
-            key: row.key.into(),
-            outcome: Box::new(outcome.clone()),
-            job_id: row.job_id.clone(),
-            error,
-            files: report.map(|report| report.files.clone()),
-            result: succeeded.map(|report| report.display_result().to_string()),
-        };
-        self.writer.push(end, true)
+        Box::pin(run.execute(&row, self.drain.clone(), self.stop.clone())).await
     }
 
     fn tally(&self) -> MutexGuard<'_, Tally<'o>> {
@@ -215,114 +119,81 @@ impl<'o> RowRunner<'_, 'o> {
     }
 }
 
-fn started_job(notice: &Notice) -> Option<&str> {
-    match notice {
-        Notice::JobStarted { id, .. } => Some(id),
-        Notice::Settled {
-            outcome: Ok(Reply::Task(task)),
-            ..
-        } => Some(&task.id),
-        _ => None,
+impl OpenRow<'_, '_, '_> {
+    fn open(&self, work: &Work) -> Result<Machine, Box<RowEnd>> {
+        let new = self.rows.sheet.start(work);
+        let new = new.map_err(|why| Box::new(RowOutcome::unstarted(why).into()))?;
+        let start = Change::Start {
+            key: self.key.into(),
+            run: self.run,
+            digest: new.digest,
+            outputs: new.outputs,
+        };
+        self.rows.writer.push(start, false);
+        Ok(new.machine.journaled(serde_json::Value::Null))
     }
-}
 
-fn conclude(work: &Work, report: &Report) -> RowOutcome {
-    let mut outcome = RowOutcome::of_report(report);
-    let earlier = work.stored.as_ref().map(|row| row.progress.outcome.state);
-    // A cancellation does not reopen a row that had ended, or take back its success.
-    if let (Action::Cancel, Some(earlier)) = (&work.action, earlier)
-        && (earlier == RowState::Done || earlier == RowState::Failed && outcome.continues)
-    {
-        (outcome.state, outcome.continues) = (earlier, false);
+    fn reopen(&self, work: &Work, stored: &StoredRow) -> Result<Machine, Box<RowEnd>> {
+        let journal = self.rows.writer.read_journal(self.run);
+        let journal = journal.map_err(|error| Unresumable::Damaged(error.to_string()));
+        let resumed = journal.and_then(|lines| self.rows.sheet.resume(work, &lines));
+        let machine = resumed.map_err(|why| stored.progress.to_end().not_resumed(why))?;
+        let key = self.key.into();
+        self.rows.writer.push(Change::Continue { key }, false);
+        Ok(machine)
     }
-    outcome
-}
 
-fn describe(failure: &Failure) -> String {
-    match &failure.advice {
-        Some(advice) if failure.step.is_none() => format!("{failure}. {advice}"),
-        _ => failure.message.clone(),
-    }
-}
-
-/// Why the row is not done, unless it was only stopped.
-fn error_of(work: &Work, report: &Report) -> Option<String> {
-    if let Some(doubt) = report.doubts.first() {
-        let failures = report.failure.iter().chain(&report.other_failures);
-        let mut own = failures.filter(|failure| failure.step == Some(doubt.step));
-        let message = own
-            .next_back()
-            .map_or("a call may have run", |f| &f.message);
-        let key = doubt
-            .key
-            .as_ref()
-            .map(|key| format!(", with the key {key}"));
-        return Some(format!(
-            "{message} ({}{})",
-            doubt.request,
-            key.unwrap_or_default()
-        ));
-    }
-    match report
-        .failure
-        .as_ref()
-        .map(|failure| (failure, failure.kind))
-    {
-        None if report.is_resumable() => report.other_failures.first().map(describe),
-        Some((_, FailureKind::Cancelled)) if !report.jobs.is_empty() => {
-            let refused = (report.other_failures.iter())
-                .rfind(|failure| failure.message.contains("could not be cancelled"));
-            let earlier = work
-                .stored
-                .as_ref()
-                .and_then(|row| row.progress.error.clone());
-            let no_way = || "its job was not cancelled, since no poll has a `cancel` for it".into();
-            Some(refused.map(describe).or(earlier).unwrap_or_else(no_way))
+    fn record_end(&self, end: RowEnd) -> u64 {
+        let state = shown_state(end.outcome.state, self.is_changed);
+        self.rows.move_row(RowState::Running, state);
+        self.rows.notify(|counts, observer| {
+            observer(&BatchNotice::Ended {
+                key: self.key,
+                state,
+                job_id: end.job_id.as_deref(),
+                error: end.error.as_deref(),
+                counts,
+            });
+        });
+        if !self.is_in_sheet {
+            self.rows.tally().removed_rows.push(self.key.into());
         }
-        None
-        | Some((_, FailureKind::Cancelled | FailureKind::Pending | FailureKind::Interrupted(_))) => {
-            None
-        }
-        Some((failure, _)) => Some(describe(failure)),
+        let (key, end) = (self.key.into(), Box::new(end));
+        self.rows.writer.push(Change::End { key, end }, true)
     }
 }
 
-/// Holds each request back until the records before it are on disk.
-struct RowTransport<'a> {
-    inner: RunTransport<'a>,
-    journal: &'a RowJournal<'a>,
-    key: &'a str,
-    earlier_outputs: &'a EarlierOutputs,
-}
-
-impl RowTransport<'_> {
-    /// A file that another row was given in an earlier sheet is not replaced.
-    fn avoid_earlier_output(&self, target: &mut Target) {
-        let output = &target.output;
-        if self.earlier_outputs.is_of_another_row(output, self.key) && !Path::new(output).is_dir() {
-            let (folder, name) = output.rsplit_once('/').unwrap_or((".", output));
-            let name = FileName::Supplied(name.into());
-            *target = Target::new(format!("{folder}/"), name, None, target.key.clone());
+impl RowHost for OpenRow<'_, '_, '_> {
+    fn append(&self, lines: &[u8], sync: bool) -> io::Result<()> {
+        let lines = str::from_utf8(lines).map_err(io::Error::other)?.to_owned();
+        let run = self.run;
+        let mark = self.rows.writer.push(Change::Append { run, lines }, sync);
+        if sync {
+            self.to_sync.store(mark, Ordering::Relaxed);
         }
-    }
-}
-
-impl Transport for RowTransport<'_> {
-    async fn send(&self, mut request: Request, progress: Progress) -> Result<Reply, Fault> {
-        if !self.journal.synced().await {
-            // The batch is draining, which ends this attempt without a doubt.
-            progress.report(Update::Connecting);
-            return pending().await;
-        }
-        match &mut request {
-            Request::Download(download) => self.avoid_earlier_output(&mut download.target),
-            Request::Save(save) => self.avoid_earlier_output(&mut save.target),
-            _ => {}
-        }
-        self.inner.send(request, progress).await
+        Ok(())
     }
 
-    fn supports_http(&self) -> bool {
-        self.inner.supports_http()
+    async fn allows(&self, _: &Request) -> bool {
+        let mark = self.to_sync.load(Ordering::Relaxed);
+        self.rows.writer.stored(mark).await
+    }
+
+    fn is_taken(&self, output: &str) -> bool {
+        (self.rows.earlier_outputs).is_of_another_row(output, self.key)
+    }
+
+    fn job_started(&self, id: &str) {
+        let (key, run, id) = (self.key.into(), self.run, id.into());
+        (self.rows.writer).push(Change::JobStarted { key, run, id }, true);
+    }
+
+    fn notice(&self, notice: &Notice) {
+        let key = self.key;
+        (self.rows).notify(|_, observer| observer(&BatchNotice::Step { key, notice }));
+    }
+
+    async fn end(&self, end: RowEnd) -> bool {
+        self.rows.writer.stored(self.record_end(end)).await
     }
 }

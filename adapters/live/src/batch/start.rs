@@ -4,23 +4,16 @@ use std::future::pending;
 use std::path::Path;
 
 use rusqlite::Connection;
-use stepgraph_engine::{BatchPolicy, Failure, Plan, Resume, StopPolicy};
+use stepgraph_engine::{BatchPolicy, Failure, Plan, Resume};
 use stepgraph_schema::{Host, Rows};
 
-use super::agenda::{Action, Agenda};
 use super::ledger::{self, LedgerError, LedgerLock};
-use super::machines::{Machines, Unresumable};
+use super::machines::{Action, RowMachines, Unresumable};
+use super::schedule::{Schedule, Store};
+use super::sheet::SheetRows;
 use super::{Batch, BatchOptions};
 use crate::Runner;
-use crate::runner::{Preflight, cancel_request, invalid, paced};
-
-/// A cancellation should not wait for its turn.
-const CANCEL_JOBS: usize = 64;
-
-fn row_policy(mut policy: StopPolicy) -> StopPolicy {
-    policy.in_batch = true;
-    paced(policy)
-}
+use crate::runner::{Preflight, cancel_request, invalid};
 
 impl Runner {
     /// Checks every row that is to be run, and records the sheet in the ledger at `path`, which
@@ -55,39 +48,36 @@ impl Runner {
     ) -> Result<Batch<'a>, Failure> {
         let path = path.as_ref();
         let failed = |error: LedgerError| error.to_failure(path);
-        let is_wanted = cancel_request::is_requested(&LedgerLock::path(path));
-        let lock = LedgerLock::try_take(path)?.filter(|_| !is_wanted);
+        let is_being_cancelled = cancel_request::is_requested(&LedgerLock::path(path));
+        let lock = LedgerLock::try_take(path)?.filter(|_| !is_being_cancelled);
         let mut lock = lock.ok_or_else(|| {
             let message = format!("another batch is using the ledger {}", path.display());
             invalid(message).advise("Wait for it to end, or stop it. Nothing was sent.")
         })?;
         lock.check_ledger(path)?;
-        let mut agenda = Agenda::read(rows, path, options)?;
-        let mut resume = Resume::default();
-        (resume.timing, resume.policy) = (options.timing, row_policy(options.stop));
-        resume.command = Some(rows.command().clone());
-        let machines = Machines {
-            sheet: Some((rows, Box::new(move |row| row.inputs(host)))),
-            plan: Plan::compile(rows.command()),
-            resume,
-            reload: options.reload,
-        };
         let stored = ledger::open_if_started(path).map_err(failed)?;
-        let stored = stored.map(|(connection, _)| connection);
-        self.check_rows(&machines, &agenda, stored.as_ref(), path)?;
+        let mut schedule = Schedule::new(rows, stored.as_ref(), Store::Ledger(path), options)?;
+        let mut resume = Resume::default();
+        (resume.timing, resume.policy) = (options.timing, options.stop);
+        resume.command = Some(rows.command().clone());
+        let sheet = SheetRows {
+            sheet: Some((rows, Box::new(move |row| row.inputs(host)))),
+            machines: RowMachines::new(Plan::compile(rows.command()), resume, options.reload),
+        };
+        self.check_rows(&sheet, &schedule, stored.as_ref(), path)?;
         let connection = match stored {
-            Some(connection) if agenda.edits.is_empty() && agenda.work.is_empty() => connection,
+            Some(connection) if schedule.edits.is_empty() && schedule.work.is_empty() => connection,
             _ => {
                 drop(stored);
                 let mut connection = ledger::open_for_writing(path).map_err(failed)?;
-                let edits = std::mem::take(&mut agenda.edits);
+                let edits = std::mem::take(&mut schedule.edits);
                 edits.store(&mut connection, rows).map_err(failed)?;
                 ledger::checkpoint(&connection);
                 connection
             }
         };
         let ledger = (path, connection, lock);
-        Ok(self.batch(machines, agenda, options.policy, ledger))
+        Ok(self.batch(sheet, schedule, options.policy, ledger))
     }
 
     /// Prepares to cancel the jobs of the batch whose ledger is at `path`. If that batch is
@@ -101,7 +91,7 @@ impl Runner {
     pub async fn cancel_batch(
         &self,
         path: impl AsRef<Path>,
-        mut resume: Resume,
+        resume: Resume,
         reload: bool,
     ) -> Result<Batch<'_>, Failure> {
         let path = path.as_ref();
@@ -112,30 +102,26 @@ impl Runner {
             cancel_request::stop_holder(&lock_path, || LedgerLock::try_take(path)).await?;
         lock.check_ledger(path)?;
         let connection = ledger::open_for_writing(path).map_err(failed)?;
-        let agenda = Agenda::of_open_rows(&connection).map_err(failed)?;
-        (resume.cancel, resume.policy) = (true, row_policy(resume.policy));
-        let machines = Machines {
+        let schedule = Schedule::of_open_rows(&connection).map_err(failed)?;
+        let sheet = SheetRows {
             sheet: None,
-            plan,
-            resume,
-            reload,
+            machines: RowMachines::new(plan, resume, reload),
         };
-        let mut policy = BatchPolicy::default();
-        policy.jobs = CANCEL_JOBS.try_into().unwrap_or(policy.jobs);
-        Ok(self.batch(machines, agenda, policy, (path, connection, lock)))
+        let ledger = (path, connection, lock);
+        Ok(self.batch(sheet, schedule, BatchPolicy::CANCELLING, ledger))
     }
 
     fn batch<'a>(
         &'a self,
-        machines: Machines<'a>,
-        agenda: Agenda,
+        sheet: SheetRows<'a>,
+        schedule: Schedule,
         policy: BatchPolicy,
         (path, connection, lock): (&Path, Connection, LedgerLock),
     ) -> Batch<'a> {
         Batch {
             runner: self,
-            machines,
-            agenda,
+            sheet,
+            schedule,
             policy,
             path: path.into(),
             connection,
@@ -147,24 +133,26 @@ impl Runner {
     }
 
     /// A row that is only continued is left out, so that it cannot keep the others from running.
+    ///
+    /// Each machine is dropped and made again when its row starts, so that memory stays bounded.
     fn check_rows(
         &self,
-        machines: &Machines<'_>,
-        agenda: &Agenda,
+        sheet: &SheetRows<'_>,
+        schedule: &Schedule,
         stored: Option<&Connection>,
         path: &Path,
     ) -> Result<(), Failure> {
         let mut preflight = Preflight::new(self, Some(("ledger", path)));
-        for work in &agenda.work {
+        for work in &schedule.work {
             let run = work.stored.as_ref().and_then(|row| row.progress.run);
             let machine = match (&work.action, stored.zip(run)) {
-                (Action::Start, _) => machines.start(work).map(|run| run.machine),
-                (Action::Continue, _) if !machines.reload => continue,
+                (Action::Start, _) => sheet.start(work).map(|run| run.machine),
+                (Action::Continue, _) if !sheet.machines.reloads() => continue,
                 (_, None) => continue,
                 (_, Some((connection, run))) => {
                     let journal = ledger::read_journal(connection, run);
                     let journal = journal.map_err(|error| error.to_failure(path))?;
-                    match machines.resume(work, &journal) {
+                    match sheet.resume(work, &journal) {
                         Ok(machine) => Ok(machine),
                         Err(Unresumable::Refused(failure)) => Err(failure),
                         Err(Unresumable::Damaged(_)) => continue,
@@ -172,7 +160,7 @@ impl Runner {
                 }
             };
             let checked = machine.and_then(|machine| preflight.check(&machine));
-            checked.map_err(|failure| machines.attribute(work, failure))?;
+            checked.map_err(|failure| sheet.attribute(work, failure))?;
         }
         Ok(())
     }

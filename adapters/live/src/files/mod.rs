@@ -3,6 +3,7 @@
 
 mod body;
 mod checksum;
+pub(crate) mod confine;
 mod destination;
 mod download;
 mod error_body;

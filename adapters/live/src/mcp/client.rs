@@ -150,6 +150,10 @@ impl Client {
         self.context.mask(text)
     }
 
+    pub(crate) fn credentials(&self) -> Vec<String> {
+        self.context.credentials()
+    }
+
     pub(crate) async fn close(&self) {
         let connections: Vec<_> = {
             let mut state = lock(&self.state);

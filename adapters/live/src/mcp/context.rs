@@ -50,6 +50,10 @@ impl ServerContext {
         lock(&self.masker).mask(text)
     }
 
+    pub(super) fn credentials(&self) -> Vec<String> {
+        lock(&self.masker).distinctive().map(Into::into).collect()
+    }
+
     /// The reply that carries `result`. An error is masked, since it often quotes a rejected key.
     pub(super) fn reply(&self, mut result: Value) -> Result<Reply, Fault> {
         if !result.is_object() {

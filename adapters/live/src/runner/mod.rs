@@ -3,6 +3,7 @@
 pub(crate) mod cancel_request;
 mod journal;
 mod preflight;
+pub(crate) mod remote;
 mod run;
 mod run_id;
 mod run_transport;

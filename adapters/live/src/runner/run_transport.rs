@@ -36,6 +36,10 @@ impl<'a> RunTransport<'a> {
         }
     }
 
+    pub(crate) fn is_folder(&self, output: &str) -> bool {
+        self.runner.transport.output_base().join(output).is_dir()
+    }
+
     /// Removes the hidden files that the ended run no longer needs. `sync` tells whether its
     /// whole journal is on disk.
     pub(crate) fn clean_up(mut self, sync: impl FnOnce() -> bool, is_resumable: bool) {

@@ -27,6 +27,7 @@ const COMPOUND_FILE_SIGNATURE: &[u8] = b"\xd0\xcf\x11\xe0";
 pub struct Sheet {
     pub(super) name: String,
     pub(super) key: Option<String>,
+    pub(super) is_for_workers: bool,
     bytes: Vec<u8>,
     worksheet: Option<String>,
 }
@@ -40,6 +41,7 @@ impl Sheet {
         Self {
             name: name.to_owned(),
             key: None,
+            is_for_workers: false,
             bytes,
             worksheet: None,
         }
@@ -56,6 +58,16 @@ impl Sheet {
     #[must_use]
     pub fn key(mut self, column: &str) -> Self {
         self.key = Some(column.to_owned());
+        self
+    }
+
+    /// Checks the rows for workers on other machines, which have their own variables and files.
+    ///
+    /// No `envDefault` is read. A row may not set a flag that is secret, is hidden or names a
+    /// file to read, and its outputs must be relative paths without `..`.
+    #[must_use]
+    pub fn for_workers(mut self) -> Self {
+        self.is_for_workers = true;
         self
     }
 

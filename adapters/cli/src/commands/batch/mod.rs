@@ -2,30 +2,26 @@
 
 mod checks;
 mod options;
+mod report;
+#[cfg(feature = "temporal")]
+mod temporal;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
-use std::path::Path;
-use std::process::ExitCode;
 
 use clap::{ArgMatches, FromArgMatches, ValueHint};
-use serde_json::{Value, json};
-use stepgraph_engine::{Plan, RowState};
-use stepgraph_live::{BatchOptions, BatchPreview};
+use serde_json::Value;
+use stepgraph_engine::Plan;
+use stepgraph_live::BatchPreview;
 use stepgraph_schema::Rows;
 
-use self::checks::Differences;
 use self::options::Options;
 use crate::error::{Error, Outcome};
 use crate::input::{self, EnvelopeFile};
 use crate::live_run::Foreground;
 use crate::live_run::origin::Origin;
 use crate::options::{TrailingArgs, json_format_is_requested, report_envelope_usage};
-use crate::output::batch::{self, Summary};
 use crate::output::{Printer, Shape, errors};
 use crate::terminal::console;
-use crate::terminal::progress::counts_to_json;
-use crate::terminal::text::count_rows;
 
 #[derive(clap::Args)]
 #[command(
@@ -79,6 +75,10 @@ fn parse(args: &Args) -> Outcome {
     options.live.log.apply();
     console::warnings(rows.command().warnings());
     rows.warnings().iter().for_each(console::warn);
+    #[cfg(feature = "temporal")]
+    if let Some(id) = options.temporal.batch_id(None)? {
+        return temporal::submit(id, &loaded, &rows, &options);
+    }
     start(&loaded, &rows, &options)
 }
 
@@ -89,9 +89,9 @@ fn start(loaded: &EnvelopeFile, rows: &Rows, options: &Options) -> Outcome {
     let plan = Plan::compile(rows.command());
     if options.dry_run {
         checks::compare_with_ledger(&path, rows, &origin.to_json())?;
-        let batch_options = options.for_batch(Value::Null)?;
-        printer.print(&dry_run(loaded, rows, &plan, &path, &batch_options)?)?;
-        return Ok(ExitCode::SUCCESS);
+        let preview = BatchPreview::new(rows, &path, &options.for_batch(Value::Null)?)?;
+        let store = ("ledger", &*path.to_string_lossy());
+        return report::dry_run(loaded, rows, options, &preview, store, &printer);
     }
     let servers = live.servers.for_plan(loaded, &plan)?;
     let batch_options = options.for_batch(checks::host(&origin, &servers))?;
@@ -103,88 +103,12 @@ fn start(loaded: &EnvelopeFile, rows: &Rows, options: &Options) -> Outcome {
     let host = loaded.host();
     let batch = (foreground.runner).start_batch(rows, &host, &path, &batch_options)?;
     let preview = batch.preview();
-    announce(preview, &differences, options.reload);
+    report::announce(preview, &differences, options.reload);
     if preview.starts + preview.retries > 0 && !options.yes {
         foreground.confirm_sensitive(rows.command())?;
     }
     let ended = foreground.execute_batch(&plan, batch, |_| ());
     let printer = foreground.into_printer();
-    let ended = ended?;
-    let mut summary = Summary::new(&path, ended.held);
-    let prints_rows = printer.owns_stdout() || !io::stdout().is_terminal();
-    let printed = batch::print_rows(&ended.ledger, prints_rows.then_some(&printer), &mut summary);
-    if let Some(halt) = &ended.halt {
-        batch::report_halt(halt);
-    }
-    if let Err(error) = printed {
-        return Ok(errors::report(&error));
-    }
-    summary.report();
-    Ok(ended.exit_code().into())
-}
-
-fn announce(preview: &BatchPreview, differences: &Differences, reloads: bool) {
-    preview.warnings.iter().for_each(console::warn);
-    let has_begun_rows = preview.continues + preview.retries > 0;
-    if differences.is_edited && has_begun_rows && !reloads {
-        console::warn(
-            "the command was edited; rows that have begun follow that only with --reload",
-        );
-    }
-    if differences.has_other_servers
-        && preview
-            .counts
-            .keys()
-            .any(|state| *state != RowState::Pending)
-    {
-        console::warn(
-            "a server has another address than last time; rows that are done stay done, and open \
-             jobs are looked for at the new address",
-        );
-    }
-    let retried = count_rows(preview.retries);
-    match (preview.retries, preview.repeated_submits) {
-        (0, _) => {}
-        (_, 0) => console::message(format_args!("Retrying {retried}.")),
-        (_, repeated) => console::message(format_args!(
-            "Retrying {retried}. For {repeated} of them, that repeats a submit which the server \
-             answered with an error."
-        )),
-    }
-}
-
-fn dry_run(
-    loaded: &EnvelopeFile,
-    rows: &Rows,
-    plan: &Plan,
-    path: &Path,
-    options: &BatchOptions,
-) -> Result<Value, Error> {
-    let preview = BatchPreview::new(rows, path, options)?;
-    preview.warnings.iter().for_each(console::warn);
-    let first = match preview.first_start.and_then(|index| rows.get(index)) {
-        Some(row) => {
-            let mut inputs = row.inputs(&loaded.host()).map_err(Error::rendered)?;
-            inputs.timing = options.timing;
-            json!({"key": row.key(), "line": row.line(), "run": plan.preview(&inputs)?})
-        }
-        None => Value::Null,
-    };
-    console::message(format_args!(
-        "{} would be submitted, {} continued and {} retried, of {}. Nothing was sent.",
-        count_rows(preview.starts),
-        preview.continues,
-        preview.retries,
-        rows.len(),
-    ));
-    Ok(json!({
-        "ledger": path.to_string_lossy(),
-        "rows": rows.len(),
-        "submit": preview.starts,
-        "continue": preview.continues,
-        "retry": preview.retries,
-        "held": preview.held,
-        "states": counts_to_json(&preview.counts),
-        "first": first,
-    }))
+    let arguments = errors::run_argument(&path.to_string_lossy());
+    Ok(report::results(&ended?, arguments, &printer))
 }

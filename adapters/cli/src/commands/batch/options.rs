@@ -10,7 +10,7 @@ use stepgraph_schema::Sheet;
 
 use crate::error::Error;
 use crate::input;
-use crate::options::LiveOptions;
+use crate::options::{LiveOptions, TemporalOptions};
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Options {
@@ -58,6 +58,8 @@ pub(super) struct Options {
     pub(super) yes: bool,
     #[command(flatten)]
     pub(super) live: LiveOptions,
+    #[command(flatten)]
+    pub(super) temporal: TemporalOptions,
 }
 
 /// A key may hold a `=` too, so the first one that JSON follows divides the two.
@@ -88,6 +90,7 @@ impl Options {
             dry_run: self.dry_run || later.dry_run,
             yes: self.yes || later.yes,
             live: self.live.merge(later.live),
+            temporal: self.temporal.merge(later.temporal),
         }
     }
 
@@ -109,7 +112,11 @@ impl Options {
     }
 
     pub(super) fn read_sheet(&self) -> Result<Sheet, Error> {
-        self.ledger()?;
+        let is_for_workers = self.temporal.batch_id(None)?.is_some();
+        match is_for_workers {
+            true => self.refuse_local_options()?,
+            false => drop(self.ledger()?),
+        }
         let path = self.rows()?;
         let bytes = input::read_up_to("sheet", path, Sheet::MAX_BYTES)?;
         let mut sheet = match path == "-" {
@@ -122,7 +129,32 @@ impl Options {
         if let Some(column) = &self.key {
             sheet = sheet.key(column);
         }
-        Ok(sheet)
+        Ok(if is_for_workers {
+            sheet.for_workers()
+        } else {
+            sheet
+        })
+    }
+
+    fn refuse_local_options(&self) -> Result<(), Error> {
+        let servers = &self.live.servers;
+        let (option, reason) = if self.ledger.is_some() {
+            ("--ledger", "Temporal keeps the rows' states")
+        } else if servers.credentials.are_given() {
+            ("--header and --token", "the workers hold the credentials")
+        } else if !servers.overrides.is_empty() || servers.mcp_config.is_some() {
+            (
+                "--server and --mcp-config",
+                "the workers choose the servers",
+            )
+        } else if self.live.connections.are_given() {
+            ("--connections", "that is an option of each worker")
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!(
+            "a batch on Temporal does not take {option}, since {reason}"
+        )))
     }
 
     pub(super) fn for_batch(&self, host: Value) -> Result<BatchOptions, Error> {

@@ -1,17 +1,17 @@
 //! `stepgraph cancel` for a batch.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::FromArgMatches;
 use serde_json::{Value, json};
-use stepgraph_engine::{Resume, RowState};
+use stepgraph_engine::{Failure, Resume, RowState};
 use stepgraph_live::{BatchNotice, Ledger};
 
 use super::{Options, within_stop_timeout};
-use crate::error::{Error, Outcome};
+use crate::error::Outcome;
 use crate::live_run::setup::RunSetup;
-use crate::options::{self, ConnectionOptions, TrailingArgs};
+use crate::options::{ConnectionOptions, TrailingArgs};
 use crate::output::{Printer, Shape};
 use crate::terminal::{console, text};
 
@@ -31,15 +31,10 @@ pub(super) fn cancel(path: &Path, tail: &TrailingArgs<'_>, early: &Options) -> O
         ledger.plan(),
         early.envelope.find(tail, &names),
     )?;
-    let late_options = tail.options::<Options>("cancel");
-    let (secrets, matches) = match setup.bind_secrets(&names, &tail.words, &late_options) {
-        Ok(parsed) => parsed,
-        Err(usage) => return options::report_envelope_usage(&usage),
+    let (secrets, options) = match early.parse_rest(&setup, &names, tail)? {
+        ControlFlow::Continue(parsed) => parsed,
+        ControlFlow::Break(code) => return Ok(code),
     };
-    let options = early
-        .clone()
-        .merge(Options::from_arg_matches(&matches).map_err(Error::rendered)?);
-    options.log.apply();
     let printer = Printer::new(&options.output, Shape::default())?;
     let mut resume = Resume::default();
     (resume.cancel, resume.secrets) = (true, secrets);
@@ -60,12 +55,50 @@ pub(super) fn cancel(path: &Path, tail: &TrailingArgs<'_>, early: &Options) -> O
     let mut endings = Vec::new();
     let ended =
         foreground.execute_batch(&plan, batch, |notice| endings.extend(ending_of(notice)))?;
-    let printer = foreground.into_printer();
+    let store = ("ledger", &*path.to_string_lossy());
+    report(store, &endings, ended.halt, &foreground.into_printer())
+}
+
+#[cfg(feature = "temporal")]
+pub(super) fn cancel_on_temporal(
+    id: &str,
+    cluster: &crate::options::ClusterOptions,
+    options: &Options,
+) -> Outcome {
+    use crate::live_run::Foreground;
+    use crate::live_run::temporal::Temporal;
+
+    let printer = Printer::new(&options.output, Shape::default())?;
+    let temporal = Temporal::connect(cluster)?;
+    let foreground = Foreground::new(Vec::new(), printer, ConnectionOptions::default())?;
+    let cancelling = temporal.cluster.cancel_batch(id, options.reload);
+    let mut batch = temporal.wait_for(&foreground, cancelling)?;
+    let mut endings = Vec::new();
+    let interruption = temporal.follow(&foreground, &mut batch, |notice| match notice {
+        // It came to its end before it could be stopped.
+        BatchNotice::Ended {
+            state: RowState::Done,
+            error: None,
+            ..
+        } => {}
+        notice => endings.extend(ending_of(notice)),
+    })?;
+    let halt = interruption.or(batch.into_results()?.halt);
+    report(("batchId", id), &endings, halt, &foreground.into_printer())
+}
+
+/// `store` is the key and the name of what keeps the batch's state.
+fn report(
+    store: (&str, &str),
+    endings: &[Ending],
+    halt: Option<Failure>,
+    printer: &Printer,
+) -> Outcome {
     match printer.owns_stdout() {
-        true => printer.print(&to_json(path, &endings))?,
-        false => console::print(to_text(&endings))?,
+        true => printer.print(&to_json(store, endings))?,
+        false => console::print(to_text(endings))?,
     }
-    match ended.halt {
+    match halt {
         Some(halt) => Err(halt.into()),
         None if endings.iter().all(|row| row.error.is_none()) => Ok(ExitCode::SUCCESS),
         None => Ok(ExitCode::FAILURE),
@@ -89,9 +122,9 @@ fn ending_of(notice: &BatchNotice<'_>) -> Option<Ending> {
     }
 }
 
-fn to_json(ledger: &Path, endings: &[Ending]) -> Value {
+fn to_json(store: (&str, &str), endings: &[Ending]) -> Value {
     let job = |Ending { key, job_id, error }: &Ending| json!({"key": key, "jobId": job_id, "cancelled": error.is_none(), "error": error});
-    json!({"ledger": ledger.to_string_lossy(), "jobs": endings.iter().map(job).collect::<Value>()})
+    json!({store.0: store.1, "jobs": endings.iter().map(job).collect::<Value>()})
 }
 
 fn to_text(endings: &[Ending]) -> String {

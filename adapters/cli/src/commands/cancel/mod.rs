@@ -3,11 +3,12 @@
 mod batch;
 
 use std::ffi::OsString;
+use std::ops::ControlFlow;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{FromArgMatches, ValueHint};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use smol::Timer;
 use stepgraph_engine::{Failure, FailureKind, Job, Plan, Report, Resume};
 use stepgraph_live::{Ledger, RunSnapshot, StoredRun};
@@ -16,7 +17,9 @@ use crate::error::{Error, Outcome};
 use crate::input;
 use crate::live_run::setup::RunSetup;
 use crate::live_run::stored::{self, RunState};
-use crate::options::{self, ConnectionOptions, EnvelopeOption, LogOptions, TrailingArgs};
+use crate::options::{
+    self, ConnectionOptions, EnvelopeOption, LogOptions, TemporalOptions, TrailingArgs,
+};
 use crate::output::{OutputOptions, Printer, Shape, errors};
 use crate::server_config::ServerOptions;
 use crate::terminal::{console, text};
@@ -25,14 +28,19 @@ use crate::terminal::{console, text};
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const NO_WAY_TO_CANCEL: &str = "the job has no `cancel` call, or that call was interrupted";
 
+type Secrets = Map<String, Value>;
+
 #[derive(clap::Args)]
-#[command(override_usage = "stepgraph cancel [OPTIONS] RUN [SECRET FLAGS]")]
+#[command(override_usage = "stepgraph cancel [OPTIONS] RUN [SECRET FLAGS]
+       stepgraph cancel [OPTIONS] --temporal ADDRESS --batch-id NAME")]
 pub(crate) struct Args {
     #[command(flatten)]
     options: Options,
     /// A journal, an id or a ledger, then the secret flags of its command
-    #[arg(value_name = "RUN", required = true, trailing_var_arg = true, value_hint = ValueHint::FilePath)]
+    #[arg(value_name = "RUN", required_unless_present = "batch_id", trailing_var_arg = true, value_hint = ValueHint::FilePath)]
     line: Vec<OsString>,
+    #[command(flatten)]
+    temporal: TemporalOptions,
 }
 
 #[derive(Clone, clap::Args)]
@@ -51,6 +59,24 @@ struct Options {
 }
 
 impl Options {
+    /// Parses what was typed after the run: the secret flags in `names`, and more options.
+    fn parse_rest(
+        &self,
+        setup: &RunSetup,
+        names: &[String],
+        tail: &TrailingArgs<'_>,
+    ) -> Result<ControlFlow<ExitCode, (Secrets, Self)>, Error> {
+        let late_options = tail.options::<Self>("cancel");
+        let (secrets, matches) = match setup.bind_secrets(names, &tail.words, &late_options) {
+            Ok(parsed) => parsed,
+            Err(usage) => return options::report_envelope_usage(&usage).map(ControlFlow::Break),
+        };
+        let later = Self::from_arg_matches(&matches).map_err(Error::rendered)?;
+        let options = self.clone().merge(later);
+        options.log.apply();
+        Ok(ControlFlow::Continue((secrets, options)))
+    }
+
     fn merge(self, later: Self) -> Self {
         Self {
             reload: self.reload || later.reload,
@@ -67,32 +93,41 @@ pub(crate) fn run(args: &Args) -> Outcome {
     cancel(args).map_err(|error| errors::echo_json_if(options::json_format_is_requested(), error))
 }
 
-/// The run is stopped last, so that a mistake in the command leaves it going.
 fn cancel(args: &Args) -> Outcome {
     let (tail, early) = (TrailingArgs::split(&args.line)?, &args.options);
+    let run = tail.file.to_str().filter(|_| !args.line.is_empty());
+    match args.temporal.batch_id(run)? {
+        #[cfg(feature = "temporal")]
+        Some(id) if tail.words.is_empty() => {
+            batch::cancel_on_temporal(id, &args.temporal.cluster, early)
+        }
+        Some(_) => Err(Error::invalid(
+            "for a batch on Temporal, put the options before its id",
+        )),
+        None => cancel_stored(&tail, early),
+    }
+}
+
+/// The run is stopped last, so that a mistake in the command leaves it going.
+fn cancel_stored(tail: &TrailingArgs<'_>, early: &Options) -> Outcome {
     let located = stored::locate(tail.file);
     let journal = input::absolute(&located.journal);
     if Ledger::is_at(&journal) {
-        return batch::cancel(&journal, &tail, early);
+        return batch::cancel(&journal, tail, early);
     }
     let run = RunSnapshot::read(&journal)?;
     let has_succeeded = RunState::of_snapshot(&run, &run.status()) == RunState::Succeeded;
-    let envelope = early.envelope.find(&tail, run.secret_flags());
+    let envelope = early.envelope.find(tail, run.secret_flags());
     let setup = RunSetup::read(run.host(), run.plan(), envelope)?;
     let names = if has_succeeded {
         &[][..]
     } else {
         run.secret_flags()
     };
-    let late_options = tail.options::<Options>("cancel");
-    let (secrets, matches) = match setup.bind_secrets(names, &tail.words, &late_options) {
-        Ok(parsed) => parsed,
-        Err(usage) => return options::report_envelope_usage(&usage),
+    let (secrets, options) = match early.parse_rest(&setup, names, tail)? {
+        ControlFlow::Continue(parsed) => parsed,
+        ControlFlow::Break(code) => return Ok(code),
     };
-    let options = early
-        .clone()
-        .merge(Options::from_arg_matches(&matches).map_err(Error::rendered)?);
-    options.log.apply();
     let printer = Printer::new(&options.output, Shape::default())?;
     if let Some(report) = run.low_memory_report().filter(|_| has_succeeded) {
         return print_outcome(&located.id, report, run.plan(), &printer);

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use super::tool::{Allowed, Tool};
 use crate::error::Error;
 use crate::input;
+use crate::live_run::offer;
 use crate::live_run::origin::Origin;
-use crate::output::{OutputOptions, errors};
+use crate::output::OutputOptions;
 use crate::server_config::{ServerOptions, Servers};
-use crate::terminal::console;
 
 pub(super) struct Entry {
     pub(super) tool: Tool,
@@ -33,47 +33,21 @@ impl Catalog {
         options: &ServerOptions,
         allowed: Allowed,
     ) -> Result<Self, Error> {
+        let mut entries = Vec::new();
+        offer::each_command(envelopes, options, allowed.sensitive, |offered| {
+            let (path, output) = (offered.envelope, OutputOptions::default());
+            let sources = options.mcp_config.as_deref().into_iter().chain([path]);
+            entries.push(Entry {
+                tool: Tool::new(offered.command, allowed)?,
+                servers: offered.servers,
+                origin: Origin::new(&input::absolute(path), options, &output),
+                envelope: path.into(),
+                sources: sources.map(real_path).collect(),
+            });
+            Ok(())
+        })?;
         let mut catalog = Self::default();
-        for path in envelopes {
-            let loaded = input::load_envelope(path)?;
-            let sources = options.sources(Some(&loaded))?;
-            for command in loaded.envelope.commands() {
-                let command = match command {
-                    Ok(command) => command,
-                    Err(problems) => {
-                        console::message(format_args!(
-                            "warning: a broken command is not offered\n{problems}"
-                        ));
-                        continue;
-                    }
-                };
-                let words = command.words().join(" ");
-                let offer = Tool::new(command, allowed).and_then(|tool| {
-                    let servers = sources.for_plan(&tool.plan).map_err(|error| {
-                        format!("its server is not usable\n{}", errors::to_text(&error))
-                    })?;
-                    Ok(Entry {
-                        tool,
-                        servers,
-                        origin: Origin::new(&loaded.path, options, &OutputOptions::default()),
-                        envelope: path.clone(),
-                        sources: (options.mcp_config.iter().chain([path]))
-                            .map(|file| real_path(file))
-                            .collect(),
-                    })
-                });
-                match offer {
-                    Ok(entry) => catalog.add(entry)?,
-                    Err(reason) => console::message(format_args!(
-                        "warning: `{words}` is not offered: {reason}"
-                    )),
-                }
-            }
-        }
-        if catalog.entries.is_empty() {
-            return Err(Error::invalid("there is no command to offer")
-                .advise("see the warnings above, or `stepgraph check`"));
-        }
+        (entries.into_iter()).try_for_each(|entry| catalog.add(entry))?;
         Ok(catalog)
     }
 

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use stepgraph_engine::{FileName, Target};
+use stepgraph_live::remote::{check_inside, join_inside};
 use url::Url;
 
 use crate::error::Error;
@@ -90,47 +90,4 @@ fn media_type(path: &Path) -> String {
     mime_guess::from_path(path)
         .first_or_octet_stream()
         .to_string()
-}
-
-/// Where the relative `path` leads from `root`, unless that could be outside it.
-fn join_inside(root: &Path, path: &Path) -> Result<PathBuf, String> {
-    let refuse = |reason: &str| {
-        let path = path.display();
-        Err(format!(
-            "`{path}` {reason}, and files must stay inside the output directory"
-        ))
-    };
-    let mut reached = root.to_owned();
-    for component in path.components() {
-        match component {
-            Component::CurDir => continue,
-            Component::Normal(name) => reached.push(name),
-            Component::ParentDir => return refuse("has `..` in it"),
-            Component::RootDir | Component::Prefix(_) => return refuse("is absolute"),
-        }
-        match fs::symlink_metadata(&reached) {
-            Ok(found) if found.is_symlink() => return refuse("goes through a symbolic link"),
-            Ok(found) if !found.is_file() && !found.is_dir() => {
-                return refuse("is a device, pipe or socket");
-            }
-            _ => {}
-        }
-    }
-    Ok(reached)
-}
-
-/// Checks an absolute path again, since links may have appeared on it.
-fn check_inside(root: &Path, path: &Path) -> Result<PathBuf, String> {
-    join_inside(root, path.strip_prefix(root).unwrap_or(path))
-}
-
-/// Refuses a target outside `root`.
-pub(super) fn check_target(root: Option<&Path>, target: &Target) -> Result<(), String> {
-    let root = root.ok_or("there is no output directory")?;
-    let output = check_inside(root, target.output.as_ref())?;
-    // Any other name is given only to a new file.
-    if matches!(target.name, FileName::Chosen(_)) && output.is_dir() {
-        check_inside(root, &output.join(target.file_name(None, None)))?;
-    }
-    Ok(())
 }

@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use futures_util::future::join_all;
-use stepgraph_live::Runner;
+use stepgraph_live::{Runner, remote};
 
 use super::catalog::{Catalog, Entry};
-use super::output_dir;
 use crate::options::ConnectionOptions;
 use crate::server_config::{self, Servers};
 
@@ -24,10 +23,8 @@ impl Runners {
             if runners.get(entry).is_none() {
                 let root = output_root.map(Path::to_owned);
                 let transport = server_config::transport(entry.servers.clone());
-                let runner =
-                    Runner::new(connections.apply(transport)).restrict_outputs(move |target| {
-                        output_dir::check_target(root.as_deref(), target)
-                    });
+                let runner = Runner::new(connections.apply(transport))
+                    .restrict_outputs(move |target| remote::check_target(root.as_deref(), target));
                 let others = runners.0.iter().map(|(_, other)| other);
                 let runner = others.fold(runner, Runner::share_rate_limits);
                 runners.0.push((entry.servers.clone(), runner));

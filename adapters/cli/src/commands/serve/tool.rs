@@ -19,7 +19,7 @@ pub(super) struct Allowed {
 
 impl Allowed {
     fn offers(self, flag: &Flag) -> bool {
-        !(flag.secret || flag.hidden || flag.reads_file()) && (self.files || !flag.output)
+        !flag.is_withheld() && (self.files || !flag.output)
     }
 }
 
@@ -33,9 +33,6 @@ pub(super) struct Tool {
 impl Tool {
     /// Fails with the reason why the command cannot be offered.
     pub(super) fn new(command: Command, allowed: Allowed) -> Result<Self, String> {
-        if command.is_sensitive() && !allowed.sensitive {
-            return Err("it is sensitive; add --yes to offer it".into());
-        }
         if !allowed.files && has_save_step(&command.pipeline().steps) {
             return Err("it saves files; add --output-dir to offer it".into());
         }

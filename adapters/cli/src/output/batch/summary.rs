@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::path::Path;
 
 use stepgraph_engine::RowState;
-use stepgraph_live::RowResult;
+use stepgraph_live::{Ledger, RowResult};
 
-use crate::output::errors::command_for;
 use crate::terminal::console;
 use crate::terminal::progress::{counts_to_json, describe_counts};
 use crate::terminal::text::{count_rows, escape_line, shell_quote};
@@ -15,11 +13,12 @@ use crate::terminal::text::{count_rows, escape_line, shell_quote};
 const MAX_ROWS_OF_A_STATE: usize = 10;
 
 pub(crate) struct Summary {
-    ledger: String,
+    /// What `status` and `cancel` take for this batch.
+    arguments: String,
     /// How many pending rows `--limit` has held back.
     held: usize,
     /// Another process is working on the batch.
-    pub(crate) is_running: bool,
+    is_running: bool,
     counts: BTreeMap<RowState, usize>,
     /// For each state, how many rows need attention, and a line for the first few.
     noted: BTreeMap<RowState, (usize, Vec<String>)>,
@@ -28,11 +27,11 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    pub(crate) fn new(ledger: &Path, held: usize) -> Self {
+    pub(crate) fn new(ledger: &Ledger, arguments: String, held: usize) -> Self {
         Self {
-            ledger: ledger.to_string_lossy().into_owned(),
+            arguments,
             held,
-            is_running: false,
+            is_running: ledger.is_running(),
             counts: BTreeMap::new(),
             noted: BTreeMap::new(),
             first_keys: BTreeMap::new(),
@@ -65,13 +64,17 @@ impl Summary {
         console::event("summary", [("states", states), ("next", next.into())]);
     }
 
+    fn command(&self, subcommand: &str) -> String {
+        format!("stepgraph {subcommand} {}", self.arguments)
+    }
+
     fn count(&self, state: RowState) -> usize {
         self.counts.get(&state).copied().unwrap_or_default()
     }
 
     fn next_steps(&self) -> Vec<String> {
         if self.is_running {
-            let cancel = command_for("cancel", &self.ledger);
+            let cancel = self.command("cancel");
             return vec![format!("wait for the batch, or stop it with `{cancel}`")];
         }
         let mut steps = Vec::new();
@@ -116,7 +119,7 @@ impl Summary {
             ));
         }
         if steps.is_empty() {
-            let status = command_for("status", &self.ledger);
+            let status = self.command("status");
             steps.push(format!(
                 "nothing is left to run; `{status} --format csv` prints the results"
             ));
@@ -132,7 +135,7 @@ impl Display for Summary {
                 writeln!(out, "{}: {}", state.name(), escape_line(line))?;
             }
             if let more @ 1.. = count - lines.len() {
-                let status = command_for("status", &self.ledger);
+                let status = self.command("status");
                 let (name, status) = (state.name(), escape_line(&status));
                 writeln!(
                     out,

@@ -123,7 +123,7 @@ impl<'a> BatchReporter<'a> {
         }
     }
 
-    fn print_line(&self, line: impl Display) {
+    pub(crate) fn print_line(&self, line: impl Display) {
         self.screen.clear();
         if self.signals.wait_until_writable(io::stderr()) {
             console::message(text::escape_line(&line.to_string()));

@@ -140,6 +140,13 @@ pub(super) fn create(path: &Path) -> Result<Connection> {
     connect(path)
 }
 
+/// Makes a ledger without rows or a name, which is gone once it is closed.
+pub(in crate::batch) fn create_temporary() -> Result<Connection> {
+    let connection = Connection::open("")?;
+    connection.execute_batch(include_str!("schema.sql"))?;
+    Ok(connection)
+}
+
 /// Moves what the log holds into the main file, as far as readers allow.
 pub(in crate::batch) fn checkpoint(connection: &Connection) {
     // The log keeps everything if this fails.

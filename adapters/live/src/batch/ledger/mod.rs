@@ -13,12 +13,15 @@ use serde_json::{Map, Value};
 use stepgraph_engine::{Failure, Plan, Recording, RowState};
 use stepgraph_schema::Command;
 
-pub(super) use self::database::{LedgerError, Result as LedgerResult, checkpoint};
-pub(super) use self::lock::LedgerLock;
-pub(super) use self::tables::{
-    Change, Header, RowProgress, RunId, no_such_row, read_journal, shown_state, text,
+pub(super) use self::database::{
+    LedgerError, Result as LedgerResult, checkpoint, create_temporary,
 };
-pub(super) use self::writer::{RowJournal, Writer};
+pub(super) use self::lock::LedgerLock;
+pub use self::tables::Header;
+pub(super) use self::tables::{
+    Change, RowProgress, RunId, no_such_row, read_journal, shown_state, text,
+};
+pub(super) use self::writer::Writer;
 
 /// How many rows are read at a time.
 const PAGE: usize = 500;
@@ -30,9 +33,9 @@ pub struct Ledger {
     path: PathBuf,
     header: Header,
     plan: Plan,
-    is_running: bool,
+    pub(super) is_running: bool,
     /// The rows that have left the sheet, and were finished by the batch that has just ended.
-    finished_strays: Vec<String>,
+    finished_removed_rows: Vec<String>,
 }
 
 /// One row in the results of a batch.
@@ -85,7 +88,7 @@ impl Ledger {
     pub(super) fn new(
         connection: Connection,
         path: &Path,
-        finished_strays: Vec<String>,
+        finished_removed_rows: Vec<String>,
     ) -> LedgerResult<Self> {
         let header = Header::read(&connection)?.ok_or(LedgerError::Empty)?;
         Ok(Self {
@@ -94,7 +97,7 @@ impl Ledger {
             path: path.into(),
             header,
             is_running: false,
-            finished_strays,
+            finished_removed_rows,
         })
     }
 
@@ -125,13 +128,16 @@ impl Ledger {
             self.select(filter, (first, PAGE as i64))
         });
         let in_sheet = in_sheet.take_while(|page| !page.as_ref().is_ok_and(Vec::is_empty));
-        let strays = std::iter::once_with(|| {
+        let removed_rows = std::iter::once_with(|| {
             let filter =
                 "position IS NULL AND (open_job OR key IN (SELECT value FROM json_each(?)))";
-            self.select(filter, [serde_json::to_string(&self.finished_strays)?])
+            self.select(
+                filter,
+                [serde_json::to_string(&self.finished_removed_rows)?],
+            )
         });
         let mut has_failed = false;
-        let pages = (in_sheet.chain(strays))
+        let pages = (in_sheet.chain(removed_rows))
             .take_while(move |page| !std::mem::replace(&mut has_failed, page.is_err()));
         pages.flat_map(|page| match page {
             Ok(rows) => rows.into_iter().map(Ok).collect(),
@@ -220,14 +226,14 @@ pub(super) fn command_of(header: &Header) -> LedgerResult<Command> {
         .map_err(|_| LedgerError::Damaged("its command cannot be read".into()))
 }
 
-/// The ledger at `path` and its header, unless no batch has been started there.
-pub(super) fn open_if_started(path: &Path) -> LedgerResult<Option<(Connection, Header)>> {
+/// The ledger at `path`, unless no batch has been started there.
+pub(super) fn open_if_started(path: &Path) -> LedgerResult<Option<Connection>> {
     let connection = match database::open(path) {
         Err(LedgerError::Io(error)) if error.kind() == ErrorKind::NotFound => return Ok(None),
         opened => opened?,
     };
     match Header::read(&connection)? {
-        Some(header) => Ok(Some((connection, header))),
+        Some(_) => Ok(Some(connection)),
         None if next_run_id(&connection)? > 1 => Err(LedgerError::Damaged(
             "it has runs, and does not name their command".into(),
         )),

@@ -4,24 +4,46 @@ use std::io::Cursor;
 
 use rusqlite::types::{FromSqlError, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stepgraph_engine::{Failure, Recording, RowOutcome, RowState};
+use stepgraph_schema::Rows;
 
 use super::database::{LedgerError, Result};
+use crate::batch::end::RowEnd;
 use crate::runner::invalid;
 
-/// The one line of the table `batch`.
-#[derive(Debug, PartialEq)]
-pub(in crate::batch) struct Header {
-    pub(in crate::batch) definition: Value,
-    pub(in crate::batch) key_column: Option<String>,
-    pub(in crate::batch) identity_columns: Vec<String>,
-    pub(in crate::batch) columns: Vec<String>,
-    pub(in crate::batch) host: Value,
+/// What a batch was last run with: the one line of the table `batch`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    /// Its command, as a journal holds it.
+    pub definition: Value,
+    /// The column that identifies a row.
+    pub key_column: Option<String>,
+    /// Without a key column, those that do.
+    pub identity_columns: Vec<String>,
+    /// The sheet's columns.
+    pub columns: Vec<String>,
+    /// The host's own data.
+    pub host: Value,
 }
 
 impl Header {
-    pub(super) fn read(connection: &Connection) -> Result<Option<Self>> {
+    /// That of a batch of `rows`.
+    pub fn new(rows: &Rows, host: &Value) -> Self {
+        Self {
+            definition: rows.command().definition(),
+            key_column: rows.key_column().map(str::to_owned),
+            identity_columns: match rows.key_column() {
+                Some(_) => Vec::new(),
+                None => rows.identity_columns(),
+            },
+            columns: rows.columns().map(str::to_owned).collect(),
+            host: host.clone(),
+        }
+    }
+
+    pub(in crate::batch) fn read(connection: &Connection) -> Result<Option<Self>> {
         const SELECT: &str =
             "SELECT definition, key_column, identity_columns, columns, host FROM batch";
         let read = |row: &Row<'_>| <(String, _, String, String, String)>::try_from(row);
@@ -112,6 +134,14 @@ impl RowProgress {
         Ok(())
     }
 
+    pub(in crate::batch) fn to_end(&self) -> RowEnd {
+        RowEnd {
+            job_id: self.job_id.clone(),
+            error: self.error.clone(),
+            ..self.outcome.clone().into()
+        }
+    }
+
     /// Its state in the results, given whether its flags have changed since it was started.
     pub(in crate::batch) fn shown_state(&self, is_changed: bool) -> RowState {
         shown_state(self.outcome.state, is_changed)
@@ -184,12 +214,7 @@ pub(in crate::batch) enum Change {
     },
     End {
         key: String,
-        outcome: Box<RowOutcome>,
-        job_id: Option<String>,
-        error: Option<String>,
-        /// With `None`, those of the row's earlier run stay.
-        files: Option<Vec<String>>,
-        result: Option<String>,
+        end: Box<RowEnd>,
     },
     /// The batch has come to its end, so the next redo of a row is a new one.
     ForgetRedos,
@@ -200,11 +225,7 @@ impl Change {
     pub(in crate::batch) fn recovery(key: &str, progress: &RowProgress) -> Self {
         Self::End {
             key: key.to_owned(),
-            outcome: Box::new(progress.outcome.clone()),
-            job_id: progress.job_id.clone(),
-            error: progress.error.clone(),
-            files: None,
-            result: None,
+            end: Box::new(progress.to_end()),
         }
     }
 
@@ -246,25 +267,18 @@ impl Change {
                 execute("UPDATE runs SET job_id = ? WHERE id = ?", params![id, run])?;
                 update("job_id = ?", params![id, key])
             }
-            Self::End {
-                key,
-                outcome,
-                job_id,
-                error,
-                files,
-                result,
-            } => update(
+            Self::End { key, end } => update(
                 "state = ?, active = 0, started = ?, open_job = ?, continues = ?, job_id = ?, \
                  error = ?, files = coalesce(?, files), result = ?",
                 params![
-                    outcome.state.name(),
-                    outcome.has_started,
-                    outcome.has_open_job,
-                    outcome.continues,
-                    job_id,
-                    error,
-                    files.as_ref().map(serde_json::to_string).transpose()?,
-                    result,
+                    end.outcome.state.name(),
+                    end.outcome.has_started,
+                    end.outcome.has_open_job,
+                    end.outcome.continues,
+                    end.job_id,
+                    end.error,
+                    end.files.as_ref().map(serde_json::to_string).transpose()?,
+                    end.result,
                     key,
                 ],
             ),

@@ -1,7 +1,6 @@
 //! Group commit: the rows queue their changes, and each transaction stores all that are waiting.
 
 use std::future::poll_fn;
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -9,7 +8,6 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 use smol::Timer;
 use smol::future::or;
-use stepgraph_engine::JournalSink;
 
 use super::database::{Result, checkpoint};
 use super::lock::RecordCounter;
@@ -217,41 +215,5 @@ impl Writer {
             }
             Timer::after(Duration::from_millis(1)).await;
         }
-    }
-}
-
-/// One row's journal. Appending only queues, so the row's requests must wait for
-/// [`synced`](Self::synced).
-pub(in crate::batch) struct RowJournal<'a> {
-    writer: &'a Writer,
-    run: RunId,
-    to_sync: Mutex<Mark>,
-}
-
-impl<'a> RowJournal<'a> {
-    pub(in crate::batch) fn new(writer: &'a Writer, run: RunId) -> Self {
-        Self {
-            writer,
-            run,
-            to_sync: Mutex::new(0),
-        }
-    }
-
-    /// Waits for the records that were to be synced. False if they cannot be stored.
-    pub(in crate::batch) async fn synced(&self) -> bool {
-        let mark = *lock(&self.to_sync);
-        self.writer.stored(mark).await
-    }
-}
-
-impl JournalSink for &RowJournal<'_> {
-    fn append(&mut self, lines: &[u8], sync: bool) -> io::Result<()> {
-        let lines = str::from_utf8(lines).map_err(io::Error::other)?.to_owned();
-        let run = self.run;
-        let mark = self.writer.push(Change::Append { run, lines }, sync);
-        if sync {
-            *lock(&self.to_sync) = mark;
-        }
-        Ok(())
     }
 }

@@ -3,6 +3,8 @@
 //! What follows an envelope or a journal can only be parsed once that file has said which flags
 //! there are, so those options are parsed in a second pass and then joined to the first.
 
+mod temporal;
+
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use stepgraph_engine::StopPolicy;
 use stepgraph_live::LiveTransport;
 use stepgraph_schema::{Timing, UsageError};
 
+pub(crate) use self::temporal::{ClusterOptions, TemporalOptions};
 use crate::error::{Error, Outcome};
 use crate::output::{OutputOptions, errors};
 use crate::server_config::ServerOptions;
@@ -82,6 +85,10 @@ impl ConnectionOptions {
         Self {
             connections: later.connections.or(self.connections),
         }
+    }
+
+    pub(crate) fn are_given(self) -> bool {
+        self.connections.is_some()
     }
 
     pub(crate) fn apply(self, transport: LiveTransport) -> LiveTransport {

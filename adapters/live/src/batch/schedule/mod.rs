@@ -9,13 +9,13 @@ use std::path::{self, Path, PathBuf};
 
 use rusqlite::Connection;
 use serde_json::{Map, Value};
-use stepgraph_engine::{Failure, RowStart, RowState};
+use stepgraph_engine::{Failure, FailureKind, RowStart, RowState};
 use stepgraph_schema::Rows;
 
 use self::edits::Edits;
-pub(super) use self::work::{Action, StoredRow, Work};
-use super::BatchOptions;
+pub(super) use self::work::{StoredRow, Work};
 use super::ledger::{self, Change, Header, LedgerResult, RowProgress, text};
+use super::{Action, BatchOptions};
 
 /// What a batch is about to do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,12 +49,35 @@ impl BatchPreview {
         path: impl AsRef<Path>,
         options: &BatchOptions,
     ) -> Result<Self, Failure> {
-        Ok(Agenda::read(rows, path.as_ref(), options)?.preview)
+        let path = path.as_ref();
+        let stored = ledger::open_if_started(path).map_err(|error| error.to_failure(path))?;
+        Ok(Schedule::new(rows, stored.as_ref(), Store::Ledger(path), options)?.preview)
+    }
+}
+
+/// Where a batch's state is kept, for messages.
+#[derive(Clone, Copy)]
+pub(super) enum Store<'a> {
+    Ledger(&'a Path),
+    /// Elsewhere, under this batch id.
+    Remote(&'a str),
+}
+
+impl Store<'_> {
+    pub(super) fn failure(self, error: &ledger::LedgerError) -> Failure {
+        match self {
+            Self::Ledger(path) => error.to_failure(path),
+            Self::Remote(id) => {
+                let message = format!("cannot keep a temporary copy of the batch `{id}`: {error}");
+                Failure::new(FailureKind::Download, message)
+                    .advise("Make room in the folder for temporary files.")
+            }
+        }
     }
 }
 
 /// The outputs of rows that have changed or left the sheet, each with the keys of those rows.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct EarlierOutputs(HashMap<PathBuf, Vec<String>>);
 
 impl EarlierOutputs {
@@ -71,7 +94,7 @@ impl EarlierOutputs {
 }
 
 #[derive(Default)]
-pub(super) struct Agenda {
+pub(super) struct Schedule {
     pub(super) preview: BatchPreview,
     /// Open rows first.
     pub(super) work: Vec<Work>,
@@ -98,19 +121,16 @@ struct Scan {
     job_owners: HashMap<String, Option<String>>,
 }
 
-impl Agenda {
-    pub(super) fn read(rows: &Rows, path: &Path, options: &BatchOptions) -> Result<Self, Failure> {
-        let header = Header {
-            definition: rows.command().definition(),
-            key_column: rows.key_column().map(str::to_owned),
-            identity_columns: match rows.key_column() {
-                Some(_) => Vec::new(),
-                None => rows.identity_columns(),
-            },
-            columns: rows.columns().map(str::to_owned).collect(),
-            host: options.host.clone(),
-        };
-        let mut agenda = Self::default();
+impl Schedule {
+    /// `stored` is the ledger, unless no batch has been started in it.
+    pub(super) fn new(
+        rows: &Rows,
+        stored: Option<&Connection>,
+        store: Store<'_>,
+        options: &BatchOptions,
+    ) -> Result<Self, Failure> {
+        let header = Header::new(rows, &options.host);
+        let mut schedule = Self::default();
         let adopted = options.adopt.values();
         let mut scan = Scan {
             is_known: vec![false; rows.len()],
@@ -119,31 +139,38 @@ impl Agenda {
                 .collect(),
             ..Scan::default()
         };
-        let failed = |error: ledger::LedgerError| error.to_failure(path);
-        let stored = ledger::open_if_started(path).map_err(failed)?;
-        if let Some((connection, stored)) = &stored {
-            (agenda.scan(connection, rows, options, &mut scan)).map_err(failed)?;
-            let words = ledger::command_of(stored).map_err(failed)?.words().to_vec();
-            checks::check_is_same_batch(&words, stored, rows, &header, &scan, path)?;
+        let failed = |error| store.failure(&error);
+        let earlier = stored
+            .map(Header::read)
+            .transpose()
+            .map_err(failed)?
+            .flatten();
+        if let Some((connection, earlier)) = stored.zip(earlier.as_ref()) {
+            (schedule.scan(connection, rows, options, &mut scan)).map_err(failed)?;
+            let words = ledger::command_of(earlier)
+                .map_err(failed)?
+                .words()
+                .to_vec();
+            checks::check_is_same_batch(&words, earlier, rows, &header, &scan, store)?;
         }
-        if stored.is_none_or(|(_, stored)| stored != header) {
-            agenda.edits.header = Some(header);
+        if earlier.as_ref() != Some(&header) {
+            schedule.edits.header = Some(header);
         }
         checks::check_leading_zeros(rows, &scan)?;
         checks::check_adoptions(options, &scan)?;
-        agenda.preview.warnings = checks::check_named_rows(rows, options, &scan)?;
-        agenda.has_redone_rows = !options.redo.is_empty();
-        agenda.add_new_rows(scan, options.limit);
-        Ok(agenda)
+        schedule.preview.warnings = checks::check_named_rows(rows, options, &scan)?;
+        schedule.has_redone_rows = !options.redo.is_empty();
+        schedule.add_new_rows(scan, options.limit);
+        Ok(schedule)
     }
 
-    /// The agenda of a cancellation: every row that may have a job.
+    /// The schedule of a cancellation: every row that may have a job.
     pub(super) fn of_open_rows(connection: &Connection) -> LedgerResult<Self> {
         let columns = RowProgress::COLUMNS;
         let mut statement = connection.prepare(&format!(
             "SELECT {columns}, key, changed FROM rows WHERE open_job OR continues ORDER BY position"
         ))?;
-        let mut agenda = Self::default();
+        let mut schedule = Self::default();
         let mut found = statement.query([])?;
         while let Some(row) = found.next()? {
             let stored = StoredRow {
@@ -151,14 +178,14 @@ impl Agenda {
                 progress: RowProgress::read(row)?,
                 is_changed: row.get("changed")?,
             };
-            agenda.count(stored.progress.shown_state(stored.is_changed));
-            agenda.work.push(Work {
+            schedule.count(stored.progress.shown_state(stored.is_changed));
+            schedule.work.push(Work {
                 index: None,
                 stored: Some(Box::new(stored)),
                 action: Action::Cancel,
             });
         }
-        Ok(agenda)
+        Ok(schedule)
     }
 
     fn count(&mut self, state: RowState) {

@@ -1,13 +1,12 @@
 //! The mistakes that would make a batch pay for a row again, or give it another row's job.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use serde_json::{Map, Value};
 use stepgraph_engine::{Failure, RowState};
 use stepgraph_schema::Rows;
 
-use super::Scan;
+use super::{Scan, Store};
 use crate::batch::BatchOptions;
 use crate::batch::ledger::{Header, no_such_row};
 use crate::runner::invalid;
@@ -19,7 +18,7 @@ pub(super) fn check_is_same_batch(
     rows: &Rows,
     header: &Header,
     scan: &Scan,
-    path: &Path,
+    store: Store<'_>,
 ) -> Result<(), Failure> {
     let identity = |header: &Header| match &header.key_column {
         Some(column) => format!("the key column `{column}`"),
@@ -40,10 +39,13 @@ pub(super) fn check_is_same_batch(
     } else {
         return Ok(());
     };
-    let message = format!("the ledger {} {difference}", path.display());
-    Err(invalid(message).advise(
-        "Run it as before, or name another ledger to submit every row anew. Nothing was sent.",
-    ))
+    let (batch, other) = match store {
+        Store::Ledger(path) => (format!("the ledger {}", path.display()), "ledger"),
+        Store::Remote(id) => (format!("the batch `{id}`"), "batch id"),
+    };
+    Err(invalid(format!("{batch} {difference}")).advise(format!(
+        "Run it as before, or name another {other} to submit every row anew. Nothing was sent."
+    )))
 }
 
 /// A row as it would be after a spreadsheet had dropped the leading zeros of its numbers.

@@ -3,11 +3,10 @@
 use std::io::Cursor;
 
 use rusqlite::Connection;
-use serde_json::Value;
 use stepgraph_engine::{Recording, Replayed, RowStart, RowState};
 
-use crate::batch::BatchOptions;
 use crate::batch::ledger::{LedgerResult, RowProgress, read_journal};
+use crate::batch::{Action, BatchOptions};
 
 /// One row that is to be run.
 #[derive(Debug)]
@@ -24,16 +23,6 @@ pub(in crate::batch) struct StoredRow {
     pub(in crate::batch) key: String,
     pub(in crate::batch) progress: RowProgress,
     pub(in crate::batch) is_changed: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(in crate::batch) enum Action {
-    Start,
-    Continue,
-    Retry,
-    Resend,
-    Adopt(Box<Value>),
-    Cancel,
 }
 
 impl Work {
