@@ -51,5 +51,6 @@ pub use {
     command::{ArgumentUse, ArgumentValue, ToolUse},
     diagnostics::Note,
     flags::{Constraint, Flag, FlagKind, Rule},
+    rows::column_name,
     text::{closest, printable},
 };

@@ -4,8 +4,7 @@ Histories of a released commit must stay, so this writes only the files that are
 those of a new release, give their names a suffix in HISTORIES.
 """
 
-import json
-import socket
+import subprocess
 import unittest
 
 from rig import SCRIPTS, wait_until
@@ -41,13 +40,19 @@ class Record(TemporalCase):
         self.stepgraph("cancel", "--temporal", self.address, "b")
         check = self.temporal("workflow", "list", "--query", 'WorkflowType = "stepgraph.check"')[0]
         for name, workflow in (HISTORIES | {"check": check["execution"]["workflowId"]}).items():
-            if not (FOLDER / f"{name}.json").exists():
-                (FOLDER / f"{name}.json").write_text(rate if name == "rate" else self.show(workflow))
+            if not (FOLDER / f"{name}.binpb").exists():
+                (FOLDER / f"{name}.binpb").write_bytes(rate if name == "rate" else self.show(workflow))
 
     def show(self, workflow):
-        events = self.temporal("workflow", "show", "-w", workflow)["events"]
-        lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
-        return f'{{"events":[\n{lines}\n]}}\n'.replace(f"@{socket.gethostname()}", "@worker")
+        """The protobuf of the history, since the SDK does not read the JSON that `temporal` prints."""
+        def field(number, data):
+            return bytes([number << 3 | 2, len(data)]) + data
+
+        request = field(1, b"default") + field(2, field(1, workflow.encode()))
+        url = f"http://{self.address}/temporal.api.workflowservice.v1.WorkflowService/GetWorkflowExecutionHistory"
+        curl = ["curl", "-sS", "--http2-prior-knowledge", "-H", "Content-Type: application/grpc", "--data-binary", "@-", url]
+        frame = len(request).to_bytes(5, "big") + request
+        return subprocess.run(curl, input=frame, stdout=subprocess.PIPE, check=True).stdout[5:]
 
 
 unittest.TextTestRunner().run(Record())

@@ -20,7 +20,7 @@ const TOTAL_LABELS: [&str; 13] = [
 ];
 
 /// `name` in lower case and NFC, without spaces, `_` and `-`. Keys depend on this for good.
-pub(super) fn normalize(name: &str) -> String {
+pub fn normalize(name: &str) -> String {
     let is_kept = |letter: &char| !letter.is_whitespace() && !"_-\u{feff}".contains(*letter);
     let letters = name.chars().filter(is_kept).flat_map(char::to_lowercase);
     match name.is_ascii() {

@@ -22,6 +22,7 @@ use crate::{Command, Host, Inputs, Timing, UsageError};
 use binder::Binder;
 use columns::Columns;
 use header::Names;
+pub use header::normalize as column_name;
 use keys::Keys;
 use placeholders::Defaults;
 pub use read::Sheet;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stepgraph_engine::{Failure, FailureKind, RowState};
-use stepgraph_live::remote::LedgerCopy;
+use stepgraph_live::remote::{Header, LedgerCopy};
 use stepgraph_live::{BatchNotice, BatchPreview, EndedBatch};
 use tokio::time::{Instant, sleep};
 
@@ -86,7 +86,13 @@ impl RemoteBatch {
     }
 
     async fn read(mut reader: Reader, view: View) -> Result<Self, Failure> {
-        let records = reader.records(view.rows, |_| true, false).await?;
+        let mut records = reader.records(view.rows, |_| true, false).await?;
+        // Temporal has no cells of a row that was held back, or whose history it has dropped.
+        if let Some(column) = view.header.as_ref().and_then(Header::spelt_key_column) {
+            for row in records.iter_mut().filter(|row| row.input.is_empty()) {
+                row.input.insert(column.into(), row.key.clone().into());
+            }
+        }
         let copy = LedgerCopy::new(&reader.id, view.header.as_ref(), &records)?;
         Ok(Self {
             is_running: view.is_running,

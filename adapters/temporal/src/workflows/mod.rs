@@ -15,19 +15,20 @@ pub(crate) use self::rows::check_size;
 
 #[cfg(test)]
 mod tests {
-    use temporalio_client::WorkflowHistory;
+    use prost::Message;
+    use temporalio_common::protos::temporal::api::workflowservice::v1::GetWorkflowExecutionHistoryResponse;
     use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 
     use super::*;
 
-    async fn replay(json: &str) -> Result<(), String> {
+    async fn replay(protobuf: &[u8]) -> Result<(), String> {
         let options = (WorkflowReplayerOptions::new().register_workflow::<BatchWorkflow>())
             .and_then(|options| options.register_workflow::<RowWorkflow>())
             .and_then(|options| options.register_workflow::<RateWorkflow>())
             .and_then(|options| options.register_workflow::<CheckWorkflow>());
         let replayer = WorkflowReplayer::new(options.unwrap().build()).unwrap();
-        let history = WorkflowHistory::from_json(json.as_bytes()).unwrap();
-        let replayed = replayer.replay_workflow(history).await;
+        let history = GetWorkflowExecutionHistoryResponse::decode(protobuf).unwrap().history;
+        let replayed = replayer.replay_workflow(history.unwrap().into()).await;
         replayed.map_err(|error| error.to_string())
     }
 
@@ -38,15 +39,18 @@ mod tests {
         assert!(files.len() >= 4);
         for file in files {
             let path = file.unwrap().path();
-            let json = std::fs::read_to_string(&path).unwrap();
-            assert_eq!(replay(&json).await, Ok(()), "{}", path.display());
+            let history = std::fs::read(&path).unwrap();
+            assert_eq!(replay(&history).await, Ok(()), "{}", path.display());
         }
     }
 
     #[tokio::test]
     async fn a_history_of_other_decisions_does_not_replay() {
-        let json = include_str!("../../tests/histories/row-done.json");
-        let error = replay(&json.replace("stepgraph.attempt", "other")).await;
+        let mut history = include_bytes!("../../tests/histories/row-done.binpb").to_vec();
+        let activity = b"stepgraph.attempt";
+        let place = history.windows(activity.len()).position(|name| name == activity);
+        history[place.unwrap()] = b'S';
+        let error = replay(&history).await;
         assert!(error.unwrap_err().contains("nondeterministic"));
     }
 }

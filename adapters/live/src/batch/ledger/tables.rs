@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stepgraph_engine::{Failure, Recording, RowOutcome, RowState};
-use stepgraph_schema::Rows;
+use stepgraph_schema::{Rows, column_name};
 
 use super::database::{LedgerError, Result};
 use crate::batch::end::RowEnd;
@@ -41,6 +41,12 @@ impl Header {
             columns: rows.columns().map(str::to_owned).collect(),
             host: host.clone(),
         }
+    }
+
+    /// The key column's name as the sheet has it.
+    pub fn spelt_key_column(&self) -> Option<&str> {
+        let is_key = |name: &&String| self.key_column == Some(column_name(name));
+        self.columns.iter().find(is_key).map(String::as_str)
     }
 
     pub(in crate::batch) fn read(connection: &Connection) -> Result<Option<Self>> {
