@@ -11,7 +11,7 @@ use crate::batch::Sheet;
 use crate::job_api::JobApi;
 use crate::measure::{Scratch, from_environment, time};
 
-const ROWS: usize = 1000;
+const ROWS: usize = 500;
 const JOBS: usize = 100;
 /// A day of polling every 2 s.
 const POLLS: usize = 43_200;

@@ -51,8 +51,11 @@ pub use request::{Download, FileName, Reply, Request, Save, Target, Task, ToolCa
 pub use status::{RunStatus, StepState, StepStatus};
 #[doc(hidden)]
 pub use {
-    batch::{Admission, RowOutcome, RowStart, Ticket, batch_exit_code, run_rows},
-    eval::{current_call_value as call_value, parse_server_json},
+    batch::{
+        Admission, CANCELLATION_POLICY, RowOutcome, RowStart, Ticket, batch_exit_code, run_rows,
+    },
+    eval::{current_call_value as call_value, members_of, parse_server_json},
+    limiter::share_limiter,
     parts::{PartMap, PartRequest, PartResponse, Parts},
     protocol::http::error_reason,
 };

@@ -15,7 +15,8 @@ pub struct StopPolicy {
     /// Cancel the open jobs after any other failure.
     pub cancel_on_failure: bool,
     /// Each request waits for its server's [limiter](crate::Limiters), and in a for-each a 429
-    /// uses up no attempt. It has no effect without a [`Driver`](crate::Driver).
+    /// uses up no attempt. It has no effect without a [`Driver`](crate::Driver), and a `Runner`
+    /// always sets it.
     pub paced: bool,
     /// The run is a row of a batch. It is `paced`, and a 429 uses up no attempt in any step.
     pub in_batch: bool,

@@ -44,13 +44,15 @@ pub use inputs::{Inputs, Timing};
 pub use rate::{ParseRateError, Rate};
 pub use rows::{Row, Rows, Sheet};
 pub use server::{ApiEndpoint, Endpoint, HttpEndpoint, Server, StdioEndpoint};
-pub use servers::{McpConfig, OAuthClient, ServerError};
+pub use servers::{McpConfig, ServerError};
 pub use usage::UsageError;
 #[doc(hidden)]
 pub use {
+    argv::single_call,
     command::{ArgumentUse, ArgumentValue, ToolUse},
     diagnostics::Note,
     flags::{Constraint, Flag, FlagKind, Rule},
-    rows::column_name,
+    rows::{bind_row, column_name, row_flags},
+    servers::OAuthClient,
     text::{closest, printable},
 };

@@ -87,15 +87,37 @@ class Control(TemporalCase):
         self.assertEqual(self.submits(), {"a": 1, "b": 1, "c": 1})
 
 
+class Repeats(TemporalCase):
+    def test_a_redo_is_paid_for_once_while_the_batch_is_unfinished(self):
+        self.start_worker()
+        self.write_rows({"a": "", "b": "hang"})
+        for options in [[], ["--redo", "a"], ["--redo", "a"]]:
+            self.batch("plain", "--poll-timeout", "0.5", *options, exits=75)
+        self.assertEqual(self.submits(), {"a": 2, "b": 1})
+
+    def test_a_corrected_row_is_not_changed_and_cancel_leaves_failed_rows_out(self):
+        self.start_worker()
+        self.write_rows({"a": "fail", "b": "fail"})
+        self.batch("plain", exits=1)
+        self.write_rows({"a": "hang", "b": "fail"})
+        for _ in range(2):
+            self.batch("plain", "--retry-failed", "--jobs", "1", "--detach", exits=75)
+        wait_until("the retry", lambda: self.submits()["a"] == 2)
+        jobs = self.stepgraph("cancel", "--temporal", self.address, "b")["jobs"]
+        self.assertEqual([job["key"] for job in jobs], ["a"])
+        self.assertEqual(states(self.status()), {"a": "cancelled", "b": "failed"})
+
+
 class Refusals(TemporalCase):
     def test_each_mistake_is_named_before_anything_is_sent(self):
         self.write_rows({"a": ""})
         self.assertIn("no worker answers on the queue `stepgraph`", self.refused("plain", exits=3))
-        self.start_worker()
+        (self.dir / "shared").mkdir()
+        shutil.copy(self.dir / "e.json", self.dir / "shared/own.json")
+        self.start_worker("--output-dir", "shared", "shared/own.json")
         self.write_envelope("other.json", plain=command(result="$step.0"), new=command())
         (self.dir / "secret.csv").write_text("name,token\na,hunter22\n")
         (self.dir / "many.csv").write_text("name\n" + "".join(f"{row}\n" for row in range(20_001)))
-        (self.dir / "shared").mkdir(exist_ok=True)
         (self.dir / "shared/link").symlink_to(self.dir)
         for expected, words, options, names in [
             ("with other steps or flags", "plain", [], {"envelope": "other.json"}),
@@ -105,6 +127,7 @@ class Refusals(TemporalCase):
             ("leaves the workers' output directory", "plain --output ../out/", [], {}),
             ("leaves the workers' output directory", f"plain --output {self.dir}/", [], {}),
             ("goes through a symbolic link", "plain --output link/", [], {}),
+            ("would replace a file that the worker needs", "plain --output own.json", [], {}),
             ("the workers choose the servers", "plain", ["--server", self.api], {}),
             ("has no namespace `none`", "plain", ["--namespace", "none"], {}),
             ("a batch id is", "plain", [], {"id": "a/b"}),
@@ -120,6 +143,7 @@ class Refusals(TemporalCase):
         line = [STEPGRAPH, "batch", "--batch-id", "b", "--rows", "rows.csv", "--key", "name", "e.json"]
         self.assertEqual(json.loads(self.finish([*line, "plain"]).stdout)[0]["state"], "done")
         self.assertIn("belongs to the command `plain`", self.finish([*line, "keyed"], 2).stderr)
+        self.assertIn("belongs to a command of e", self.refused("plain", envelope="other.json"))
         self.server.kill()
         self.server.wait()
         self.assertIn(f"cannot reach Temporal at {self.address}", self.finish([*line, "plain"], 3).stderr)

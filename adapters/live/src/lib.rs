@@ -21,6 +21,8 @@ mod secrets;
 mod state;
 mod transport;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use batch::{Batch, BatchNotice, BatchOptions, BatchPreview, EndedBatch, Ledger, RowResult};
 pub use clock::SmolClock;
 pub use journal_file::{JournalFile, JournalFileError};
@@ -32,20 +34,22 @@ pub use runner::{
 };
 pub use transport::LiveTransport;
 
-/// Running commands for callers elsewhere, for `serve` and `stepgraph-temporal` alone.
+/// For the command line and `stepgraph-temporal` alone.
 #[doc(hidden)]
-pub mod remote {
+pub mod internal {
     pub use crate::batch::{
         Action, Header, LedgerCopy, Order, RowEnd, RowHost, RowMachines, RowRecord, RowRun,
-        StoredJournal, Unresumable,
+        StoredJournal, Unresumable, cancel_batch, is_ledger,
     };
     pub use crate::files::confine::{check_inside, check_target, join_inside};
-    pub use crate::runner::remote::{credentials, rate_limit, set_rate_limit};
+    pub use crate::oauth::{BrowserLogin, Login, LoginOptions, Logout, Redirect, logout};
+    pub use crate::runner::internal::{
+        credentials, rate_limit, set_rate_limit, share_rate_limits, usage_failure,
+    };
     pub use crate::state::state_directory;
 }
 
-/// Logging in and out, for the command line alone.
-#[doc(hidden)]
-pub mod login {
-    pub use crate::oauth::{BrowserLogin, Login, LoginOptions, Logout, Redirect, logout};
+/// No state in this crate is left half-changed by a panic, so a poisoned lock is as good as any.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -10,16 +10,20 @@ use stepgraph_engine::{Failure, FailureKind};
 use temporalio_client::errors::{ClientConnectError, WorkflowQueryError};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{Code, IntoRequest, Status};
-use temporalio_client::{Client, ClientOptions, Connection, ConnectionOptions, NamespacedClient};
+use temporalio_client::{
+    Client, ClientOptions, Connection, ConnectionOptions, GrpcCompression, NamespacedClient,
+};
 use temporalio_common::envconfig::{LoadClientConfigProfileOptions, load_client_config_profile};
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::invalid;
 
 const DEFAULT_QUEUE: &str = "stepgraph";
 const DEFAULT_NAMESPACE: &str = "default";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_RETRIES: usize = 8;
+const CONNECT_RETRY_DELAY: Duration = Duration::from_millis(500);
 const QUERY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a worker may take to answer. Temporal needs some seconds to pass over a dead one.
 pub(crate) const WORKER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -61,13 +65,16 @@ impl Cluster {
         let mut profile = profile.map_err(|cause| misconfigured(&cause))?;
         profile.address = options.address.clone().or(profile.address);
         let namespace = options.namespace.clone().or(profile.namespace.take());
-        let settings = ConnectionOptions::try_from(profile).map_err(|why| misconfigured(&why))?;
+        let mut settings =
+            ConnectionOptions::try_from(profile).map_err(|why| misconfigured(&why))?;
+        // Whatever is large is compressed already.
+        settings.grpc_compression = GrpcCompression::None;
         let target = &settings.target;
         let address = match (target.host_str(), target.port_or_known_default()) {
             (Some(host), Some(port)) => format!("{host}:{port}"),
             _ => return Err(invalid("Temporal's address must be HOST:PORT")),
         };
-        let connection = match timeout(CONNECT_TIMEOUT, Connection::connect(settings)).await {
+        let connection = match timeout(CONNECT_TIMEOUT, connect(settings)).await {
             Ok(Ok(connection)) => connection,
             Ok(Err(ClientConnectError::SystemInfoCallError(status))) => {
                 return Err(failure(&address, &status));
@@ -179,6 +186,17 @@ impl fmt::Debug for Cluster {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Cluster({self})")
     }
+}
+
+/// It tries a few times, since a script may have started the server a moment ago.
+async fn connect(settings: ConnectionOptions) -> Result<Connection, ClientConnectError> {
+    for _ in 0..CONNECT_RETRIES {
+        match Connection::connect(settings.clone()).await {
+            Err(ClientConnectError::TonicTransportError(_)) => sleep(CONNECT_RETRY_DELAY).await,
+            connected => return connected,
+        }
+    }
+    Connection::connect(settings).await
 }
 
 fn failure(address: &str, status: &Status) -> Failure {

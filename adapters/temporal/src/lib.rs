@@ -33,7 +33,7 @@ mod worker;
 mod workflows;
 
 pub use cluster::{Cluster, ClusterOptions};
-pub use submitter::{PreparedBatch, RemoteBatch};
+pub use submitter::{CancelOptions, PreparedBatch, RemoteBatch};
 pub use worker::{Worker, WorkerNotice};
 
 use stepgraph_engine::{Failure, FailureKind};

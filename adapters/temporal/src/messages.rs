@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stepgraph_engine::{Admission, RowOutcome, RowStart};
-use stepgraph_live::remote::{Action, Header, RowEnd};
+use stepgraph_live::internal::{Action, Header, RowEnd};
 use stepgraph_schema::Command;
 
 use crate::ids;
@@ -101,9 +101,10 @@ pub(crate) enum RowRef {
 pub(crate) struct RowEntry {
     /// Its index and its line in the sheet, unless it has left it.
     pub(crate) place: Option<(usize, usize)>,
-    /// The digest of the flags that its workflow has. Empty if it has no workflow.
+    /// The digest of the flags that it ran with, or is to start with. Empty if it has no workflow.
     pub(crate) digest: String,
-    pub(crate) is_changed: bool,
+    /// The digest of the flags that the latest sheet gives it.
+    pub(crate) sheet_digest: String,
     /// How its last turn ended, without the failure.
     pub(crate) outcome: RowOutcome,
     /// Its workflow was ended from outside.
@@ -160,6 +161,8 @@ pub(crate) struct RowFlags {
 pub(crate) struct Turn {
     pub(crate) number: u64,
     pub(crate) action: Action,
+    /// Names the flags that a start takes.
+    pub(crate) digest: String,
     pub(crate) settings: Settings,
 }
 

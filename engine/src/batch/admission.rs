@@ -24,13 +24,11 @@ pub struct BatchPolicy {
     pub max_failures: Option<NonZeroUsize>,
 }
 
-impl BatchPolicy {
-    /// For cancelling a batch's jobs, which should not wait for their turn.
-    pub const CANCELLING: Self = Self {
-        jobs: NonZeroUsize::new(64).unwrap(),
-        max_failures: None,
-    };
-}
+/// For cancelling a batch's jobs, which should not wait for their turn.
+pub const CANCELLATION_POLICY: BatchPolicy = BatchPolicy {
+    jobs: NonZeroUsize::new(64).unwrap(),
+    max_failures: None,
+};
 
 impl Default for BatchPolicy {
     fn default() -> Self {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-pub use self::admission::{Admission, BatchPolicy, RowStart, Ticket};
+pub use self::admission::{Admission, BatchPolicy, CANCELLATION_POLICY, RowStart, Ticket};
 pub use self::outcome::{RowOutcome, RowState};
 use crate::{Failure, FailureKind};
 

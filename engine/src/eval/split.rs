@@ -35,7 +35,7 @@ pub(crate) fn split_content(text: &Arc<ReplyPart>) -> Option<LazyJson> {
 }
 
 /// The members of an object, unparsed and in their order.
-pub(crate) fn members_of(json: &str) -> Option<Vec<(String, &RawValue)>> {
+pub fn members_of(json: &str) -> Option<Vec<(String, &RawValue)>> {
     let mut reader = Deserializer::from_str(json);
     let members = reader.deserialize_map(Members).ok()?;
     reader.end().ok().map(|()| members)

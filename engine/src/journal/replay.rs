@@ -144,9 +144,8 @@ impl<R: BufRead> Recording<R> {
         replayed.ok_or_else(|| self.lines.damaged("it needs values that were dropped"))
     }
 
-    /// Replays as a [low-memory](crate::Machine::low_memory) run. With `keep_values` it drops no
-    /// value, and neither does it if the journal has a resume that corrects the envelope or
-    /// restarts failed jobs.
+    /// Replays as a [low-memory](crate::Machine::low_memory) run. Values are kept if
+    /// `keep_values` is set, or if a recorded resume changed the envelope or restarted failed jobs.
     pub fn replay_low_memory(mut self, keep_values: bool) -> Result<Replayed, JournalError>
     where
         R: Seek,

@@ -76,23 +76,6 @@ impl Replayed {
         self.scheduler.status()
     }
 
-    /// The value of a step that is done, with placeholders for secrets. For the simulator.
-    #[doc(hidden)]
-    pub fn value(&self, step: StepId) -> Option<Value> {
-        self.scheduler.value(step)
-    }
-
-    /// Whether it still has every value that a resume with `resume` could read. If not, which
-    /// only happens after [`replay_low_memory`](crate::Recording::replay_low_memory), replay the
-    /// journal again and keep the values.
-    pub fn has_values_for(&self, resume: &Resume) -> bool {
-        let is_recorded = |new: &Command| new.definition() == self.plan().command().definition();
-        !self.scheduler.retention.has_dropped
-            || resume.low_memory
-                && !resume.restart_failed_jobs
-                && resume.command.as_ref().is_none_or(is_recorded)
-    }
-
     /// The journal's length without a torn last line. Cut it to this before appending.
     pub fn intact_len(&self) -> u64 {
         self.intact_len
@@ -142,7 +125,7 @@ impl Replayed {
         let recorded = &self.scheduler.plan;
         let plan = match command {
             Some(command) => Plan::compile(&command),
-            None if recorded.command().has_download_headers() => {
+            None if recorded.command().has_step_headers() => {
                 return refuse(
                     "the steps' headers are not stored in the journal, so the resume needs the envelope",
                 );
@@ -174,6 +157,26 @@ impl Replayed {
             lacking.join(", ")
         );
         Err(Failure::new(FailureKind::Invalid, message))
+    }
+}
+
+// For the other stepgraph crates.
+#[doc(hidden)]
+impl Replayed {
+    /// The value of a step that is done, with placeholders for secrets. For the simulator.
+    pub fn value(&self, step: StepId) -> Option<Value> {
+        self.scheduler.value(step)
+    }
+
+    /// Whether it still has every value that a resume with `resume` could read. If not, which
+    /// only happens after [`replay_low_memory`](crate::Recording::replay_low_memory), replay the
+    /// journal again and keep the values.
+    pub fn has_values_for(&self, resume: &Resume) -> bool {
+        let is_recorded = |new: &Command| new.definition() == self.plan().command().definition();
+        !self.scheduler.retention.has_dropped
+            || resume.low_memory
+                && !resume.restart_failed_jobs
+                && resume.command.as_ref().is_none_or(is_recorded)
     }
 }
 

@@ -38,15 +38,15 @@ impl Limiters {
         lock(&self.get(&server.into())).declare(rate.per_second());
     }
 
-    /// Counts the requests to `server` together with those that `other` has for `other_name`.
-    pub fn share(&self, server: &str, other: &Self, other_name: &str) {
-        let limiter = other.get(&other_name.into());
-        lock(&self.0).insert(server.into(), limiter);
-    }
-
     fn get(&self, server: &Arc<str>) -> SharedLimiter {
         Arc::clone(lock(&self.0).entry(server.clone()).or_default())
     }
+}
+
+/// Counts the requests to `server` together with those that `other` has for `other_name`.
+pub fn share_limiter(limiters: &Limiters, server: &str, other: &Limiters, other_name: &str) {
+    let limiter = other.get(&other_name.into());
+    lock(&limiters.0).insert(server.into(), limiter);
 }
 
 impl fmt::Debug for Limiters {

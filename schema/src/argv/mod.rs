@@ -22,24 +22,20 @@ pub struct Invocation {
     pub inputs: Inputs,
 }
 
-impl Invocation {
-    /// One call of `tool`, with `arguments` sent as they are.
-    #[doc(hidden)]
-    pub fn call(
-        server: &str,
-        tool: &str,
-        arguments: Map<String, Value>,
-    ) -> Result<Self, Diagnostics> {
-        let overlay =
-            serde_json::json!({"id": server, "toolOverrides": {tool: {"cliName": "call"}}});
-        Ok(Self {
-            command: Command::from_definition(&overlay.to_string().into())?,
-            inputs: Inputs {
-                arguments,
-                ..Inputs::default()
-            },
-        })
-    }
+/// One call of `tool`, with `arguments` sent as they are.
+pub fn single_call(
+    server: &str,
+    tool: &str,
+    arguments: Map<String, Value>,
+) -> Result<Invocation, Diagnostics> {
+    let overlay = serde_json::json!({"id": server, "toolOverrides": {tool: {"cliName": "call"}}});
+    Ok(Invocation {
+        command: Command::from_definition(&overlay.to_string().into())?,
+        inputs: Inputs {
+            arguments,
+            ..Inputs::default()
+        },
+    })
 }
 
 impl Envelope {
@@ -165,8 +161,17 @@ impl Command {
         self.bind(given, host)
     }
 
+    fn bind(&self, mut given: Given, host: &dyn Host) -> Result<Inputs, UsageError> {
+        let (flags, plain) = (self.flag_set(), self.pipeline().plain);
+        given.take_declared_flags(flags, plain);
+        flags.bind(given, plain, host).map_err(UsageError::mistakes)
+    }
+}
+
+// For the command line.
+#[doc(hidden)]
+impl Command {
     /// Binds the flags called `names` again, from `argv` and their defaults. All must get a value.
-    #[doc(hidden)]
     pub fn bind_secrets(
         &self,
         names: &[String],
@@ -199,12 +204,6 @@ impl Command {
         }
         let why = "\na journal keeps no secret flags, so they must be given again";
         Err(UsageError::mistake(given.mistakes.join("\nerror: ") + why))
-    }
-
-    fn bind(&self, mut given: Given, host: &dyn Host) -> Result<Inputs, UsageError> {
-        let (flags, plain) = (self.flag_set(), self.pipeline().plain);
-        given.take_declared_flags(flags, plain);
-        flags.bind(given, plain, host).map_err(UsageError::mistakes)
     }
 }
 

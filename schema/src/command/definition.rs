@@ -80,7 +80,7 @@ impl Command {
     }
 
     /// Whether [`Self::with_headers_of`] has anything to put back.
-    pub fn has_download_headers(&self) -> bool {
+    pub fn has_step_headers(&self) -> bool {
         leaves(&self.pipeline.steps).any(|step| headers_of(step).is_some())
     }
 

@@ -115,19 +115,9 @@ impl Envelope {
         self.0.servers.resolve(name, self.file_name(), host)
     }
 
-    /// The `rateLimit` of that server, also if its credentials are missing from `host`.
-    pub fn rate_limit(&self, name: &str, host: &impl Host) -> Option<crate::Rate> {
-        self.0.servers.rate_limit(name, self.file_name(), host)
-    }
-
     /// The names of the servers and APIs that it declares.
     pub fn server_names(&self) -> impl Iterator<Item = &str> {
         self.0.servers.names()
-    }
-
-    /// Whether `name` is one of its HTTP APIs.
-    pub fn is_api(&self, name: &str) -> bool {
-        self.0.servers.is_api(name)
     }
 
     pub(crate) fn file_name(&self) -> &str {
@@ -239,6 +229,20 @@ impl Envelope {
                     .help("add it to `mcpServers` or `apis`, or run with --server or --mcp-config"),
             }
         }
+    }
+}
+
+// For the other stepgraph crates.
+#[doc(hidden)]
+impl Envelope {
+    /// The `rateLimit` of the server `name`, also if its credentials are missing from `host`.
+    pub fn rate_limit(&self, name: &str, host: &impl Host) -> Option<crate::Rate> {
+        self.0.servers.rate_limit(name, self.file_name(), host)
+    }
+
+    /// Whether `name` is one of its HTTP APIs.
+    pub fn is_api(&self, name: &str) -> bool {
+        self.0.servers.is_api(name)
     }
 }
 

@@ -5,11 +5,11 @@ use serde_json::{Map, Value};
 use super::{Flag, Flags};
 use crate::{Command, Host, Inputs};
 
+#[doc(hidden)]
 impl Command {
     /// A flag among `given` that sets what a withheld flag owns, if there is one.
     ///
     /// `inputs` is what [`Self::bind_values`] made of `given`.
-    #[doc(hidden)]
     pub fn flag_overriding_withheld(
         &self,
         given: &Map<String, Value>,

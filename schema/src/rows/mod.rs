@@ -92,7 +92,7 @@ impl Rows {
         &self.binder.command
     }
 
-    /// The number of rows. Empty lines are no rows.
+    /// The number of rows. Empty lines are not counted.
     pub fn len(&self) -> usize {
         self.table.len()
     }
@@ -193,38 +193,30 @@ impl<'a> Row<'a> {
         Ok(inputs)
     }
 
-    /// The flags that it sets, by name and before any transform, for [`Command::bind_row`].
-    ///
-    /// # Errors
-    /// If it sets one that [`Sheet::for_workers`] refuses.
-    pub fn flags(&self) -> Result<Map<String, Value>, UsageError> {
-        let cells: Vec<_> = self.rows.table.cells(self.index).collect();
-        let given = self.rows.binder.give(&cells).given;
-        (given.into_remote_values(self.rows.command())).map_err(|mistakes| self.refuse(&mistakes))
-    }
-
     fn refuse(&self, mistakes: &[String]) -> UsageError {
         let place = self.rows.table.place(self.index);
         UsageError::mistakes(mistakes.iter().map(|text| format!("{place}: {text}")))
     }
 }
 
-impl Command {
-    /// Binds the [flags](Row::flags) of the row `key` on a worker, with the worker's variables.
-    ///
-    /// # Errors
-    /// If a flag is wrong, or is one that [`Sheet::for_workers`] refuses.
-    pub fn bind_row(
-        &self,
-        key: &str,
-        flags: &Map<String, Value>,
-        host: &impl Host,
-    ) -> Result<Inputs, UsageError> {
-        let bound = self.bind_remote(flags, host);
-        let mut inputs = bound.map_err(UsageError::mistakes)?;
-        inputs.file_prefix = Some(paths::file_prefix(key));
-        Ok(inputs)
-    }
+/// The flags that `row` sets, by name and before any transform. It fails for one that
+/// [`Sheet::for_workers`] refuses.
+pub fn row_flags(row: Row<'_>) -> Result<Map<String, Value>, UsageError> {
+    let cells: Vec<_> = row.rows.table.cells(row.index).collect();
+    let given = row.rows.binder.give(&cells).given;
+    (given.into_remote_values(row.rows.command())).map_err(|mistakes| row.refuse(&mistakes))
+}
+
+/// Binds the [flags](row_flags) of the row `key` on a worker, with the worker's variables.
+pub fn bind_row(
+    command: &Command,
+    key: &str,
+    flags: &Map<String, Value>,
+    host: &impl Host,
+) -> Result<Inputs, UsageError> {
+    let mut inputs = (command.bind_remote(flags, host)).map_err(UsageError::mistakes)?;
+    inputs.file_prefix = Some(paths::file_prefix(key));
+    Ok(inputs)
 }
 
 /// Shows no cell, since some may be secret.

@@ -114,6 +114,15 @@ impl McpConfig {
         self.servers.resolve(name, &self.file_name, host)
     }
 
+    /// The names of its servers.
+    pub fn server_names(&self) -> impl Iterator<Item = &str> {
+        self.servers.names()
+    }
+}
+
+// For the command line.
+#[doc(hidden)]
+impl McpConfig {
     /// How to log in to the server called `name`, with its variables taken from `host`.
     pub fn oauth_client(&self, name: &str, host: &impl Host) -> Result<OAuthClient, ServerError> {
         (self.servers).read(name, &self.file_name, host, |reader, node| {
@@ -128,11 +137,6 @@ impl McpConfig {
             warn_of_ignored_fields(place.node(), *editor, &mut report);
         }
         report
-    }
-
-    /// The names of its servers.
-    pub fn server_names(&self) -> impl Iterator<Item = &str> {
-        self.servers.names()
     }
 }
 

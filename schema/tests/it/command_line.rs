@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches};
 use serde_json::{Value, json};
-use stepgraph_schema::{ArgumentValue, Envelope, Invocation, UsageError};
+use stepgraph_schema::{ArgumentValue, Envelope, Invocation, UsageError, single_call};
 
 use crate::support::*;
 
@@ -141,7 +141,7 @@ fn the_words_of_a_lone_command_may_be_left_out() {
 #[test]
 fn a_direct_call_sends_its_arguments_as_they_are() {
     let arguments = json!({"a.b": "$flag.x"}).as_object().unwrap().clone();
-    let invocation = Invocation::call("http://h/mcp", "Odd Tool", arguments.clone()).unwrap();
+    let invocation = single_call("http://h/mcp", "Odd Tool", arguments.clone()).unwrap();
     let call = call(&invocation.command.pipeline().steps[0]);
     assert_eq!(
         (&*call.tool().unwrap().server, &*call.tool().unwrap().name),

@@ -46,7 +46,7 @@ fn a_definition_holds_references_and_no_credentials() {
 #[test]
 fn headers_come_back_from_the_envelope_if_they_read_the_same() {
     let recorded = Command::from_definition(&export("old ${flag.key}").definition()).unwrap();
-    assert!(recorded.has_download_headers());
+    assert!(recorded.has_step_headers());
     let fresh = export("new ${flag.key}");
     let restored = recorded.with_headers_of(&fresh).unwrap();
     assert_eq!(pipeline(&restored), pipeline(&fresh));

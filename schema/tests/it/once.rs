@@ -87,7 +87,7 @@ fn a_lookups_headers_stay_out_of_a_journal_and_come_back() {
     let definition = command.definition();
     assert!(!definition.to_string().contains("hunter2"));
     let recorded = Command::from_definition(&definition).unwrap();
-    assert!(recorded.has_download_headers());
+    assert!(recorded.has_step_headers());
     assert_has(
         format!("{:?}", recorded.with_headers_of(&command).unwrap()),
         "hunter2",

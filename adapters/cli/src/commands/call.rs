@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use serde_json::{Map, Value};
 use stepgraph_engine::Plan;
 use stepgraph_live::{Journal, RunOptions};
-use stepgraph_schema::Invocation;
+use stepgraph_schema::single_call;
 
 use crate::error::{Error, Outcome};
 use crate::live_run::Foreground;
@@ -65,7 +65,7 @@ fn call(args: &Args) -> Outcome {
         }
     };
     let (name, server) = args.source.resolve(server)?;
-    let mut invocation = Invocation::call(&name, tool, arguments).map_err(Error::rendered)?;
+    let mut invocation = single_call(&name, tool, arguments).map_err(Error::rendered)?;
     invocation.inputs.timing = args.timing.0;
     let plan = Plan::compile(&invocation.command);
     let name = invocation.command.server().to_owned();

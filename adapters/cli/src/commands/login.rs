@@ -11,7 +11,7 @@ use smol::io::BufReader;
 use smol::{Timer, Unblock};
 use stepgraph_engine::{Cause, Fault};
 use stepgraph_live::Logins;
-use stepgraph_live::login::{self, BrowserLogin, Login, LoginOptions, Logout, Redirect};
+use stepgraph_live::internal::{self, BrowserLogin, Login, LoginOptions, Logout, Redirect};
 use stepgraph_schema::{Endpoint, HttpEndpoint};
 
 use crate::error::{self, Error, Outcome};
@@ -112,7 +112,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
 
 pub(crate) fn logout(server: &OneServer) -> Outcome {
     let (endpoint, logins) = (endpoint(server)?, logins()?);
-    match smol::block_on(login::logout(&logins, &endpoint)).map_err(failure)? {
+    match smol::block_on(internal::logout(&logins, &endpoint)).map_err(failure)? {
         Logout::NoLogin => console::message("There is no login for that server"),
         Logout::Done => console::message("Logged out"),
         Logout::NotRevoked(fault) => {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use stepgraph_engine::{FailureKind, JournalError, Recording};
+use stepgraph_live::internal::is_ledger;
 use stepgraph_live::{JournalFile, Ledger};
 use stepgraph_sim::internal::{Recorded, RecordedError, timeline_line};
 
@@ -32,7 +33,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let path = stored::locate(&args.journal).journal;
-    match (Ledger::is_at(&path), &args.row) {
+    match (is_ledger(&path), &args.row) {
         (true, Some(key)) => args.read(Cursor::new(Ledger::read(path)?.journal(key)?))?,
         (true, None) => args.replay_rows(&Ledger::read(path)?)?,
         (false, Some(_)) => return Err(Error::invalid("--row is for the ledger of a batch")),

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use clap::{FromArgMatches, ValueHint};
 use serde_json::Value;
 use stepgraph_engine::{Resume, StepId};
-use stepgraph_live::{JournalStore, Ledger, RunSnapshot, StoreEntry, StoredRun};
+use stepgraph_live::internal::is_ledger;
+use stepgraph_live::{JournalStore, RunSnapshot, StoreEntry, StoredRun};
 
 use crate::error::{Error, Outcome};
 use crate::live_run::setup::RunSetup;
@@ -102,7 +103,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
 fn resume(args: &Args, as_json: &mut bool) -> Outcome {
     let tail = TrailingArgs::split(&args.line)?;
     let journal = stored::locate(tail.file).journal;
-    if Ledger::is_at(&journal) {
+    if is_ledger(&journal) {
         let message = format!("{} is the ledger of a batch", journal.display());
         return Err(Error::invalid(message).advise("type its `stepgraph batch` command again"));
     }
@@ -142,10 +143,7 @@ fn list_journals() -> Error {
     };
     let is_finished = |entry: &StoreEntry| {
         let run = RunSnapshot::read(entry.path());
-        run.is_ok_and(|run| {
-            run.low_memory_report()
-                .is_some_and(|report| !report.is_resumable())
-        })
+        run.is_ok_and(|run| run.report().is_some_and(|report| !report.is_resumable()))
     };
     let mut entries = store.list();
     entries.retain(|entry| !entry.is_named() || !is_finished(entry));

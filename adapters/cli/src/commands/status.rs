@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 use stepgraph_engine::{FailureKind, RunStatus, StepState, StepStatus};
+use stepgraph_live::internal::is_ledger;
 use stepgraph_live::{Ledger, RunSnapshot};
 
 use crate::error::Outcome;
@@ -60,7 +61,7 @@ fn show(args: &Args) -> Outcome {
 
 fn show_stored(run: &Path, printer: &Printer) -> Outcome {
     let located = stored::locate(run);
-    if Ledger::is_at(&located.journal) {
+    if is_ledger(&located.journal) {
         let arguments = errors::run_argument(&located.journal.to_string_lossy());
         return show_batch(&Ledger::read(&located.journal)?, arguments, printer);
     }
@@ -99,7 +100,7 @@ fn show_batch(ledger: &Ledger, arguments: String, printer: &Printer) -> Outcome 
 
 impl View {
     fn error(&self) -> Option<&str> {
-        let failure = self.run.low_memory_report()?.failure.as_ref()?;
+        let failure = self.run.report()?.failure.as_ref()?;
         (failure.kind != FailureKind::Pending).then_some(&failure.message)
     }
 
@@ -114,10 +115,7 @@ impl View {
         let command = |subcommand| errors::command_for(subcommand, &self.id);
         let (resume, cancel) = (command("resume"), command("cancel"));
         let (doubts, has_jobs) = (&self.status.doubts, !self.status.jobs.is_empty());
-        let failure = self
-            .run
-            .low_memory_report()
-            .and_then(|report| report.failure.as_ref());
+        let failure = self.run.report().and_then(|report| report.failure.as_ref());
         match self.state {
             RunState::Running => format!("wait for it, or stop it with `{cancel}`"),
             RunState::Succeeded => format!("nothing; `{resume}` prints its result again"),

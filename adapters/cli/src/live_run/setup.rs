@@ -156,7 +156,7 @@ fn restore_servers_and_headers(
     options: &ServerOptions,
 ) -> Result<(Servers, Option<Command>), Error> {
     let recorded = plan.command();
-    match (loaded, recorded.has_download_headers()) {
+    match (loaded, recorded.has_step_headers()) {
         (Ok(loaded), false) => Ok((options.for_plan(&loaded, plan)?, None)),
         (Ok(loaded), true) => {
             let current = same_command_in(&loaded, recorded).map_err(Error::rendered)?;

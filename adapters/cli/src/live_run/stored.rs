@@ -46,7 +46,7 @@ impl RunState {
     pub(crate) fn of_snapshot(run: &RunSnapshot, status: &RunStatus) -> Self {
         match run.is_running() {
             true => Self::Running,
-            false => Self::of_stopped(run.low_memory_report(), status),
+            false => Self::of_stopped(run.report(), status),
         }
     }
 

@@ -89,7 +89,7 @@ impl Temporal {
     ) -> Result<(), Failure> {
         console::message("Cancelling the open jobs. A second signal stops waiting for that.");
         let cancelling = async {
-            self.cluster.cancel_batch(id, false).await?;
+            self.cluster.cancel_batch(id, &Default::default()).await?;
             batch.wait(|_| (), |_| ()).await
         };
         let given_up = async {

@@ -1,11 +1,9 @@
 //! Finding the rows in a result's text without parsing them.
 
-use std::fmt;
-
-use serde::Deserializer as _;
-use serde::de::{MapAccess, Visitor};
+use serde::de::Error;
 use serde_json::value::RawValue;
-use serde_json::{Deserializer, Value, json};
+use serde_json::{Value, json};
+use stepgraph_engine::members_of;
 
 /// A result in which each list holds only its number, inside an object if all its items are
 /// objects. That is all that the search for rows looks at.
@@ -32,7 +30,8 @@ impl<'a> Outline<'a> {
 
     fn read(&mut self, json: &'a str) -> serde_json::Result<Value> {
         if json.starts_with('{') {
-            let members = Deserializer::from_str(json).deserialize_map(Members)?;
+            let members =
+                members_of(json).ok_or_else(|| serde_json::Error::custom("a broken object"))?;
             let read = |(key, member): (String, &'a RawValue)| Ok((key, self.read(member.get())?));
             return members.into_iter().map(read).collect();
         }
@@ -47,20 +46,5 @@ impl<'a> Outline<'a> {
         };
         self.lists.push(items);
         Ok(list)
-    }
-}
-
-/// Reads the members of an object in their order.
-struct Members;
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Vec<(String, &'de RawValue)>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| members.next_entry().transpose()).collect()
     }
 }

@@ -49,6 +49,17 @@ impl ServerOptions {
         self
     }
 
+    /// Fails if a server or a credential is given, as they cannot be for a batch on Temporal.
+    pub(crate) fn refuse_for_workers(&self) -> Result<(), Error> {
+        if !self.credentials.are_given() && self.overrides.is_empty() && self.mcp_config.is_none() {
+            return Ok(());
+        }
+        Err(
+            Error::invalid("on Temporal, the workers choose the servers and hold the credentials")
+                .advise("leave out --server, --mcp-config, --header and --token"),
+        )
+    }
+
     /// Every server that `plan` calls, by name.
     pub(crate) fn for_plan(&self, file: &EnvelopeFile, plan: &Plan) -> Result<Servers, Error> {
         self.sources(Some(file))?.for_plan(plan)

@@ -12,7 +12,7 @@ use stepgraph_schema::Rows;
 
 use super::ledger::{self, Change, Header, Ledger, LedgerResult, RowProgress, shown_state};
 use super::schedule::{EarlierOutputs, Schedule, Store};
-use super::{Action, BatchNotice, BatchOptions, BatchPreview, EndedBatch, RowEnd};
+use super::{Action, BatchNotice, BatchOptions, BatchPreview, EndedBatch, RowEnd, is_finished};
 
 /// The copy.
 #[derive(Debug)]
@@ -129,6 +129,11 @@ impl LedgerCopy {
             });
         }
         Ok(())
+    }
+
+    /// Whether no row is left to run, apart from `held` pending ones.
+    pub fn is_finished(&self, held: usize) -> bool {
+        self.count().is_ok_and(|counts| is_finished(&counts, held))
     }
 
     /// The results. `held` and `halt` are as in [`EndedBatch`].

@@ -6,6 +6,8 @@ use stepgraph_engine::{Failure, FailureKind, Report, RowOutcome, RowState};
 use super::machines::{Action, Unresumable};
 use crate::runner::invalid;
 
+const NOT_SETTLED: &str = "; it was not settled: ";
+
 /// How a row was left.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RowEnd {
@@ -70,7 +72,19 @@ impl RowEnd {
                     .advise("Collect its job by hand, or redo the row.")
             }
         };
-        self.error = Some(describe(&failure));
+        // The text of a doubt has what is needed to look its job up.
+        let doubt = self
+            .error
+            .filter(|_| self.outcome.state == RowState::Unknown);
+        self.error = Some(
+            match doubt
+                .as_deref()
+                .and_then(|text| text.split(NOT_SETTLED).next())
+            {
+                Some(doubt) => format!("{doubt}{NOT_SETTLED}{}", describe(&failure)),
+                None => describe(&failure),
+            },
+        );
         self.outcome.failure = Some(failure);
         self
     }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use stepgraph_engine::{Failure, JournalError, Machine, Plan, Recording, Replayed, Resume};
 use stepgraph_schema::{Command, Inputs};
 
+use crate::runner::internal::usage_failure;
 use crate::runner::{invalid, paced};
 
 /// What a batch does with a row.
@@ -143,9 +144,9 @@ impl RowMachines {
     fn command_for(&self, recorded: &Command) -> Result<Option<Command>, Failure> {
         match &self.resume.command {
             Some(current) if self.reload => Ok(Some(current.clone())),
-            Some(current) if recorded.has_download_headers() => {
+            Some(current) if recorded.has_step_headers() => {
                 let restored = recorded.with_headers_of(current);
-                let restored = restored.map_err(|error| invalid(error.to_string()))?;
+                let restored = restored.map_err(|error| usage_failure(&error))?;
                 Ok(Some(restored))
             }
             _ => Ok(None),

@@ -32,7 +32,7 @@ use stepgraph_engine::{
 pub use self::copy::{LedgerCopy, Order, RowRecord};
 pub use self::end::RowEnd;
 use self::ledger::{Change, LedgerError, LedgerLock, Writer};
-pub use self::ledger::{Header, Ledger, RowResult};
+pub use self::ledger::{Header, Ledger, RowResult, is_ledger};
 pub use self::machines::{Action, RowMachines, StoredJournal, Unresumable};
 pub use self::options::BatchOptions;
 use self::row::{RowRunner, Tally};
@@ -40,6 +40,7 @@ pub use self::run::{RowHost, RowRun};
 pub use self::schedule::BatchPreview;
 use self::schedule::Schedule;
 use self::sheet::SheetRows;
+pub use self::start::cancel_batch;
 use crate::Runner;
 use crate::runner::cancel_request;
 
@@ -69,7 +70,7 @@ pub enum BatchNotice<'a> {
         /// What happened.
         notice: &'a Notice,
     },
-    /// A row has given up its place.
+    /// A row has stopped running, so another can start.
     #[non_exhaustive]
     Ended {
         /// The row.
@@ -165,8 +166,7 @@ impl<'a> Batch<'a> {
             (work, start)
         });
         let running = run_rows(self.policy, work, |work| rows.run(work)).inspect(|halt| {
-            let is_finished = rows.count(RowState::Running) == 0
-                && rows.count(RowState::Pending) <= self.schedule.preview.held;
+            let is_finished = is_finished(&rows.tally().counts, self.schedule.preview.held);
             if self.schedule.has_redone_rows && halt.is_none() && is_finished {
                 writer.push(Change::ForgetRedos, true);
             }
@@ -238,6 +238,12 @@ impl Interruptions {
         Timer::after(STOP_AFTER_WRITE_ERROR).await;
         Signal::Interrupt
     }
+}
+
+/// Whether no row is left to run, apart from `held` pending ones.
+fn is_finished(counts: &BTreeMap<RowState, usize>, held: usize) -> bool {
+    let count = |state| counts.get(&state).copied().unwrap_or_default();
+    count(RowState::Running) == 0 && count(RowState::Pending) <= held
 }
 
 fn with_unstored_jobs(mut failure: Failure, writer: &Writer) -> Failure {

@@ -14,7 +14,7 @@ pub struct BatchOptions {
     /// How many rows run at once, and when the batch gives up.
     pub policy: BatchPolicy,
     /// Whether rows detach, and when they cancel their jobs.
-    pub stop: StopPolicy,
+    pub stop_policy: StopPolicy,
     /// Times that replace the envelope's.
     pub timing: Timing,
     /// Start at most this many new rows.

@@ -53,10 +53,6 @@ struct OpenRow<'r, 'a, 'o> {
 }
 
 impl<'o> RowRunner<'_, 'o> {
-    pub(super) fn count(&self, state: RowState) -> usize {
-        self.tally().counts.get(&state).copied().unwrap_or_default()
-    }
-
     pub(super) fn into_tally(self) -> Tally<'o> {
         (self.tally.into_inner()).unwrap_or_else(PoisonError::into_inner)
     }
@@ -102,7 +98,7 @@ impl<'o> RowRunner<'_, 'o> {
         Box::pin(run.execute(&row, self.drain.clone(), self.stop.clone())).await
     }
 
-    fn tally(&self) -> MutexGuard<'_, Tally<'o>> {
+    pub(super) fn tally(&self) -> MutexGuard<'_, Tally<'o>> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

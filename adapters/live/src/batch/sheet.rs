@@ -1,10 +1,12 @@
 //! Finds the flags of a local batch's rows in its sheet.
 
 use stepgraph_engine::{Failure, Machine};
+use stepgraph_schema::mask::MIN_LENGTH;
 use stepgraph_schema::{Inputs, Row, Rows, UsageError};
 
 use super::machines::{RowMachines, StoredJournal, Unresumable};
 use super::schedule::Work;
+use crate::runner::internal::usage_failure;
 use crate::runner::invalid;
 
 type Bind<'a> = Box<dyn Fn(&Row<'_>) -> Result<Inputs, UsageError> + Send + Sync + 'a>;
@@ -45,7 +47,7 @@ impl SheetRows<'_> {
 
     fn inputs_of(&self, work: &Work) -> Option<Result<Inputs, Failure>> {
         let inputs = self.sheet.as_ref()?.1(&self.row_of(work)?);
-        Some(inputs.map_err(|error| invalid(error.to_string().trim_start_matches("error: "))))
+        Some(inputs.map_err(|error| usage_failure(&error)))
     }
 
     pub(super) fn start(&self, work: &Work) -> Result<NewRun, Failure> {
@@ -55,10 +57,14 @@ impl SheetRows<'_> {
         let inputs = inputs?;
         let secrets = inputs.secrets.iter();
         let secrets = secrets.filter_map(|name| Some(inputs.flags.get(name)?.as_str()?.to_owned()));
-        let secrets: Vec<_> = secrets.filter(|secret| !secret.is_empty()).collect();
+        let secrets: Vec<_> = secrets.collect();
         let machine = self.machines.start(inputs)?;
         let files = (machine.outputs().into_iter()).filter(|target| !target.names_directory());
-        let is_public = |path: &String| !secrets.iter().any(|secret| path.contains(secret));
+        // A short secret is in many a name by chance.
+        let reveals = |path: &String, secret: &String| {
+            path == secret || secret.len() >= MIN_LENGTH && path.contains(secret)
+        };
+        let is_public = |path: &String| !secrets.iter().any(|secret| reveals(path, secret));
         Ok(NewRun {
             outputs: files.map(|file| file.output).filter(is_public).collect(),
             machine,

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::path::Path;
 
 use rusqlite::Connection;
-use stepgraph_engine::{BatchPolicy, Failure, Plan, Resume};
+use stepgraph_engine::{BatchPolicy, CANCELLATION_POLICY, Failure, Plan, Resume};
 use stepgraph_schema::{Host, Rows};
 
 use super::ledger::{self, LedgerError, LedgerLock};
@@ -58,7 +58,7 @@ impl Runner {
         let stored = ledger::open_if_started(path).map_err(failed)?;
         let mut schedule = Schedule::new(rows, stored.as_ref(), Store::Ledger(path), options)?;
         let mut resume = Resume::default();
-        (resume.timing, resume.policy) = (options.timing, options.stop);
+        (resume.timing, resume.policy) = (options.timing, options.stop_policy);
         resume.command = Some(rows.command().clone());
         let sheet = SheetRows {
             sheet: Some((rows, Box::new(move |row| row.inputs(host)))),
@@ -78,37 +78,6 @@ impl Runner {
         };
         let ledger = (path, connection, lock);
         Ok(self.batch(sheet, schedule, options.policy, ledger))
-    }
-
-    /// Prepares to cancel the jobs of the batch whose ledger is at `path`. If that batch is
-    /// running, in this process or another, it is asked to stop and is waited for.
-    ///
-    /// `resume` gives the secret flags and the command as its envelope has it now, whose steps
-    /// replace the recorded ones if `reload` is set. The batch's counts cover only the open rows.
-    ///
-    /// # Errors
-    /// If the ledger is missing, damaged, or from a newer release.
-    pub async fn cancel_batch(
-        &self,
-        path: impl AsRef<Path>,
-        resume: Resume,
-        reload: bool,
-    ) -> Result<Batch<'_>, Failure> {
-        let path = path.as_ref();
-        let failed = |error: LedgerError| error.to_failure(path);
-        let plan = super::Ledger::read(path)?.plan().clone();
-        let lock_path = LedgerLock::path(path);
-        let mut lock =
-            cancel_request::stop_holder(&lock_path, || LedgerLock::try_take(path)).await?;
-        lock.check_ledger(path)?;
-        let connection = ledger::open_for_writing(path).map_err(failed)?;
-        let schedule = Schedule::of_open_rows(&connection).map_err(failed)?;
-        let sheet = SheetRows {
-            sheet: None,
-            machines: RowMachines::new(plan, resume, reload),
-        };
-        let ledger = (path, connection, lock);
-        Ok(self.batch(sheet, schedule, BatchPolicy::CANCELLING, ledger))
     }
 
     fn batch<'a>(
@@ -164,4 +133,34 @@ impl Runner {
         }
         Ok(())
     }
+}
+
+/// Prepares to cancel the jobs of the batch whose ledger is at `path`. If that batch is
+/// running, in this process or another, it is asked to stop and is waited for.
+///
+/// `resume` gives the secret flags and the command as its envelope has it now, whose steps
+/// replace the recorded ones if `reload` is set. The batch's counts cover only the open rows.
+///
+/// # Errors
+/// If the ledger is missing, damaged, or from a newer release.
+pub async fn cancel_batch(
+    runner: &Runner,
+    path: impl AsRef<Path>,
+    resume: Resume,
+    reload: bool,
+) -> Result<Batch<'_>, Failure> {
+    let path = path.as_ref();
+    let failed = |error: LedgerError| error.to_failure(path);
+    let plan = super::Ledger::read(path)?.plan().clone();
+    let lock_path = LedgerLock::path(path);
+    let mut lock = cancel_request::stop_holder(&lock_path, || LedgerLock::try_take(path)).await?;
+    lock.check_ledger(path)?;
+    let connection = ledger::open_for_writing(path).map_err(failed)?;
+    let schedule = Schedule::of_open_rows(&connection).map_err(failed)?;
+    let sheet = SheetRows {
+        sheet: None,
+        machines: RowMachines::new(plan, resume, reload),
+    };
+    let ledger = (path, connection, lock);
+    Ok(runner.batch(sheet, schedule, CANCELLATION_POLICY, ledger))
 }

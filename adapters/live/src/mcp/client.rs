@@ -12,9 +12,10 @@ use super::detect::{self, KnownServer};
 use super::elicit::ElicitHandler;
 use super::protocol::Protocol;
 use super::transport::HttpServer;
-use super::{SendStatus, ToolList, lock};
+use super::{SendStatus, ToolList};
 use crate::headers_helper::HeadersHelper;
 use crate::http;
+use crate::lock;
 use crate::oauth::Logins;
 
 /// A shared future, so that it goes on if the request that started it is dropped.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use stepgraph_engine::{Cause, Fault, Progress, Reply, ToolCall};
 
+use super::SendStatus;
 use super::context::ServerContext;
 use super::error::{Error, Outcome, classify_after_call};
 use super::handshake::Negotiated;
@@ -14,10 +15,10 @@ use super::headers::Headers;
 use super::protocol::{Protocol, find_handshake_revision};
 use super::tools::{CallOptions, ToolIndex};
 use super::transport::{HttpServer, McpTransport, RpcRequest};
-use super::{SendStatus, lock};
 use crate::jsonrpc::{
     HEADER_MISMATCH, INVALID_REQUEST, RpcResult, SERVER_ERROR, UNSUPPORTED_VERSION,
 };
+use crate::lock;
 
 const MAX_INPUT_ROUNDS: u32 = 10;
 /// The pause, multiplied by the round's number, if a server only asks to be called again.

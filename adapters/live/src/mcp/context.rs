@@ -10,7 +10,7 @@ use stepgraph_schema::Server;
 use stepgraph_schema::mask::Masker;
 
 use super::elicit::{Answer, ElicitHandler, Elicitation};
-use super::lock;
+use crate::lock;
 use crate::secrets::masker_for;
 
 /// The most characters in a message.

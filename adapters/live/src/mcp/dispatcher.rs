@@ -14,8 +14,8 @@ use stepgraph_engine::{Cause, Fault, Progress, Update};
 use super::context::ServerContext;
 use super::error::{Error, Outcome};
 use super::incoming;
-use super::lock;
 use crate::jsonrpc::{self, METHOD_NOT_FOUND, Message, RpcError, RpcResult};
+use crate::lock;
 
 /// Further requests from the server are ignored while this many are unanswered, to bound memory.
 const MAX_PENDING_ANSWERS: usize = 1_024;

@@ -23,8 +23,6 @@ mod tasks;
 mod tools;
 mod transport;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use serde_json::Value;
 use stepgraph_engine::{Progress, Update};
 
@@ -73,9 +71,4 @@ impl<'a> SendStatus<'a> {
             progress.report(update);
         }
     }
-}
-
-/// No state here is left half-changed by a panic, so a poisoned lock is as good as any.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,8 +7,8 @@ use stepgraph_engine::{Cause, Fault, Reply};
 
 use super::connection::Connection;
 use super::error::Error;
-use super::lock;
 use crate::jsonrpc::{INVALID_PARAMS, RpcError, RpcResult};
+use crate::lock;
 
 impl Connection {
     /// The reply for a call that became `task`.

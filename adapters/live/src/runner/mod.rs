@@ -1,9 +1,9 @@
 //! A live run from start to end: its checks, its journal, its driver and its clean-up.
 
 pub(crate) mod cancel_request;
+pub(crate) mod internal;
 mod journal;
 mod preflight;
-pub(crate) mod remote;
 mod run;
 mod run_id;
 mod run_transport;
@@ -12,6 +12,7 @@ mod store;
 mod stored_run;
 
 use std::fmt;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
@@ -108,19 +109,6 @@ impl Runner {
         self
     }
 
-    /// Paces its requests together with those of `other`, for each server that both have with the
-    /// same settings.
-    #[must_use]
-    pub fn share_rate_limits(self, other: &Self) -> Self {
-        for (name, server) in self.transport.servers() {
-            let mut known = other.transport.servers();
-            if let Some((other_name, _)) = known.find(|(_, known)| *known == server) {
-                self.limiters.share(name, &other.limiters, other_name);
-            }
-        }
-        self
-    }
-
     /// Writes only where `rule` allows. Its error says why not.
     ///
     /// The rule is asked before a run starts, and again before each write, which may be hours later.
@@ -139,8 +127,9 @@ impl Runner {
     /// If a flag or a server is missing, a header cannot be sent, a file to upload cannot be
     /// read, or an output cannot be written.
     pub fn check(&self, plan: &Plan, inputs: &Inputs, options: &RunOptions) -> Result<(), Failure> {
-        let machine = Machine::new(plan, inputs.clone(), fastrand::u64(..))?;
-        preflight::check(self, &machine, options.journal.named_path())
+        let journal = options.journal.named_path();
+        self.checked_machine(plan, inputs.clone(), options, journal)
+            .map(drop)
     }
 
     /// Checks a new run and creates its journal. Nothing is sent before [`Run::execute`].
@@ -153,11 +142,7 @@ impl Runner {
         inputs: Inputs,
         options: &RunOptions,
     ) -> Result<Run<'_>, Failure> {
-        let machine = Machine::new(plan, inputs, fastrand::u64(..))?;
-        let machine = machine
-            .stop_policy(paced(options.policy))
-            .low_memory(options.low_memory);
-        preflight::check(self, &machine, options.journal.named_path())?;
+        let machine = self.checked_machine(plan, inputs, options, options.journal.named_path())?;
         let create_in_store = || {
             let store = self.store.as_ref();
             let store = store.ok_or_else(|| invalid("there is no home folder for journals"))?;
@@ -202,13 +187,8 @@ impl Runner {
             let path = file.path().display();
             return Err(invalid(format!("the journal {path} is not empty")));
         }
-        let checked = Machine::new(plan, inputs, fastrand::u64(..)).and_then(|machine| {
-            preflight::check(self, &machine, Some(file.path())).map(|()| machine)
-        });
-        let machine = match checked {
-            Ok(machine) => machine
-                .stop_policy(paced(options.policy))
-                .low_memory(options.low_memory),
+        let machine = match self.checked_machine(plan, inputs, options, Some(file.path())) {
+            Ok(machine) => machine,
             Err(failure) => {
                 let _ = file.remove();
                 return Err(failure);
@@ -276,6 +256,18 @@ impl Runner {
 
     pub(crate) fn driver<'a, T: Transport>(&'a self, transport: &'a T) -> Driver<'a, SmolClock, T> {
         Driver::new(&*CLOCK, transport).limiters(&self.limiters)
+    }
+
+    fn checked_machine(
+        &self,
+        plan: &Plan,
+        inputs: Inputs,
+        options: &RunOptions,
+        journal: Option<&Path>,
+    ) -> Result<Machine, Failure> {
+        let machine = Machine::new(plan, inputs, fastrand::u64(..))?;
+        preflight::check(self, &machine, journal)?;
+        Ok((machine.stop_policy(paced(options.policy))).low_memory(options.low_memory))
     }
 
     fn check_output_rule(&self, target: &Target) -> Result<(), String> {

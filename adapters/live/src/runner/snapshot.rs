@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::OnceLock;
 
 use serde_json::Value;
 use stepgraph_engine::{
@@ -17,8 +16,6 @@ use crate::journal_file;
 #[derive(Debug)]
 pub struct RunSnapshot {
     replayed: Replayed,
-    /// The report with its result, which is parsed only for those who ask.
-    report: OnceLock<Report>,
     host: Value,
     secret_flags: Vec<String>,
     is_running: bool,
@@ -32,7 +29,8 @@ impl RunSnapshot {
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Failure> {
         let path = path.as_ref();
         let refuse = |cause| invalid(format!("cannot read {}: {cause}", path.display()));
-        // Asked on both sides, so that a run that starts or ends meanwhile is not taken for crashed.
+        // Checked before and after reading, so that a run that starts or ends meanwhile does not
+        // pass for crashed.
         let was_running = journal_file::is_in_use(path);
         let reader = journal_file::read_unlocked(path).map_err(open_failure)?;
         let recording = Recording::read(reader).map_err(refuse)?;
@@ -47,7 +45,6 @@ impl RunSnapshot {
             replayed.report().is_none() && (was_running || journal_file::is_in_use(path));
         Ok(Self {
             replayed,
-            report: OnceLock::new(),
             host,
             secret_flags,
             is_running,
@@ -74,18 +71,9 @@ impl RunSnapshot {
         self.is_running
     }
 
-    /// How the run ended, unless it is running or has crashed.
+    /// How the run ended, unless it is running or has crashed. The result is
+    /// [unparsed](Report::parse_result).
     pub fn report(&self) -> Option<&Report> {
-        let unparsed = self.replayed.report()?;
-        Some(self.report.get_or_init(|| {
-            let mut report = unparsed.clone();
-            report.parse_result();
-            report
-        }))
-    }
-
-    /// The same report with its result [unparsed](Report::parse_result).
-    pub fn low_memory_report(&self) -> Option<&Report> {
         self.replayed.report()
     }
 

@@ -1,13 +1,10 @@
 //! A stopped run, read from its journal.
 
 use std::path::{self, Path, PathBuf};
-use std::sync::OnceLock;
 
 use serde_json::Value;
 use smol::Timer;
-use stepgraph_engine::{
-    Failure, JournalError, Plan, Recording, Replayed, Report, Resume, RunStatus,
-};
+use stepgraph_engine::{Failure, JournalError, Plan, Recording, Replayed, Report, RunStatus};
 use stepgraph_schema::{Command, Inputs};
 
 use super::cancel_request::{self, LOCK_INTERVAL};
@@ -58,8 +55,6 @@ impl NamedRun {
 pub struct StoredRun {
     pub(super) file: JournalFile,
     pub(super) replayed: Replayed,
-    /// The report with its result, which is parsed only for those who ask.
-    report: OnceLock<Report>,
     host: Value,
     inputs: Inputs,
     secret_flags: Vec<String>,
@@ -106,7 +101,6 @@ impl StoredRun {
         Ok(Self {
             file,
             replayed,
-            report: OnceLock::new(),
             host,
             inputs,
             secret_flags,
@@ -134,29 +128,9 @@ impl StoredRun {
         self.plan().command().words() == command.words() && inputs.repeats(&self.inputs)
     }
 
-    /// How the run ended, unless it crashed.
+    /// How the run ended, unless it crashed. The report is that of a
+    /// [low-memory](stepgraph_engine::Machine::low_memory) run, so its result is unparsed.
     pub fn report(&self) -> Option<&Report> {
-        let unparsed = self.replayed.report()?;
-        Some(self.report.get_or_init(|| {
-            // The result of a failed run shows values that a successful one would not have read.
-            let is_whole =
-                unparsed.failure.is_none() || self.replayed.has_values_for(&Resume::default());
-            let again = (!is_whole)
-                .then(|| replay_keeping_values(&self.file).ok())
-                .flatten();
-            let mut report = again
-                .as_ref()
-                .and_then(Replayed::report)
-                .unwrap_or(unparsed)
-                .clone();
-            report.parse_result();
-            report
-        }))
-    }
-
-    /// The same report as a [low-memory](stepgraph_engine::Machine::low_memory) run gives it,
-    /// with its result unparsed.
-    pub fn low_memory_report(&self) -> Option<&Report> {
         self.replayed.report()
     }
 

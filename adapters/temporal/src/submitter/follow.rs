@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stepgraph_engine::{Failure, FailureKind, RowState};
-use stepgraph_live::remote::{Header, LedgerCopy};
+use stepgraph_live::internal::{Header, LedgerCopy};
 use stepgraph_live::{BatchNotice, BatchPreview, EndedBatch};
 use tokio::time::{Instant, sleep};
 
@@ -31,44 +31,51 @@ pub struct RemoteBatch {
     pub(super) has_redos: bool,
 }
 
+/// How a batch is cancelled.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CancelOptions {
+    /// Take the `cancel` calls from the workers' envelopes, and not from the rows' journals.
+    pub reload: bool,
+}
+
 impl Cluster {
     /// Reads the batch `id` with all of its rows, on whichever queue it is.
     ///
     /// # Errors
     /// If there is no such batch, or no worker answers for it.
     pub async fn read_batch(&self, id: &str) -> Result<RemoteBatch, Failure> {
-        let (reader, view) = self.find(id).await?;
+        let reader = self.find(id).await?;
+        let view = reader.view(None).await?;
         RemoteBatch::read(reader, view).await
     }
 
     /// Reads the open rows of the batch `id`, and has the workers stop them and cancel their jobs.
-    /// With `reload`, the `cancel` calls come from the workers' envelopes, and not the journals.
     ///
     /// # Errors
     /// If there is no such batch, or no worker answers for it.
-    pub async fn cancel_batch(&self, id: &str, reload: bool) -> Result<RemoteBatch, Failure> {
-        let (reader, mut view) = self.find(id).await?;
-        let workflow = reader.workflow();
+    pub async fn cancel_batch(
+        &self,
+        id: &str,
+        options: &CancelOptions,
+    ) -> Result<RemoteBatch, Failure> {
+        let reader = self.find(id).await?;
+        let (workflow, reload) = (reader.workflow(), options.reload);
         let cancelling = workflow.execute_update(BatchWorkflow::cancel, reload, Default::default());
-        cancelling.await.map_err(|error| self.failure(&error))?;
-        view.rows.retain(
-            |RowView {
-                 entry, is_active, ..
-             }| { *is_active || entry.outcome.has_open_job || entry.outcome.continues },
-        );
+        let mut view = cancelling.await.map_err(|error| self.failure(&error))?.0;
+        view.rows.retain(|row| row.is_active || row.is_queued);
         let continues = view.rows.len();
         let mut batch = RemoteBatch::read(reader, view).await?;
         batch.preview.continues = continues;
         Ok(batch)
     }
 
-    async fn find(&self, id: &str) -> Result<(Reader, View), Failure> {
+    async fn find(&self, id: &str) -> Result<Reader, Failure> {
         let mut reader = Reader::new(self, id)?;
         let missing = || invalid(format!("Temporal at {} has no batch `{id}`", self.address));
         reader.cluster.queue = reader.queue().await?.ok_or_else(missing)?;
         reader.report_lost_rows().await?;
-        let view = reader.view(None).await?;
-        Ok((reader, view))
+        Ok(reader)
     }
 }
 
@@ -101,7 +108,7 @@ impl RemoteBatch {
         })
     }
 
-    /// What was asked of the batch.
+    /// What the submission or the cancellation does. It is empty for a batch that was only read.
     pub fn preview(&self) -> &BatchPreview {
         &self.preview
     }
@@ -166,7 +173,7 @@ impl RemoteBatch {
     }
 
     async fn forget_redos(&self) -> Result<(), Failure> {
-        if !self.has_redos || self.halt.is_some() {
+        if !self.has_redos || self.halt.is_some() || !self.copy.is_finished(self.preview.held) {
             return Ok(());
         }
         let workflow = self.reader.workflow();

@@ -4,7 +4,7 @@ mod follow;
 mod prepare;
 mod read;
 
-pub use self::follow::RemoteBatch;
+pub use self::follow::{CancelOptions, RemoteBatch};
 pub use self::prepare::PreparedBatch;
 
 /// How many requests to Temporal are under way at once.

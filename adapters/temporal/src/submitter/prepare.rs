@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use stepgraph_engine::{Failure, RowState};
-use stepgraph_live::remote::{self, Action, Header, LedgerCopy};
+use stepgraph_live::internal::{self, Action, Header, LedgerCopy};
 use stepgraph_live::{BatchOptions, BatchPreview};
-use stepgraph_schema::{Rate, Row, Rows};
+use stepgraph_schema::{Rate, Row, Rows, row_flags};
 use temporalio_client::errors::{WorkflowGetResultError, WorkflowStartError};
 use temporalio_client::{
     WorkflowIdConflictPolicy, WorkflowIdReusePolicy, WorkflowStartOptions,
@@ -40,6 +40,8 @@ pub struct PreparedBatch {
     preview: BatchPreview,
     submission: Submission,
     new_rows: Vec<NewRow>,
+    /// Temporal has dropped the history of a changed or removed row, and with it its files' names.
+    has_unknown_files: bool,
 }
 
 /// A row whose workflow is to be created, or to be given other flags.
@@ -54,7 +56,8 @@ impl Cluster {
     /// Compares `rows` with the batch `id`, and has a worker check that it can run them.
     ///
     /// The rows should come from a sheet [for workers](stepgraph_schema::Sheet::for_workers). The
-    /// `detach` and `cancel_on_interrupt` of `options` are left to the caller.
+    /// `detach` and `cancel_on_interrupt` of `options` are left to the caller. If their `host` is
+    /// a text, it names the envelope, and a different command of another envelope is refused.
     ///
     /// # Errors
     /// If the sheet is too large or belongs to another batch, `options` name a wrong row, no
@@ -84,7 +87,19 @@ impl Cluster {
                 .await?;
         }
         let mut copy = LedgerCopy::new(id, header.as_ref(), &records)?;
-        let (preview, orders) = copy.schedule(rows, options)?;
+        let (mut preview, orders) = copy.schedule(rows, options)?;
+        if let Some(earlier) =
+            header.filter(|_| records.iter().any(|row| row.end.outcome.has_started))
+        {
+            preview
+                .warnings
+                .extend(compare_commands(id, &earlier, &submission.header)?);
+        }
+        let has_unknown_files = records.iter().any(|record| {
+            let row = rows.position(&record.key).and_then(|index| rows.get(index));
+            let is_dropped = record.end.outcome.has_started && record.end.files.is_none();
+            is_dropped && row.is_none_or(|row| row.digest() != record.digest)
+        });
         let mut batch = PreparedBatch {
             reader,
             copy,
@@ -92,6 +107,7 @@ impl Cluster {
             preview,
             submission,
             new_rows: Vec::new(),
+            has_unknown_files,
         };
         for order in orders {
             let entry = entries.get(&order.key);
@@ -121,8 +137,8 @@ fn submission(rows: &Rows, options: &BatchOptions) -> Result<Submission, Failure
             poll_timeout: options.timing.poll_timeout,
             poll_interval: options.timing.poll_interval,
             call_timeout: options.timing.call_timeout,
-            cancel_on_timeout: options.stop.cancel_on_timeout,
-            cancel_on_failure: options.stop.cancel_on_failure,
+            cancel_on_timeout: options.stop_policy.cancel_on_timeout,
+            cancel_on_failure: options.stop_policy.cancel_on_failure,
             rate: None,
         },
         jobs: options.policy.jobs,
@@ -131,6 +147,22 @@ fn submission(rows: &Rows, options: &BatchOptions) -> Result<Submission, Failure
         sheet: rows.iter().map(place).collect(),
         orders: Vec::new(),
     })
+}
+
+/// Under another envelope's command, its rows would pass for done. Gives a warning for an edit.
+fn compare_commands(id: &str, earlier: &Header, now: &Header) -> Result<Option<String>, Failure> {
+    if earlier.definition == now.definition {
+        return Ok(None);
+    }
+    if let Some(envelope) = earlier.host.as_str().filter(|_| earlier.host != now.host) {
+        return Err(invalid(format!(
+            "the batch `{id}` belongs to a command of {envelope}"
+        ))
+        .advise("Give each envelope a batch id of its own. Nothing was sent."));
+    }
+    Ok(Some(
+        "the command was edited; rows that are done stay done".into(),
+    ))
 }
 
 fn json_len(value: &impl serde::Serialize) -> usize {
@@ -183,7 +215,7 @@ impl PreparedBatch {
 
     fn add(
         &mut self,
-        order: remote::Order,
+        order: internal::Order,
         entry: Option<&RowEntry>,
         rows: &Rows,
     ) -> Result<(), Failure> {
@@ -193,7 +225,7 @@ impl PreparedBatch {
         {
             let has_run = entry.is_some_and(|entry| entry.outcome.state != RowState::Pending);
             if has_run || entry.is_none_or(|entry| entry.digest != row.digest()) {
-                let (key, flags) = (order.key.clone(), self.flags(row, rows)?);
+                let (key, flags) = (order.key.clone(), self.flags(row, rows, has_run)?);
                 self.new_rows.push(NewRow {
                     key,
                     flags,
@@ -210,19 +242,18 @@ impl PreparedBatch {
         Ok(())
     }
 
-    fn flags(&self, row: Row<'_>, rows: &Rows) -> Result<RowFlags, Failure> {
-        let flags = row.flags();
-        let flags =
-            flags.map_err(|error| invalid(error.to_string().trim_start_matches("error: ")))?;
+    fn flags(&self, row: Row<'_>, rows: &Rows, has_run: bool) -> Result<RowFlags, Failure> {
+        let flags = row_flags(row);
+        let flags = flags.map_err(|error| internal::usage_failure(&error))?;
         let outputs = rows.command().flags().iter().filter(|flag| flag.output);
         let outputs = outputs.filter_map(|flag| flags.get(&flag.name).and_then(Value::as_str));
         let outputs: Vec<_> = (outputs
             .filter(|path| !path.ends_with('/'))
             .map(String::from))
         .collect();
-        let taken = outputs
-            .iter()
-            .filter(|path| self.copy.is_taken(path, row.key()));
+        let taken = outputs.iter().filter(|path| {
+            self.has_unknown_files && !has_run || self.copy.is_taken(path, row.key())
+        });
         let flags = RowFlags {
             digest: row.digest().into(),
             cells: row.input(),

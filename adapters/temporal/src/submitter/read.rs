@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use stepgraph_engine::{Failure, Recording, RowOutcome, RowState};
-use stepgraph_live::remote::{RowEnd, RowRecord};
+use stepgraph_live::internal::{RowEnd, RowRecord};
 use temporalio_client::errors::WorkflowInteractionError;
 use temporalio_client::{
     Client, WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowHandle,
@@ -128,9 +128,11 @@ impl Reader {
             key: id.key.clone(),
             place: entry.place,
             input: Default::default(),
-            digest: entry.digest,
             outputs: Vec::new(),
-            is_changed: entry.is_changed,
+            is_changed: entry.place.is_some()
+                && (is_open || state != RowState::Pending)
+                && entry.digest != entry.sheet_digest,
+            digest: entry.digest,
             is_redone: row.is_redone,
             is_open,
             end: RowOutcome::PENDING.into(),

@@ -4,18 +4,16 @@ use std::future::pending;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
 use stepgraph_engine::{
     Failure, FailureKind, Machine, Notice, Request, RowOutcome, RowState, Signal, Update,
 };
-use stepgraph_live::remote::{self, Action, RowEnd, RowHost, RowRun, StoredJournal, Unresumable};
+use stepgraph_live::internal::{self, Action, RowEnd, RowHost, RowRun, StoredJournal, Unresumable};
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 
 use super::commands::{Commands, Offered};
 use super::credentials::Credentials;
@@ -27,8 +25,6 @@ use super::{Observer, WorkerNotice};
 use crate::messages::{Attempt, AttemptEnd, Check, Checked, MAX_PAYLOAD_BYTES};
 use crate::{Cluster, ids};
 
-/// How long a worker that has lost a row tries to hand in its last records.
-const LAST_TRY: Duration = Duration::from_secs(60);
 const MAX_ERROR_BYTES: usize = 16 << 10;
 const TOO_LARGE: &str = "is larger than Temporal's history can hold";
 const SHRINK_IT: &str = "Let the envelope `download` or `save` large results and give it a small \
@@ -75,15 +71,16 @@ impl Activities {
         let shared = Arc::clone(&heartbeat);
         beating.spawn(async move { shared.keep_beating().await });
         let ended = self.run(&attempt, &heartbeat).await?;
-        let (state, error) = match &ended {
-            AttemptEnd::Ran { end, .. } => (end.outcome.state, end.error.as_deref()),
-            AttemptEnd::Refused(reason) => (attempt.earlier.outcome.state, Some(&**reason)),
+        let (end, error) = match &ended {
+            AttemptEnd::Ran { end, .. } => (end, end.error.as_deref()),
+            AttemptEnd::Refused(reason) => (&attempt.earlier, Some(&**reason)),
         };
         let (batch, key) = (&*attempt.row.batch, &*attempt.row.key);
         (self.observer)(&WorkerNotice::Ended {
             batch,
             key,
-            state,
+            state: end.outcome.state,
+            job_id: end.job_id.as_deref(),
             error,
         });
         Ok(ended)
@@ -130,10 +127,10 @@ impl Activities {
             earlier: Some(attempt.earlier.clone()),
         };
         let drain = heartbeat.stopped().map(|()| Signal::Terminate);
+        // A row that is lost still hands in its last records, however long Temporal is away.
         tokio::select! {
             _ = Box::pin(run.execute(&row, drain, pending())) => {}
             () = row.journal.keep_storing() => {}
-            () = heartbeat.lost().then(|()| sleep(LAST_TRY)) => {}
         }
         row.ended.into_inner().ok_or_else(interrupted)
     }
@@ -187,7 +184,7 @@ async fn claim_rates<'a>(offered: &'a Offered, attempt: &Attempt) -> Vec<Claim<'
         rate.filter(|(name, _)| name == server)?.1.parse().ok()
     };
     let claims = offered.plan.servers().into_iter().filter_map(|server| {
-        let limit = given(server).or_else(|| remote::rate_limit(&offered.servers.runner, server));
+        let limit = given(server).or_else(|| internal::rate_limit(&offered.servers.runner, server));
         Some(offered.servers.rates.get(server)?.claim(limit?))
     });
     join_all(claims.collect::<Vec<_>>()).await
@@ -214,24 +211,12 @@ impl RowHost for OpenRow<'_> {
         Ok(())
     }
 
-    /// What is safe to repeat goes on without room in the history, so that the job is collected.
     async fn allows(&self, request: &Request) -> bool {
-        let is_stored = tokio::select! {
+        tokio::select! {
             biased;
-            () = self.heartbeat.lost() => return false,
-            is_stored = self.journal.synced() => is_stored,
-        };
-        let is_repeatable = match request {
-            Request::Call(call) => call.repeatable,
-            Request::Http(call) => call.repeatable,
-            _ => true,
-        };
-        if !is_stored && !is_repeatable && self.attempt.action != Action::Cancel {
-            self.is_out_of_room.store(true, Ordering::Relaxed);
-            self.heartbeat.stop();
-            return false;
+            () = self.heartbeat.stopped() => false,
+            is_allowed = self.clear(request) => is_allowed,
         }
-        is_repeatable || self.heartbeat.confirm().await
     }
 
     fn is_taken(&self, output: &str) -> bool {
@@ -283,6 +268,27 @@ impl RowHost for OpenRow<'_> {
 }
 
 impl OpenRow<'_> {
+    /// What is safe to repeat goes on without room in the history, so that the job is collected.
+    async fn clear(&self, request: &Request) -> bool {
+        let (server, is_repeatable) = match request {
+            Request::Call(call) => (Some(&call.server), call.repeatable),
+            Request::Http(call) => (call.server.as_ref(), call.repeatable),
+            _ => (None, true),
+        };
+        if !self.journal.synced().await && !is_repeatable && self.attempt.action != Action::Cancel {
+            self.is_out_of_room.store(true, Ordering::Relaxed);
+            self.heartbeat.stop();
+            return false;
+        }
+        if !is_repeatable && !self.heartbeat.confirm().await {
+            return false;
+        }
+        if let Some(share) = server.and_then(|name| self.offered.servers.rates.get(&**name)) {
+            share.keep_distance().await;
+        }
+        true
+    }
+
     /// Makes a server's text fit for the history.
     fn tidy(&self, text: &mut String) {
         credentials(self.offered, self.attempt).hide(text);

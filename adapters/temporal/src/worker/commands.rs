@@ -1,14 +1,14 @@
 //! The commands that a worker offers, and the machines that it makes of them.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use stepgraph_engine::{Failure, Machine, Plan, Resume, Target};
-use stepgraph_live::remote::{self, RowMachines, StoredJournal};
+use stepgraph_engine::{Failure, FileName, Machine, Plan, Resume, Target};
+use stepgraph_live::internal::{self, RowMachines, StoredJournal};
 use stepgraph_live::{LiveTransport, RunOptions, Runner};
-use stepgraph_schema::{Command, Host, Inputs, UsageError};
+use stepgraph_schema::{Command, Host, Inputs, UsageError, bind_row};
 use tokio::task::JoinSet;
 
 use super::rates::RateShare;
@@ -40,7 +40,7 @@ pub(super) struct Commands {
 impl Commands {
     pub(super) fn new(host: impl Host + Send + Sync + 'static) -> Self {
         Self {
-            bind: Box::new(move |command, key, flags| command.bind_row(key, flags, &host)),
+            bind: Box::new(move |command, key, flags| bind_row(command, key, flags, &host)),
             offered: Vec::new(),
             servers: Vec::new(),
         }
@@ -50,12 +50,12 @@ impl Commands {
         &mut self,
         commands: impl IntoIterator<Item = Command>,
         transport: LiveTransport,
-        output_dir: Option<PathBuf>,
+        output_dir: OutputDir,
     ) -> Result<(), Failure> {
         let plans: Vec<_> = (commands.into_iter().map(|one| Plan::compile(&one))).collect();
         let names = plans.iter().flat_map(Plan::servers);
-        let transport = transport.base_dir(output_dir.clone().unwrap_or_default());
-        let rule = move |target: &Target| check_output(output_dir.as_deref(), target);
+        let transport = transport.base_dir(output_dir.root.clone().unwrap_or_default());
+        let rule = move |target: &Target| output_dir.check(target);
         let servers = Arc::new(Servers {
             runner: Runner::new(transport).restrict_outputs(rule),
             rates: (names.map(|name| (name.into(), RateShare::default()))).collect(),
@@ -175,7 +175,7 @@ impl Commands {
 
     fn inputs(&self, offered: &Offered, key: &str, flags: &Flags) -> Result<Inputs, Failure> {
         let inputs = (self.bind)(offered.plan.command(), key, flags);
-        inputs.map_err(|error| invalid(error.to_string().trim_start_matches("error: ")))
+        inputs.map_err(|error| internal::usage_failure(&error))
     }
 }
 
@@ -190,9 +190,31 @@ fn machines(offered: &Offered, settings: &Settings) -> RowMachines {
     RowMachines::new(offered.plan.clone(), resume, settings.reload)
 }
 
-fn check_output(root: Option<&Path>, target: &Target) -> Result<(), String> {
-    match root {
-        Some(_) => remote::check_target(root, target),
-        None => Err("the worker has no --output-dir, so it saves no files".into()),
+/// Where rows may write.
+#[derive(Clone)]
+pub(super) struct OutputDir {
+    pub(super) root: Option<PathBuf>,
+    pub(super) protected: Vec<PathBuf>,
+}
+
+impl OutputDir {
+    fn check(&self, target: &Target) -> Result<(), String> {
+        let root = self.root.as_deref();
+        let root = root.ok_or("the worker has no --output-dir, so it saves no files")?;
+        internal::check_target(Some(root), target)?;
+        let mut file = root.join(&target.output);
+        if matches!(target.name, FileName::Chosen(_)) && file.is_dir() {
+            file.push(target.file_name(None, None));
+        }
+        match file
+            .canonicalize()
+            .is_ok_and(|file| self.protected.contains(&file))
+        {
+            true => Err(format!(
+                "{} would replace a file that the worker needs",
+                target.output
+            )),
+            false => Ok(()),
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! A link may need one, so each has a placeholder that a worker with the same credential undoes.
 
 use serde_json::Value;
-use stepgraph_live::{Runner, remote};
+use stepgraph_live::{Runner, internal};
 use stepgraph_schema::mask::{Masker, Matcher};
 
 use crate::ids;
@@ -16,7 +16,7 @@ pub(super) struct Credentials {
 impl Credentials {
     /// As they are now, since a login's token changes. `salt` makes the placeholders a row's own.
     pub(super) fn of(runner: &Runner, salt: &str) -> Self {
-        Self::new(remote::credentials(runner), salt)
+        Self::new(internal::credentials(runner), salt)
     }
 
     fn new(secrets: Vec<String>, salt: &str) -> Self {

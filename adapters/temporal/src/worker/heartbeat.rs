@@ -84,18 +84,11 @@ impl Heartbeat {
 
     /// Ready once the row has to drain: it is lost or cancelled, or the worker is shutting down.
     pub(super) async fn stopped(&self) {
+        let mut hold = self.hold.subscribe();
         tokio::select! {
             () = self.ctx.cancelled() => {}
-            () = self.reaches(Hold::Stopping) => {}
+            _ = hold.wait_for(|hold| *hold != Hold::Held) => {}
         }
-    }
-
-    pub(super) async fn lost(&self) {
-        self.reaches(Hold::Lost).await;
-    }
-
-    async fn reaches(&self, hold: Hold) {
-        let _ = self.hold.subscribe().wait_for(|now| *now >= hold).await;
     }
 
     fn weaken(&self, hold: Hold) {

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use stepgraph_live::remote::state_directory;
+use stepgraph_live::internal::state_directory;
 use temporalio_client::NamespacedClient;
 
 use crate::{Cluster, ids};

@@ -9,7 +9,7 @@ mod known_batches;
 mod rates;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, WorkerOptions, WorkflowRegistrationError};
 
 pub(crate) use self::activities::Activities;
-use self::commands::Commands;
+use self::commands::{Commands, OutputDir};
 pub(crate) use self::journal::read_journal;
 use self::known_batches::KnownBatches;
 use crate::workflows::{BatchWorkflow, CheckWorkflow, RateWorkflow, RowWorkflow};
@@ -62,6 +62,8 @@ pub enum WorkerNotice<'a> {
         key: &'a str,
         /// Where it stands.
         state: RowState,
+        /// The id of its latest job, if one is known.
+        job_id: Option<&'a str>,
         /// Why it is not done.
         error: Option<&'a str>,
     },
@@ -83,7 +85,7 @@ pub enum WorkerNotice<'a> {
 /// ```
 pub struct Worker {
     commands: Commands,
-    output_dir: Option<PathBuf>,
+    output_dir: OutputDir,
     observer: Observer,
 }
 
@@ -104,9 +106,18 @@ impl Worker {
         };
         Ok(Self {
             commands: Commands::new(host),
-            output_dir: output_dir.map(create).transpose()?,
+            output_dir: OutputDir {
+                root: output_dir.map(create).transpose()?,
+                protected: Vec::new(),
+            },
             observer: Box::new(|_| ()),
         })
+    }
+
+    /// Keeps the commands that are added after this from replacing `file`, such as an envelope
+    /// that lies in the output directory.
+    pub fn protect(&mut self, file: &Path) {
+        self.output_dir.protected.extend(file.canonicalize());
     }
 
     /// Offers `commands`, whose servers are those of `transport`.
@@ -145,7 +156,7 @@ impl Worker {
         let commands = Arc::new(self.commands);
         let activities = Activities {
             commands: Arc::clone(&commands),
-            known_batches: KnownBatches::new(cluster, self.output_dir.as_deref()),
+            known_batches: KnownBatches::new(cluster, self.output_dir.root.as_deref()),
             cluster: cluster.clone(),
             observer: self.observer,
         };
@@ -177,7 +188,7 @@ fn options(
     let tuner = TunerHolder::builder()
         .activity_task_slot_supplier(slots(MAX_ROWS))
         .workflow_task_slot_supplier(slots(MAX_WORKFLOW_TASKS))
-        .local_activity_task_slot_supplier(slots(1))
+        .local_activity_task_slot_supplier(slots(MAX_WORKFLOW_TASKS))
         .nexus_task_slot_supplier(slots(1));
     let options = WorkerOptions::new(queue)
         .register_activities(activities)
@@ -196,7 +207,7 @@ impl fmt::Debug for Worker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("Worker")
-            .field("output_dir", &self.output_dir)
+            .field("output_dir", &self.output_dir.root)
             .finish_non_exhaustive()
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use stepgraph_live::{Runner, remote};
+use stepgraph_live::{Runner, internal};
 use stepgraph_schema::Rate;
 use temporalio_client::{WorkflowIdConflictPolicy, WorkflowUpdateWithStartOptions};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::messages::{Demand, Share};
 use crate::workflows::RateWorkflow;
@@ -22,6 +22,9 @@ struct State {
     /// The limit that each open row has for the server.
     limits: Vec<Rate>,
     has_share: bool,
+    /// The least time between two requests, and when the latest one leaves.
+    gap: Duration,
+    last_slot: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -49,6 +52,20 @@ impl RateShare {
         claim
     }
 
+    /// The limiter has spaced the requests, but waiting for Temporal can bunch them up again.
+    pub(super) async fn keep_distance(&self) {
+        let mut slot = None;
+        self.0.send_if_modified(|state| {
+            let now = Instant::now();
+            slot = (state.last_slot.map(|last| last + state.gap)).filter(|next| *next > now);
+            state.last_slot = slot.or(Some(now));
+            false
+        });
+        if let Some(slot) = slot {
+            sleep_until(slot).await;
+        }
+    }
+
     pub(super) async fn renew_forever(&self, cluster: &Cluster, runner: &Runner, server: &str) {
         let worker = format!("{:016x}", fastrand::u64(..));
         let renew = |rows| {
@@ -63,9 +80,11 @@ impl RateShare {
         };
         let set_rate = |per_second: f64| {
             let per_hour = ((per_second * 3600.0) as u32).max(1);
-            if let Ok(rate) = format!("{per_hour}/h").parse() {
-                remote::set_rate_limit(runner, server, rate);
-            }
+            internal::set_rate_limit(runner, server, format!("{per_hour}/h").parse().ok());
+            // A little less than the limiter's own gap, so that a queue here drains.
+            let gap = Duration::from_secs_f64(0.95 * 3600.0 / f64::from(per_hour));
+            self.0
+                .send_modify(|state| state.gap = gap.min(MAX_INTERVAL));
         };
         loop {
             let _ = (self
@@ -92,8 +111,9 @@ impl RateShare {
                 sleep(interval).await;
             }
             // A batch's own rate ends with its rows.
-            if remote::rate_limit(runner, server).is_none() {
+            if internal::rate_limit(runner, server).is_none() {
                 set_rate(f64::INFINITY);
+                internal::set_rate_limit(runner, server, None);
             }
             renew(0).await;
         }

@@ -58,8 +58,13 @@ impl BatchWorkflow {
     }
 
     #[update]
-    pub(crate) fn cancel(&mut self, _ctx: &mut SyncWorkflowContext<Self>, reload: bool) {
+    pub(crate) fn cancel(
+        &mut self,
+        _ctx: &mut SyncWorkflowContext<Self>,
+        reload: bool,
+    ) -> Packed<View> {
         self.rows().cancel(reload);
+        Packed(self.rows.view(None))
     }
 
     #[signal]

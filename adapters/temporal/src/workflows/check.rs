@@ -1,7 +1,7 @@
 //! Asks one worker whether it could run a batch.
 
 use temporalio_macros::{workflow, workflow_methods};
-use temporalio_sdk::{ActivityOptions, WorkflowContext, WorkflowResult};
+use temporalio_sdk::{LocalActivityOptions, WorkflowContext, WorkflowResult};
 
 use crate::cluster::WORKER_TIMEOUT;
 use crate::messages::{Check, Checked};
@@ -18,8 +18,8 @@ impl CheckWorkflow {
         ctx: &mut WorkflowContext<Self>,
         check: Check,
     ) -> WorkflowResult<Checked> {
-        // A short time, since the task may go to a worker that has just died.
-        let options = ActivityOptions::start_to_close_timeout(WORKER_TIMEOUT / 4);
-        Ok((ctx.execute_activity(Activities::check, check, options)).await?)
+        // A local activity needs none of the places that rows may have filled.
+        let options = LocalActivityOptions::builder().schedule_to_close_timeout(WORKER_TIMEOUT);
+        Ok((ctx.execute_local_activity(Activities::check, check, options.build())).await?)
     }
 }

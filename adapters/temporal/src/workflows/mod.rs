@@ -27,7 +27,9 @@ mod tests {
             .and_then(|options| options.register_workflow::<RateWorkflow>())
             .and_then(|options| options.register_workflow::<CheckWorkflow>());
         let replayer = WorkflowReplayer::new(options.unwrap().build()).unwrap();
-        let history = GetWorkflowExecutionHistoryResponse::decode(protobuf).unwrap().history;
+        let history = GetWorkflowExecutionHistoryResponse::decode(protobuf)
+            .unwrap()
+            .history;
         let replayed = replayer.replay_workflow(history.unwrap().into()).await;
         replayed.map_err(|error| error.to_string())
     }
@@ -48,7 +50,9 @@ mod tests {
     async fn a_history_of_other_decisions_does_not_replay() {
         let mut history = include_bytes!("../../tests/histories/row-done.binpb").to_vec();
         let activity = b"stepgraph.attempt";
-        let place = history.windows(activity.len()).position(|name| name == activity);
+        let place = history
+            .windows(activity.len())
+            .position(|name| name == activity);
         history[place.unwrap()] = b'S';
         let error = replay(&history).await;
         assert!(error.unwrap_err().contains("nondeterministic"));

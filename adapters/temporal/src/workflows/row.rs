@@ -2,11 +2,12 @@
 //!
 //! The workflow stays open until the row is done, so Temporal never drops a journal that is needed.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
 use stepgraph_engine::{FailureKind, RowOutcome, RowState};
-use stepgraph_live::remote::{Action, RowEnd};
+use stepgraph_live::internal::{Action, RowEnd};
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::workflows::select;
@@ -58,8 +59,8 @@ impl Run {
 #[workflow]
 pub(crate) struct RowWorkflow {
     id: RowId,
-    /// What its next start takes.
-    flags: RowFlags,
+    /// By digest, since a submission may be given up after it has sent its flags.
+    flags: BTreeMap<String, RowFlags>,
     /// A submitter has sent flags since its last turn, so another one is coming.
     expects_turn: bool,
     run: Run,
@@ -79,7 +80,7 @@ impl RowWorkflow {
     fn new(_ctx: &WorkflowContextView, id: RowId) -> Self {
         Self {
             id,
-            flags: RowFlags::default(),
+            flags: BTreeMap::new(),
             expects_turn: false,
             run: Run::new(RowFlags::default()),
             next_turn: None,
@@ -117,7 +118,8 @@ impl RowWorkflow {
         if self.run.end.outcome.state == RowState::Pending && self.attempt == 0 {
             self.run.flags = flags.clone();
         }
-        (self.flags, self.expects_turn) = (flags, true);
+        self.flags.insert(flags.digest.clone(), flags);
+        self.expects_turn = true;
     }
 
     #[signal]
@@ -164,8 +166,21 @@ impl RowWorkflow {
 
 /// Has workers run the row until it ends, and gives a worker's refusal if that came first.
 async fn take_turn(ctx: &WorkflowContext<RowWorkflow>, turn: &Turn) -> Option<String> {
-    let replaced = (turn.action == Action::Start)
-        .then(|| ctx.state_mut(|row| std::mem::replace(&mut row.run, Run::new(row.flags.clone()))));
+    let replaced = match (
+        &turn.action,
+        ctx.state(|row| row.flags.get(&turn.digest).cloned()),
+    ) {
+        (Action::Start, Some(flags)) => {
+            Some(ctx.state_mut(|row| std::mem::replace(&mut row.run, Run::new(flags))))
+        }
+        (Action::Start, None) => {
+            let key = ctx.state(|row| row.id.key.clone());
+            return Some(format!(
+                "the row `{key}` has not received its flags; submit it again"
+            ));
+        }
+        _ => None,
+    };
     let mut action = turn.action.clone();
     let mut refusal = None;
     while ctx.state(|row| row.stopped_turn < turn.number)

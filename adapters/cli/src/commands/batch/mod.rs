@@ -97,7 +97,7 @@ fn start(loaded: &EnvelopeFile, rows: &Rows, options: &Options) -> Outcome {
     let batch_options = options.for_batch(checks::host(&origin, &servers))?;
     let differences = checks::compare_with_ledger(&path, rows, &batch_options.host)?;
     let foreground = Foreground::new(servers, printer, live.connections)?;
-    let mut foreground = foreground.detaching(batch_options.stop.detach);
+    let mut foreground = foreground.detaching(batch_options.stop_policy.detach);
     let rule = checks::protect(options.rows()?, &loaded.path, &path);
     foreground.runner = foreground.runner.restrict_outputs(rule);
     let host = loaded.host();

@@ -137,16 +137,9 @@ impl Options {
     }
 
     fn refuse_local_options(&self) -> Result<(), Error> {
-        let servers = &self.live.servers;
+        self.live.servers.refuse_for_workers()?;
         let (option, reason) = if self.ledger.is_some() {
             ("--ledger", "Temporal keeps the rows' states")
-        } else if servers.credentials.are_given() {
-            ("--header and --token", "the workers hold the credentials")
-        } else if !servers.overrides.is_empty() || servers.mcp_config.is_some() {
-            (
-                "--server and --mcp-config",
-                "the workers choose the servers",
-            )
         } else if self.live.connections.are_given() {
             ("--connections", "that is an option of each worker")
         } else {
@@ -161,7 +154,7 @@ impl Options {
         let mut options = BatchOptions::default();
         options.policy.jobs = self.jobs.unwrap_or(options.policy.jobs);
         options.policy.max_failures = self.max_failures;
-        (options.stop, options.timing) = (self.live.policy(), self.live.timing.0);
+        (options.stop_policy, options.timing) = (self.live.policy(), self.live.timing.0);
         (options.limit, options.retry_failed) = (self.limit, self.retry_failed);
         (options.reload, options.host) = (self.reload, host);
         options.redo = self.redo.iter().cloned().collect();

@@ -1,7 +1,6 @@
 //! `stepgraph batch` on Temporal.
 
 use indicatif::HumanDuration;
-use serde_json::Value;
 use stepgraph_engine::Plan;
 use stepgraph_schema::Rows;
 
@@ -18,7 +17,14 @@ use crate::terminal::console;
 
 pub(super) fn submit(id: &str, loaded: &EnvelopeFile, rows: &Rows, options: &Options) -> Outcome {
     let printer = Printer::new(&options.live.output, Shape::default())?;
-    let batch_options = options.for_batch(Value::Null)?;
+    let batch_options = options.for_batch(
+        loaded
+            .path
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into(),
+    )?;
     let plan = Plan::compile(rows.command());
     let rate = options.live.servers.given_rate(&plan)?;
     let temporal = Temporal::connect(&options.temporal.cluster)?;
@@ -38,11 +44,11 @@ pub(super) fn submit(id: &str, loaded: &EnvelopeFile, rows: &Rows, options: &Opt
         prepared = prepared.rate_limit(server, rate);
     }
     let mut batch = temporal.wait_for(&foreground, prepared.submit())?;
-    let interruption = match batch_options.stop.detach {
+    let interruption = match batch_options.stop_policy.detach {
         true => (temporal.wait_for(&foreground, batch.refresh(|_| ()))).map(|()| None)?,
         false => temporal.follow(&foreground, &mut batch, |_| ())?,
     };
-    if interruption.is_some() && batch_options.stop.cancel_on_interrupt {
+    if interruption.is_some() && batch_options.stop_policy.cancel_on_interrupt {
         temporal.cancel_after_signal(&foreground, id, &mut batch)?;
     }
     let printer = foreground.into_printer();

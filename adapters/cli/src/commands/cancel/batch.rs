@@ -50,7 +50,8 @@ pub(super) fn cancel(path: &Path, tail: &TrailingArgs<'_>, early: &Options) -> O
     }
     drop(ledger);
 
-    let stopping = (foreground.runner).cancel_batch(path, resume, options.reload);
+    let stopping =
+        stepgraph_live::internal::cancel_batch(&foreground.runner, path, resume, options.reload);
     let batch = foreground.wait_for(within_stop_timeout(stopping))??;
     let mut endings = Vec::new();
     let ended =
@@ -68,10 +69,13 @@ pub(super) fn cancel_on_temporal(
     use crate::live_run::Foreground;
     use crate::live_run::temporal::Temporal;
 
+    options.servers.refuse_for_workers()?;
     let printer = Printer::new(&options.output, Shape::default())?;
     let temporal = Temporal::connect(cluster)?;
     let foreground = Foreground::new(Vec::new(), printer, ConnectionOptions::default())?;
-    let cancelling = temporal.cluster.cancel_batch(id, options.reload);
+    let mut cancel = stepgraph_temporal::CancelOptions::default();
+    cancel.reload = options.reload;
+    let cancelling = temporal.cluster.cancel_batch(id, &cancel);
     let mut batch = temporal.wait_for(&foreground, cancelling)?;
     let mut endings = Vec::new();
     let interruption = temporal.follow(&foreground, &mut batch, |notice| match notice {

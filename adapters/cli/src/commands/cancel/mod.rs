@@ -11,7 +11,8 @@ use clap::{FromArgMatches, ValueHint};
 use serde_json::{Map, Value, json};
 use smol::Timer;
 use stepgraph_engine::{Failure, FailureKind, Job, Plan, Report, Resume};
-use stepgraph_live::{Ledger, RunSnapshot, StoredRun};
+use stepgraph_live::internal::is_ledger;
+use stepgraph_live::{RunSnapshot, StoredRun};
 
 use crate::error::{Error, Outcome};
 use crate::input;
@@ -112,7 +113,7 @@ fn cancel(args: &Args) -> Outcome {
 fn cancel_stored(tail: &TrailingArgs<'_>, early: &Options) -> Outcome {
     let located = stored::locate(tail.file);
     let journal = input::absolute(&located.journal);
-    if Ledger::is_at(&journal) {
+    if is_ledger(&journal) {
         return batch::cancel(&journal, tail, early);
     }
     let run = RunSnapshot::read(&journal)?;
@@ -129,7 +130,7 @@ fn cancel_stored(tail: &TrailingArgs<'_>, early: &Options) -> Outcome {
         ControlFlow::Break(code) => return Ok(code),
     };
     let printer = Printer::new(&options.output, Shape::default())?;
-    if let Some(report) = run.low_memory_report().filter(|_| has_succeeded) {
+    if let Some(report) = run.report().filter(|_| has_succeeded) {
         return print_outcome(&located.id, report, run.plan(), &printer);
     }
 

@@ -64,9 +64,7 @@ pub(super) fn resume(
     let mut origin = Origin::from_json(stored.host())?;
     check_is_same_run(name, &stored, &origin, &typed)?;
     let status = stored.status();
-    if RunState::of_stopped(stored.low_memory_report(), &status)
-        == RunState::Ended(FailureKind::Cancelled)
-    {
+    if RunState::of_stopped(stored.report(), &status) == RunState::Ended(FailureKind::Cancelled) {
         let error = Error::new(
             FailureKind::Cancelled,
             format!("the run `{name}` was cancelled"),

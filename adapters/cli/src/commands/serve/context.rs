@@ -74,7 +74,7 @@ impl Context {
         let secrets = current.bind_secrets(stored.secret_flags(), [""; 0], &host, &no_options);
         resume.secrets = secrets.map_err(Error::rendered)?.0;
         trace::add_secrets(resume.secrets.values());
-        if recorded.has_download_headers() {
+        if recorded.has_step_headers() {
             resume.command = Some(recorded.with_headers_of(current).map_err(Error::rendered)?);
         }
         Ok(self.runner(served.entry)?.resume(stored, resume)?)

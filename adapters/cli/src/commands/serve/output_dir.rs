@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use stepgraph_live::remote::{check_inside, join_inside};
+use stepgraph_live::internal::{check_inside, join_inside};
 use url::Url;
 
 use crate::error::Error;

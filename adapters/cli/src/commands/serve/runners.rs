@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use futures_util::future::join_all;
-use stepgraph_live::{Runner, remote};
+use stepgraph_live::{Runner, internal};
 
 use super::catalog::{Catalog, Entry};
 use crate::options::ConnectionOptions;
@@ -23,10 +23,13 @@ impl Runners {
             if runners.get(entry).is_none() {
                 let root = output_root.map(Path::to_owned);
                 let transport = server_config::transport(entry.servers.clone());
-                let runner = Runner::new(connections.apply(transport))
-                    .restrict_outputs(move |target| remote::check_target(root.as_deref(), target));
-                let others = runners.0.iter().map(|(_, other)| other);
-                let runner = others.fold(runner, Runner::share_rate_limits);
+                let runner =
+                    Runner::new(connections.apply(transport)).restrict_outputs(move |target| {
+                        internal::check_target(root.as_deref(), target)
+                    });
+                for (_, other) in &runners.0 {
+                    internal::share_rate_limits(&runner, other);
+                }
                 runners.0.push((entry.servers.clone(), runner));
             }
         }

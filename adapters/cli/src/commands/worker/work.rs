@@ -21,6 +21,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let names = groups.iter().flat_map(|(_, commands)| commands);
     let names: Vec<_> = names.map(|command| command.words().join(" ")).collect();
     let mut worker = Worker::new(SystemHost::default(), args.output_dir.as_deref())?.observe(log);
+    (args.envelopes.iter().chain(&args.mcp_config)).for_each(|file| worker.protect(file));
     for (servers, commands) in groups {
         warn_of_stdio_servers(&servers);
         commands.iter().for_each(hide_secret_flags);
@@ -107,29 +108,18 @@ fn log(notice: &WorkerNotice<'_>) {
             batch,
             key,
             state,
-            error,
-            ..
-        } if console::prints_events() => {
-            let (row, state) = (("row", key.into()), ("state", state.name().into()));
-            console::event(
-                "row",
-                [
-                    ("batchId", batch.into()),
-                    row,
-                    state,
-                    ("error", error.into()),
-                ],
-            );
-        }
-        WorkerNotice::Ended {
-            batch,
-            key,
-            state,
+            job_id,
             error,
             ..
         } => {
+            if console::prints_events() {
+                let (row, state) = (("row", key.into()), ("state", state.name().into()));
+                let (job, error) = (("jobId", job_id.into()), ("error", error.into()));
+                return console::event("row", [("batchId", batch.into()), row, state, job, error]);
+            }
+            let job = job_id.map(|id| format!(", job {id}")).unwrap_or_default();
             let error = error.map(|error| format!(": {error}")).unwrap_or_default();
-            let line = format!("{}: batch {batch}, row {key}{error}", state.name());
+            let line = format!("{}: batch {batch}, row {key}{job}{error}", state.name());
             console::message(text::escape_line(&line));
         }
         _ => {}

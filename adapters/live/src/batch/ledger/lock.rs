@@ -1,6 +1,6 @@
 //! The file beside a ledger that lets one process write it.
 //!
-//! It also keeps some disk space in hand, and counts the ledger's records. It outlasts a kill, so
+//! It also reserves some disk space, and counts the ledger's records. It outlasts a kill, so
 //! the count shows if the ledger's log was lost afterwards.
 
 use std::fs::{self, File};

@@ -63,12 +63,6 @@ pub struct RowResult {
 }
 
 impl Ledger {
-    /// Whether `path` is a database, and so no journal.
-    pub fn is_at(path: impl AsRef<Path>) -> bool {
-        let path = path.as_ref();
-        database::is_sqlite(path) || path.extension().is_some_and(|end| end == "stepgraph")
-    }
-
     /// Opens the ledger at `path`.
     ///
     /// # Errors
@@ -219,6 +213,12 @@ impl Ledger {
             result: result.map_or(Ok(Value::Null), serde_json::from_str)?,
         })
     }
+}
+
+/// Whether `path` is an SQLite file or ends in `.stepgraph`, and so is not a journal.
+pub fn is_ledger(path: impl AsRef<Path>) -> bool {
+    let path = path.as_ref();
+    database::is_sqlite(path) || path.extension().is_some_and(|end| end == "stepgraph")
 }
 
 pub(super) fn command_of(header: &Header) -> LedgerResult<Command> {

@@ -190,7 +190,7 @@ pub(in crate::batch) fn read_journal(connection: &Connection, run: RunId) -> Res
     Ok(journal)
 }
 
-/// The failure for a key that the user has named in vain.
+/// The failure for a key that matches no row.
 pub(in crate::batch) fn no_such_row(key: &str) -> Failure {
     invalid(format!("no row has the key `{key}`"))
         .advise("Take the key from the results. Nothing was sent.")

@@ -1,7 +1,7 @@
 //! Group commit: the rows queue their changes, and each transaction stores all that are waiting.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use smol::future::or;
 use super::database::{Result, checkpoint};
 use super::lock::RecordCounter;
 use super::tables::{Change, RunId, read_journal};
+use crate::lock;
 
 /// How long a change that nobody waits for, such as a poll's record, may stay in memory.
 const MAX_DELAY: Duration = Duration::from_millis(500);
@@ -51,10 +52,6 @@ impl Queue {
     fn wake_committer(&mut self) {
         self.committer.take().into_iter().for_each(Waker::wake);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Database {

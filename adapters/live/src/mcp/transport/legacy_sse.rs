@@ -12,9 +12,9 @@ use super::event_stream::EventStream;
 use super::session::{HttpServer, HttpSession};
 use crate::clock::within;
 use crate::http::{Address, Response};
+use crate::lock;
 use crate::mcp::dispatcher::{Dispatcher, Outgoing};
 use crate::mcp::error::Error;
-use crate::mcp::lock;
 use crate::mcp::sse::ResumePoint;
 
 /// A stream that stays silent is the GET stream of a Streamable HTTP server.

@@ -11,8 +11,8 @@ use smol::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use stepgraph_engine::{Cause, Fault};
 use stepgraph_schema::StdioEndpoint;
 
+use crate::lock;
 use crate::mcp::context::ServerContext;
-use crate::mcp::lock;
 
 /// Far more than is shown: a secret that this limit cuts in two cannot be masked.
 const KEPT_BYTES: usize = 32 << 10;

@@ -16,10 +16,10 @@ use crate::clock::within;
 use crate::headers_helper::HeadersHelper;
 use crate::http::{self, Address, Request, Response};
 use crate::jsonrpc;
+use crate::lock;
 use crate::mcp::context::ServerContext;
 use crate::mcp::dispatcher::{Dispatcher, Outgoing};
 use crate::mcp::error::Error;
-use crate::mcp::lock;
 use crate::oauth::{Authorizer, Logins};
 
 /// How long each step of closing may take.

@@ -18,9 +18,10 @@ use super::process::{Process, StderrTail};
 use crate::clock::within;
 use crate::jsonrpc::RpcResult;
 use crate::jsonrpc::{self, Line};
+use crate::lock;
 use crate::mcp::dispatcher::{Dispatcher, Outgoing, PendingRequest};
 use crate::mcp::error::{Outcome, REPLY_LIMIT, reply_too_large};
-use crate::mcp::{incoming, lock};
+use crate::mcp::incoming;
 use crate::process_group::ProcessGroup;
 
 /// How long a server gets to exit after the end of its input, and again after SIGTERM. The

@@ -15,10 +15,10 @@ use super::session::{CLOSE_TIMEOUT, HttpServer, HttpSession};
 use crate::clock::within;
 use crate::http::{Request, Response};
 use crate::jsonrpc::{Message, RpcResult};
+use crate::lock;
 use crate::mcp::dispatcher::{Dispatcher, Outgoing, PendingRequest};
 use crate::mcp::error::{Error, Outcome, REPLY_LIMIT, classify_before_call, reply_too_large};
 use crate::mcp::incoming;
-use crate::mcp::lock;
 use crate::mcp::sse::ResumePoint;
 
 /// The pause before resuming a stream, if the server named none.

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use stepgraph_engine::{Admission, BatchPolicy, RowOutcome, RowStart, RowState, Ticket};
-use stepgraph_live::remote::{Action, Header};
+use stepgraph_engine::{
+    Admission, BatchPolicy, CANCELLATION_POLICY, RowOutcome, RowStart, RowState, Ticket,
+};
+use stepgraph_live::internal::{Action, Header};
 
 use crate::invalid;
 use crate::messages::{
@@ -55,6 +57,8 @@ enum Status {
 struct Row {
     entry: RowEntry,
     status: Status,
+    /// For a failed row that waits to start over, the digest of its corrected flags.
+    start_digest: Option<String>,
 }
 
 impl Row {
@@ -62,13 +66,16 @@ impl Row {
         let entry = RowEntry {
             place: None,
             digest: String::new(),
-            is_changed: false,
+            sheet_digest: String::new(),
             outcome: RowOutcome::PENDING,
             is_lost: false,
             version: 0,
         };
-        let status = Status::Idle;
-        Self { entry, status }
+        Self {
+            entry,
+            status: Status::Idle,
+            start_digest: None,
+        }
     }
 
     fn is_active(&self) -> bool {
@@ -79,8 +86,8 @@ impl Row {
         self.entry.outcome.state == RowState::Pending && !self.is_active()
     }
 
-    fn may_have_job(&self) -> bool {
-        self.entry.outcome.has_open_job || self.entry.outcome.continues
+    fn can_cancel(&self) -> bool {
+        !self.entry.is_lost && (self.entry.outcome.has_open_job || self.entry.outcome.continues)
     }
 }
 
@@ -168,12 +175,12 @@ impl Rows {
 
     fn take_sheet(&mut self, sheet: &[(String, usize, String)]) {
         for row in self.rows.values_mut() {
-            (row.entry.place, row.entry.is_changed) = (None, false);
+            row.entry.place = None;
         }
         for (index, (key, line, digest)) in sheet.iter().enumerate() {
             let row = self.rows.entry(key.clone()).or_insert_with(Row::new);
             row.entry.place = Some((index, *line));
-            row.entry.is_changed = !row.is_pending() && row.entry.digest != *digest;
+            row.entry.sheet_digest.clone_from(digest);
         }
         (self.rows).retain(|_, row| row.entry.place.is_some() || !row.is_pending());
     }
@@ -195,19 +202,20 @@ impl Rows {
         if row.entry.version != order.version && !(starts && row.is_pending()) {
             return;
         }
-        if let Some(digest) = digest
-            && starts
-            && (row.is_pending() || self.redone.contains(key))
-        {
-            (row.entry.outcome, row.entry.is_changed) = (RowOutcome::PENDING, false);
-            (row.entry.digest, row.entry.is_lost) = (digest.clone(), false);
+        if starts {
+            row.entry.is_lost = false;
+            row.start_digest = digest.cloned();
+        }
+        if starts && (row.is_pending() || self.redone.contains(key)) {
+            row.entry.outcome = RowOutcome::PENDING;
+            row.entry.digest = row.start_digest.take().unwrap_or_default();
         }
         self.enqueue(key, order.action, order.start);
     }
 
     pub(super) fn cancel(&mut self, reload: bool) {
         (self.is_cancelling, self.settings.reload) = (true, reload);
-        self.restart(BatchPolicy::CANCELLING);
+        self.restart(CANCELLATION_POLICY);
         self.dequeue(|_| true);
         let mut open = Vec::new();
         for (key, row) in &self.rows {
@@ -216,7 +224,7 @@ impl Rows {
                     let stop = Outgoing::Stop(row.entry.version);
                     self.outgoing.push_back((key.clone(), stop));
                 }
-                Status::Idle if row.may_have_job() => open.push(key.clone()),
+                Status::Idle if row.can_cancel() => open.push(key.clone()),
                 _ => {}
             }
         }
@@ -232,8 +240,7 @@ impl Rows {
         };
         let failure = end.outcome.failure.take();
         (row.entry.outcome, row.entry.digest) = (end.outcome, end.digest);
-        row.entry.is_changed &= !row.is_pending();
-        if row.may_have_job() && !is_cancel && self.is_cancelling {
+        if row.can_cancel() && !is_cancel && self.is_cancelling {
             self.enqueue(&end.key, Action::Cancel, RowStart::InDoubt);
         }
         self.admission.finish(ticket, failure);
@@ -254,8 +261,8 @@ impl Rows {
         } else if row.entry.outcome.state != RowState::Done {
             row.entry.outcome = RowOutcome {
                 state: RowState::Failed,
-                has_started: true,
-                ..RowOutcome::PENDING
+                continues: false,
+                ..RowOutcome::RUNNING
             };
         }
         self.admission.finish(ticket, None);
@@ -329,7 +336,7 @@ impl Rows {
             if !row.is_pending() {
                 row.entry.version = self.clock;
             }
-            row.status = Status::Idle;
+            (row.status, row.start_digest) = (Status::Idle, None);
             false
         });
     }
@@ -342,13 +349,16 @@ impl Rows {
             && let Some(ticket) = self.admission.admit(*start)
         {
             self.clock += 1;
+            if let Some(digest) = row.start_digest.take() {
+                row.entry.digest = digest;
+            }
             let turn = Turn {
+                digest: row.entry.digest.clone(),
                 number: self.clock,
                 action: action.clone(),
                 settings: self.settings.clone(),
             };
             let is_cancel = turn.action == Action::Cancel;
-            row.entry.is_changed &= turn.action != Action::Start;
             (row.entry.version, row.status) = (self.clock, Status::Active { ticket, is_cancel });
             (self.outgoing).push_back((first.remove(), Outgoing::Start(Box::new(turn))));
             self.active += 1;

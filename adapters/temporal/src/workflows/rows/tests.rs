@@ -151,6 +151,21 @@ fn a_resend_from_two_submitters_happens_once() {
 }
 
 #[test]
+fn a_start_names_the_flags_of_the_submission_that_was_accepted() {
+    let (mut batch, keys) = (Rows::default(), keys(2));
+    batch.submit(submission(&batch, &keys, 1)).unwrap();
+    let mut edited = submission(&batch, &keys, 1);
+    edited.sheet[1].2 = "edited".into();
+    batch.submit(edited).unwrap();
+    let first = turns(&mut batch).remove(0);
+    end(&mut batch, &first, RowState::Done);
+    assert_eq!(
+        (first.1.digest, &*turns(&mut batch)[0].1.digest),
+        (digest("0"), "edited")
+    );
+}
+
+#[test]
 fn the_largest_batch_fits_a_payload() {
     let random = &mut fastrand::Rng::with_seed(1);
     let mut key = |_| {
