@@ -47,6 +47,8 @@ class TemporalCase(Case):
         self.server = self.start([
             installed("temporal/bin/temporal"), "server", "start-dev", "--headless", "--log-level", "error",
             "--ip", "127.0.0.1", "--port", str(self.port), "--db-filename", database,
+            # So that even a small batch continues as new.
+            "--dynamic-config-value", "limit.historyCount.suggestContinueAsNew=150",
         ])
         self.await_port(self.server, self.port)
         wait_until("the namespace", lambda: self.temporal("operator", "namespace", "describe", "-n", "default", check=False))

@@ -33,6 +33,8 @@ class TwoHundredRows(TemporalCase):
         results = {words: json.loads(one.communicate(timeout=PATIENCE)[0]) for words, one in submitters.items()}
         submits, log = self.submits(), self.read("background.log")[-3000:]
         self.assertEqual(set(submits.values()), {1})
+        batch = self.temporal("workflow", "describe", "-w", "stepgraph/keyed")["workflowExecutionInfo"]
+        self.assertNotEqual(batch["execution"]["runId"], batch["firstRunId"])
         self.assertEqual([(row["key"], row["state"]) for row in results["keyed"]], [(name, "done") for name in names["keyed"]], log)
         self.assertLessEqual({row["state"] for row in results["plain"]}, {"done", "unknown"})
         for words, rows in results.items():

@@ -43,7 +43,7 @@ enum Action {
     Resume(resume::Args),
     /// List the stored runs
     Runs(runs::Args),
-    /// Show the state of a run or a batch and what to do next, offline
+    /// Show the state of a run or a batch, and what to do next
     Status(status::Args),
     /// Stop a run or a batch, and cancel its unfinished jobs
     Cancel(cancel::Args),

@@ -1,11 +1,12 @@
 //! The connection to Temporal, and what its errors mean to a user.
 
 use std::error::Error;
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, process};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use gethostname::gethostname;
 use stepgraph_engine::{Failure, FailureKind};
 use temporalio_client::errors::{ClientConnectError, WorkflowQueryError};
 use temporalio_client::grpc::WorkflowService;
@@ -20,10 +21,11 @@ use tokio::time::{sleep, timeout};
 use crate::invalid;
 
 const DEFAULT_QUEUE: &str = "stepgraph";
+const DEFAULT_PORT: u16 = 7233;
 const DEFAULT_NAMESPACE: &str = "default";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const CONNECT_RETRIES: usize = 8;
-const CONNECT_RETRY_DELAY: Duration = Duration::from_millis(500);
+const CONNECT_RETRIES: usize = 12;
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 const QUERY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a worker may take to answer. Temporal needs some seconds to pass over a dead one.
 pub(crate) const WORKER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -64,11 +66,16 @@ impl Cluster {
         let profile = load_client_config_profile(LoadClientConfigProfileOptions::default(), None);
         let mut profile = profile.map_err(|cause| misconfigured(&cause))?;
         profile.address = options.address.clone().or(profile.address);
+        let is_bare_host = (profile.address.as_ref()).is_some_and(|address| !address.contains(':'));
         let namespace = options.namespace.clone().or(profile.namespace.take());
         let mut settings =
             ConnectionOptions::try_from(profile).map_err(|why| misconfigured(&why))?;
         // Whatever is large is compressed already.
         settings.grpc_compression = GrpcCompression::None;
+        settings.identity = format!("{}@{}", process::id(), gethostname().display());
+        if is_bare_host {
+            let _ = settings.target.set_port(Some(DEFAULT_PORT));
+        }
         let target = &settings.target;
         let address = match (target.host_str(), target.port_or_known_default()) {
             (Some(host), Some(port)) => format!("{host}:{port}"),
@@ -103,7 +110,7 @@ impl Cluster {
         self.retention
     }
 
-    async fn read_retention(&self) -> Result<Option<Duration>, Failure> {
+    pub(crate) async fn read_retention(&self) -> Result<Option<Duration>, Failure> {
         let namespace = self.client.namespace();
         let request = DescribeNamespaceRequest {
             namespace: namespace.clone(),
@@ -147,8 +154,15 @@ impl Cluster {
         let first_answer = async {
             loop {
                 asked.push(query());
-                if let Ok(Some(answer)) = timeout(QUERY_INTERVAL, asked.next()).await {
-                    return answer;
+                match timeout(QUERY_INTERVAL, asked.next()).await {
+                    // A busy workflow keeps only one query waiting, which may be an earlier one.
+                    Ok(Some(Err(WorkflowQueryError::Rpc(status))))
+                        if status.code() == Code::ResourceExhausted =>
+                    {
+                        sleep(RETRY_DELAY).await
+                    }
+                    Ok(Some(answer)) => return answer,
+                    _ => {}
                 }
             }
         };
@@ -192,7 +206,7 @@ impl fmt::Debug for Cluster {
 async fn connect(settings: ConnectionOptions) -> Result<Connection, ClientConnectError> {
     for _ in 0..CONNECT_RETRIES {
         match Connection::connect(settings.clone()).await {
-            Err(ClientConnectError::TonicTransportError(_)) => sleep(CONNECT_RETRY_DELAY).await,
+            Err(ClientConnectError::TonicTransportError(_)) => sleep(RETRY_DELAY).await,
             connected => return connected,
         }
     }
@@ -200,8 +214,19 @@ async fn connect(settings: ConnectionOptions) -> Result<Connection, ClientConnec
 }
 
 fn failure(address: &str, status: &Status) -> Failure {
-    let reason = status.message();
-    match status.code() {
+    let reason = Some(status.message()).filter(|text| !text.is_empty());
+    let reason = reason.unwrap_or(status.code().description());
+    // What answers in plain HTTP, as a proxy may, comes as a protocol error that quotes its status.
+    let is_not_grpc = status.code() == Code::Internal && reason.contains("protocol error");
+    let code = match reason.rsplit_once("status: ") {
+        Some((_, http)) if is_not_grpc && http.starts_with("401") => Code::Unauthenticated,
+        _ if is_not_grpc => Code::Unavailable,
+        _ => status.code(),
+    };
+    let reason = reason
+        .rsplit_once("while receiving response with ")
+        .map_or(reason, |(_, http)| http);
+    match code {
         Code::Unauthenticated | Code::PermissionDenied => {
             let message = format!("Temporal at {address} refused the credentials: {reason}");
             Failure::new(FailureKind::Auth, message)

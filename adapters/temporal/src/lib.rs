@@ -12,7 +12,7 @@
 //! let rows = envelope.invoke_rows(["export", "--output", "out/"], sheet.for_workers(), &())?;
 //! let cluster = Cluster::connect(&ClusterOptions::default()).await?;
 //! let prepared = cluster.prepare_batch("exports", &rows, &BatchOptions::default()).await?;
-//! let mut batch = prepared.submit().await?;
+//! let mut batch = prepared.submit(|_, _| ()).await?;
 //! batch.wait(|_| (), |outage| eprintln!("{outage}")).await?;
 //! for row in batch.into_results()?.ledger.rows() {
 //!     let row = row?;

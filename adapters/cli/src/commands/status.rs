@@ -21,7 +21,7 @@ use crate::terminal::{console, text};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A journal, the id of a stored run, or a batch's ledger
-    #[arg(required_unless_present = "batch_id")]
+    #[arg(required_unless_present_any = ["batch_id", "temporal"])]
     run: Option<PathBuf>,
     #[command(flatten)]
     output: OutputOptions,

@@ -1,30 +1,39 @@
 //! The options that name a Temporal service, and a batch on it.
 
+use std::path::Path;
+
 use crate::error::Error;
 
 // Every binary parses them, so that one without the feature can say how to get it.
 #[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Temporal")]
 pub(crate) struct ClusterOptions {
     /// Temporal's HOST:PORT [default: $TEMPORAL_ADDRESS, or localhost:7233]
-    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "")]
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "", value_parser = parse_address)]
     pub(crate) temporal: Option<String>,
     /// Temporal's namespace [default: $TEMPORAL_NAMESPACE, or default]
     #[arg(long, value_name = "NS")]
     pub(crate) namespace: Option<String>,
-    /// The workers' task queue [default: stepgraph]
+    /// Temporal's task queue for the rows [default: stepgraph]
     #[arg(long, value_name = "NAME")]
     pub(crate) queue: Option<String>,
 }
 
 #[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Temporal")]
 pub(crate) struct TemporalOptions {
     #[command(flatten)]
     pub(crate) cluster: ClusterOptions,
     /// The batch's name on Temporal, which takes the place of a ledger
     #[arg(long, value_name = "NAME")]
     batch_id: Option<String>,
+}
+
+fn parse_address(text: &str) -> Result<String, &'static str> {
+    match Path::new(text).is_file() {
+        true => {
+            Err("that is a file; give HOST:PORT, or leave the option out to use TEMPORAL_ADDRESS")
+        }
+        false => Ok(text.into()),
+    }
 }
 
 impl ClusterOptions {

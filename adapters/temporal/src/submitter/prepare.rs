@@ -182,15 +182,24 @@ impl PreparedBatch {
     }
 
     /// Creates the rows' workflows, and then starts the batch, which needs this process no more.
+    /// It tells `on_progress` how many workflows it has created, and of how many.
     /// If the future is dropped midway, the sheet can be submitted again.
     ///
     /// # Errors
     /// If Temporal cannot be reached, or the batch is being cancelled.
-    pub async fn submit(self) -> Result<RemoteBatch, Failure> {
+    pub async fn submit(
+        self,
+        mut on_progress: impl FnMut(usize, usize),
+    ) -> Result<RemoteBatch, Failure> {
         let Reader { cluster, id, .. } = &self.reader;
+        let (total, mut created) = (self.new_rows.len(), 0);
         let creating = stream::iter(self.new_rows).map(|row| row.create(cluster, id));
-        let creating = creating.buffer_unordered(MAX_REQUESTS);
-        creating.try_collect::<()>().await?;
+        let mut creating = creating.buffer_unordered(MAX_REQUESTS);
+        while creating.try_next().await?.is_some() {
+            created += 1;
+            on_progress(created, total);
+        }
+        drop(creating);
 
         let has_redos = !self.submission.redo.is_empty();
         let (queue, policy) = (cluster.queue.clone(), WorkflowIdConflictPolicy::UseExisting);

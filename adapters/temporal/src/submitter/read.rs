@@ -1,6 +1,7 @@
 //! Reads a batch and its rows from their workflows.
 
 use std::io::Cursor;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use stepgraph_engine::{Failure, Recording, RowOutcome, RowState};
@@ -9,6 +10,7 @@ use temporalio_client::errors::WorkflowInteractionError;
 use temporalio_client::{
     Client, WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowHandle,
 };
+use tokio::time::timeout;
 
 use super::MAX_REQUESTS;
 use crate::messages::{RowDetails, RowId, RowView, View};
@@ -16,6 +18,7 @@ use crate::worker::read_journal;
 use crate::workflows::{BatchWorkflow, RowWorkflow};
 use crate::{Cluster, ids, invalid};
 
+const RESULT_TIMEOUT: Duration = Duration::from_secs(3);
 const LOST: &str = "its workflow was ended from outside; if it had a job, that may still be on \
     the server, so look before you redo the row";
 
@@ -120,7 +123,10 @@ impl Reader {
         let id = RowId { batch, key };
         let has_details = has_details && !entry.digest.is_empty();
         let details = match has_details {
-            true => self.details(&id).await?,
+            true => {
+                self.details(&id, state == RowState::Done && !is_open)
+                    .await?
+            }
             false => None,
         };
         let is_dropped = has_details && details.is_none() && state == RowState::Done;
@@ -161,12 +167,19 @@ impl Reader {
         Ok((record, is_dropped))
     }
 
-    async fn details(&self, id: &RowId) -> Result<Option<RowDetails>, Failure> {
+    async fn details(&self, id: &RowId, is_done: bool) -> Result<Option<RowDetails>, Failure> {
         let workflow = ids::row(&id.batch, &id.key);
         let workflow = self
             .cluster
             .client
             .get_workflow_handle::<RowWorkflow>(workflow);
+        // The result costs no worker a replay. A row that could be retried has none yet.
+        if is_done
+            && let Ok(Ok(details)) =
+                timeout(RESULT_TIMEOUT, workflow.get_result(Default::default())).await
+        {
+            return Ok(Some(details));
+        }
         let query = || workflow.query(RowWorkflow::details, (), Default::default());
         self.cluster.answer(query).await
     }

@@ -176,6 +176,10 @@ impl Worker {
             }
         };
         join_all(commands.runners().map(Runner::close)).await;
+        if ended.is_err() {
+            // The SDK does not pass on why Temporal refused it, and this request does.
+            cluster.read_retention().await?;
+        }
         ended.map_err(|cause| failed(&cause))
     }
 }

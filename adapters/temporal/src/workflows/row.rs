@@ -92,7 +92,7 @@ impl RowWorkflow {
     }
 
     #[run(name = "stepgraph.row")]
-    pub(crate) async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<()> {
+    pub(crate) async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<RowDetails> {
         loop {
             ctx.wait_condition(|row| row.next_turn.is_some()).await?;
             let Some(turn) = ctx.state_mut(|row| row.next_turn.take()) else {
@@ -108,7 +108,7 @@ impl RowWorkflow {
             // This fails only if someone has ended the batch's workflow.
             let _ = (batch.signal(BatchWorkflow::end_turn, end, Default::default())).await;
             if ctx.state(Self::is_finished) {
-                return Ok(());
+                return Ok(ctx.state(Self::to_details));
             }
         }
     }
@@ -147,13 +147,7 @@ impl RowWorkflow {
 
     #[query]
     pub(crate) fn details(&self, _ctx: &WorkflowContextView) -> RowDetails {
-        RowDetails {
-            cells: self.run.flags.cells.clone(),
-            outputs: self.run.flags.outputs.clone(),
-            end: self.run.end.clone(),
-            is_abridged: self.run.is_abridged,
-            journal_len: self.run.journal.len(),
-        }
+        self.to_details()
     }
 
     /// As much of the journal from `offset` on as fits a payload.
@@ -311,6 +305,16 @@ impl RowWorkflow {
             outcome: self.run.end.outcome.clone(),
             digest: self.run.flags.digest.clone(),
             refusal,
+        }
+    }
+
+    fn to_details(&self) -> RowDetails {
+        RowDetails {
+            cells: self.run.flags.cells.clone(),
+            outputs: self.run.flags.outputs.clone(),
+            end: self.run.end.clone(),
+            is_abridged: self.run.is_abridged,
+            journal_len: self.run.journal.len(),
         }
     }
 

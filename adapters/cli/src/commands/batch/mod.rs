@@ -30,7 +30,8 @@ use crate::terminal::console;
 #[command(after_help = "\
 A column sets the flag of its name. Flags on the command line are the rows' defaults, and {COLUMN} \
 in one stands for the row's cell. Typing the command again is safe: it skips the rows that are \
-done, continues the open ones and starts the new ones.")]
+done, continues the open ones and starts the new ones. With --batch-id, workers on Temporal run the rows, \
+and finish them also after --detach.")]
 pub(crate) struct Args {
     #[command(flatten)]
     options: Options,

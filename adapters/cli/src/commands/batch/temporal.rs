@@ -1,7 +1,9 @@
 //! `stepgraph batch` on Temporal.
 
+use std::time::{Duration, Instant};
+
 use indicatif::HumanDuration;
-use stepgraph_engine::Plan;
+use stepgraph_engine::{FailureKind, Plan};
 use stepgraph_schema::Rows;
 
 use super::checks::Differences;
@@ -14,6 +16,8 @@ use crate::live_run::temporal::{self, Temporal};
 use crate::output::{Printer, Shape};
 use crate::server_config::Servers;
 use crate::terminal::console;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) fn submit(id: &str, loaded: &EnvelopeFile, rows: &Rows, options: &Options) -> Outcome {
     let printer = Printer::new(&options.live.output, Shape::default())?;
@@ -43,7 +47,13 @@ pub(super) fn submit(id: &str, loaded: &EnvelopeFile, rows: &Rows, options: &Opt
     if let Some((server, rate)) = rate {
         prepared = prepared.rate_limit(server, rate);
     }
-    let mut batch = temporal.wait_for(&foreground, prepared.submit())?;
+    let submitted = temporal.wait_for(&foreground, prepared.submit(handover_log()));
+    let mut batch = submitted.map_err(|failure| match failure.kind {
+        FailureKind::Interrupted(_) => {
+            failure.advise("the sheet was not fully handed over; type the command again")
+        }
+        _ => failure,
+    })?;
     let interruption = match batch_options.stop_policy.detach {
         true => (temporal.wait_for(&foreground, batch.refresh(|_| ()))).map(|()| None)?,
         false => temporal.follow(&foreground, &mut batch, |_| ())?,
@@ -53,7 +63,14 @@ pub(super) fn submit(id: &str, loaded: &EnvelopeFile, rows: &Rows, options: &Opt
     }
     let printer = foreground.into_printer();
     temporal::warn_of_dropped_rows(&batch);
-    let ended = batch.into_results()?;
+    let mut ended = batch.into_results()?;
+    if let Some(halt) = ended
+        .halt
+        .as_mut()
+        .filter(|halt| halt.kind == FailureKind::Auth)
+    {
+        halt.advice = Some("check the workers' credentials for that server".into());
+    }
     if ended.ledger.is_running() {
         let kept = temporal.cluster.retention().map(|time| {
             format!(
@@ -68,4 +85,17 @@ pub(super) fn submit(id: &str, loaded: &EnvelopeFile, rows: &Rows, options: &Opt
     }
     let code = report::results(&ended, temporal.arguments(id), &printer);
     Ok(interruption.map_or(code, |signal| signal.kind.exit_code().into()))
+}
+
+/// No row starts before all are handed over, which takes a while for a large sheet.
+fn handover_log() -> impl FnMut(usize, usize) {
+    let mut logged = Instant::now();
+    move |done, total| {
+        if logged.elapsed() >= LOG_INTERVAL {
+            logged = Instant::now();
+            console::message(format_args!(
+                "progress: {done} of {total} rows handed to Temporal"
+            ));
+        }
+    }
 }

@@ -38,7 +38,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     options: Options,
     /// A journal, an id or a ledger, then the secret flags of its command
-    #[arg(value_name = "RUN", required_unless_present = "batch_id", trailing_var_arg = true, value_hint = ValueHint::FilePath)]
+    #[arg(value_name = "RUN", required_unless_present_any = ["batch_id", "temporal"], trailing_var_arg = true, value_hint = ValueHint::FilePath)]
     line: Vec<OsString>,
     #[command(flatten)]
     temporal: TemporalOptions,

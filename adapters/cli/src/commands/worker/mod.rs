@@ -10,10 +10,6 @@ pub(crate) use self::work::run;
 use crate::options::{ClusterOptions, ConnectionOptions};
 
 #[derive(clap::Args)]
-#[cfg_attr(
-    not(feature = "temporal"),
-    expect(dead_code, reason = "only its help is left")
-)]
 pub(crate) struct Args {
     /// The only place where rows may save files; without it they save none
     #[arg(long, value_name = "DIR")]
