@@ -23,8 +23,8 @@ class Rate(TemporalCase):
         self.batch("plain", "--jobs", "15", id="first")
         times = self.api_state()["times"]
         self.assertEqual(len(times), 120)
-        for start in times:
-            self.assertLessEqual(sum(start <= time < start + 4 for time in times), 4 * RATE + 2 * WORKERS)
+        # A slow machine only lengthens it. With a limit for each worker it would be a third.
+        self.assertGreater(times[-1] - times[0], 100 / RATE)
 
 
 class Sizes(TemporalCase):

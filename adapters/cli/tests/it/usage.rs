@@ -25,3 +25,19 @@ fn each_subcommands_help_starts_as_the_list_describes_it() {
         assert!(help.starts_with(summary.trim()), "{name}: {help}");
     }
 }
+
+#[cfg(not(feature = "temporal"))]
+#[test]
+fn without_the_feature_each_use_of_temporal_says_how_to_get_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("e.json", r#"{"commands": {"job": {}}}"#);
+    for line in [
+        "worker --temporal localhost:7233 e.json",
+        "batch --temporal localhost:7233 --batch-id b --rows rows.csv e.json job",
+        "status --batch-id b",
+        "cancel --temporal localhost:7233 b",
+    ] {
+        let words: Vec<_> = line.split(' ').collect();
+        sandbox.run(words).exits(2).says("--features temporal");
+    }
+}

@@ -6,6 +6,7 @@ mod identity;
 mod properties;
 mod reading;
 mod workbooks;
+mod workers;
 
 use serde_json::{Value, json};
 use stepgraph_schema::{Envelope, Rows, Sheet, UsageError};
