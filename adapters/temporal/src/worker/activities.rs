@@ -1,16 +1,12 @@
 //! The activities: checking a batch, and one attempt to run a row.
 
 use std::future::pending;
-use std::io;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use stepgraph_engine::{
-    Failure, FailureKind, Machine, Notice, Request, RowOutcome, RowState, Signal, Update,
-};
-use stepgraph_live::internal::{self, Action, RowEnd, RowHost, RowRun, StoredJournal, Unresumable};
+use stepgraph_engine::{Failure, FailureKind, Machine, RowOutcome, Signal};
+use stepgraph_live::internal::{self, Action, RowRun, StoredJournal, Unresumable};
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tokio::task::JoinSet;
@@ -20,15 +16,11 @@ use super::credentials::Credentials;
 use super::heartbeat::Heartbeat;
 use super::journal::{Journal, read_journal};
 use super::known_batches::KnownBatches;
+use super::open_row::OpenRow;
 use super::rates::Claim;
 use super::{Observer, WorkerNotice};
-use crate::messages::{Attempt, AttemptEnd, Check, Checked, MAX_PAYLOAD_BYTES};
-use crate::{Cluster, ids};
-
-const MAX_ERROR_BYTES: usize = 16 << 10;
-const TOO_LARGE: &str = "is larger than Temporal's history can hold";
-const SHRINK_IT: &str = "Let the envelope `download` or `save` large results and give it a small \
-    `result`, and then add --reload and --retry-failed";
+use crate::Cluster;
+use crate::messages::{Attempt, AttemptEnd, Check, Checked};
 
 pub(crate) struct Activities {
     pub(super) commands: Arc<Commands>,
@@ -94,8 +86,8 @@ impl Activities {
     }
 
     async fn run(&self, attempt: &Attempt, heartbeat: &Heartbeat) -> Result<AttemptEnd, Failure> {
-        let journal = read_journal(&self.cluster, &attempt.row, attempt.journal_len).await?;
-        let (offered, machine) = match self.prepare(attempt, journal) {
+        let lines = read_journal(&self.cluster, &attempt.row, attempt.journal_len).await?;
+        let (offered, machine) = match self.prepare(attempt, lines) {
             Ok(prepared) => prepared,
             Err(ended) => return Ok(*ended),
         };
@@ -109,17 +101,9 @@ impl Activities {
             () = heartbeat.stopped() => return Err(interrupted()),
         };
         let runner = &offered.servers.runner;
-        let hide = |text: &mut String| credentials(offered, attempt).hide(text);
-        let row = OpenRow {
-            offered,
-            attempt,
-            heartbeat,
-            observer: &self.observer,
-            journal: Journal::new(&self.cluster, attempt, &hide),
-            step: AtomicUsize::new(usize::MAX),
-            is_out_of_room: AtomicBool::new(false),
-            ended: OnceLock::new(),
-        };
+        let hide = |text: &mut String| Credentials::of(runner, &attempt.row).hide(text);
+        let journal = Journal::new(&self.cluster, attempt, &hide);
+        let row = OpenRow::new(offered, attempt, heartbeat, &self.observer, &journal);
         let run = RowRun {
             runner,
             machine,
@@ -130,9 +114,9 @@ impl Activities {
         // A row that is lost still hands in its last records, however long Temporal is away.
         tokio::select! {
             _ = Box::pin(run.execute(&row, drain, pending())) => {}
-            () = row.journal.keep_storing() => {}
+            () = journal.keep_storing() => {}
         }
-        row.ended.into_inner().ok_or_else(interrupted)
+        row.into_end().ok_or_else(interrupted)
     }
 
     fn prepare(
@@ -158,7 +142,7 @@ impl Activities {
         }
         // The journal has yet to say which command it is of.
         for runner in self.commands.runners() {
-            Credentials::of(runner, &salt(attempt)).reveal(&mut lines);
+            Credentials::of(runner, &attempt.row).reveal(&mut lines);
         }
         let not_resumed = |why| ended(attempt.earlier.clone().not_resumed(why));
         let journal = StoredJournal::read(lines.as_bytes()).map_err(not_resumed)?;
@@ -167,14 +151,6 @@ impl Activities {
         let machine = machine.map_err(|why| not_resumed(Unresumable::Refused(why)))?;
         Ok((offered, machine))
     }
-}
-
-fn salt(attempt: &Attempt) -> String {
-    ids::row(&attempt.row.batch, &attempt.row.key)
-}
-
-fn credentials(offered: &Offered, attempt: &Attempt) -> Credentials {
-    Credentials::of(&offered.servers.runner, &salt(attempt))
 }
 
 /// Waits for a share of each limit that is declared. Any other is learnt by each worker.
@@ -188,143 +164,4 @@ async fn claim_rates<'a>(offered: &'a Offered, attempt: &Attempt) -> Vec<Claim<'
         Some(offered.servers.rates.get(server)?.claim(limit?))
     });
     join_all(claims.collect::<Vec<_>>()).await
-}
-
-/// A row while this worker runs it.
-struct OpenRow<'a> {
-    offered: &'a Offered,
-    attempt: &'a Attempt,
-    heartbeat: &'a Heartbeat,
-    observer: &'a Observer,
-    journal: Journal<'a>,
-    /// The index of the step that the web page was last told of.
-    step: AtomicUsize,
-    /// A submit was held back, since the history had no room for its record.
-    is_out_of_room: AtomicBool,
-    ended: OnceLock<AttemptEnd>,
-}
-
-impl RowHost for OpenRow<'_> {
-    fn append(&self, lines: &[u8], sync: bool) -> io::Result<()> {
-        let lines = str::from_utf8(lines).map_err(io::Error::other)?;
-        self.journal.append(lines, sync);
-        Ok(())
-    }
-
-    async fn allows(&self, request: &Request) -> bool {
-        tokio::select! {
-            biased;
-            () = self.heartbeat.stopped() => false,
-            is_allowed = self.clear(request) => is_allowed,
-        }
-    }
-
-    fn is_taken(&self, output: &str) -> bool {
-        self.attempt
-            .taken_outputs
-            .iter()
-            .any(|taken| taken == output)
-    }
-
-    fn job_started(&self, id: &str) {
-        let mut id = id.to_owned();
-        self.tidy(&mut id);
-        self.journal.announce(None, Some(id));
-    }
-
-    fn notice(&self, notice: &Notice) {
-        let Offered { plan, servers, .. } = self.offered;
-        match notice {
-            Notice::Sent { attempt, .. } => {
-                let step = attempt.step();
-                if self.step.swap(step.index(), Ordering::Relaxed) != step.index() {
-                    self.journal.announce(Some(plan.describe(step)), None);
-                }
-            }
-            // With it, another worker can go on with the partial file.
-            Notice::Progress {
-                update: Update::Validator(Some(_)),
-                ..
-            } => {
-                self.journal.announce(None, None);
-            }
-            _ => {}
-        }
-        let (key, runner) = (&*self.attempt.row.key, &servers.runner);
-        (self.observer)(&WorkerNotice::Step {
-            key,
-            runner,
-            plan,
-            notice,
-        });
-    }
-
-    async fn end(&self, end: RowEnd) -> bool {
-        self.journal.append("", true);
-        let is_stored = self.journal.synced().await;
-        let _ = self.ended.set(self.conclude(end, is_stored));
-        is_stored && self.heartbeat.confirm().await
-    }
-}
-
-impl OpenRow<'_> {
-    /// What is safe to repeat goes on without room in the history, so that the job is collected.
-    async fn clear(&self, request: &Request) -> bool {
-        let (server, is_repeatable) = match request {
-            Request::Call(call) => (Some(&call.server), call.repeatable),
-            Request::Http(call) => (call.server.as_ref(), call.repeatable),
-            _ => (None, true),
-        };
-        if !self.journal.synced().await && !is_repeatable && self.attempt.action != Action::Cancel {
-            self.is_out_of_room.store(true, Ordering::Relaxed);
-            self.heartbeat.stop();
-            return false;
-        }
-        if !is_repeatable && !self.heartbeat.confirm().await {
-            return false;
-        }
-        if let Some(share) = server.and_then(|name| self.offered.servers.rates.get(&**name)) {
-            share.keep_distance().await;
-        }
-        true
-    }
-
-    /// Makes a server's text fit for the history.
-    fn tidy(&self, text: &mut String) {
-        credentials(self.offered, self.attempt).hide(text);
-        text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
-    }
-
-    fn conclude(&self, mut end: RowEnd, is_stored: bool) -> AttemptEnd {
-        if let Some(result) = &mut end.result {
-            credentials(self.offered, self.attempt).mask_json(result);
-        }
-        let size = serde_json::to_vec(&(&end.files, &end.result)).map_or(0, |json| json.len());
-        let is_abridged = size > MAX_PAYLOAD_BYTES;
-        if is_abridged {
-            end.result = None;
-            (end.files.iter_mut()).for_each(|files| files.truncate(100));
-        }
-        if self.is_out_of_room.load(Ordering::Relaxed) {
-            let message =
-                format!("its journal {TOO_LARGE}, so its next submit was not sent. {SHRINK_IT}");
-            end.outcome.failure = Some(Failure::new(FailureKind::Failed, &message));
-            (end.outcome.state, end.outcome.continues) = (RowState::Failed, false);
-            // The stored part of the journal may leave a job open that has been collected since.
-            (end.outcome.has_started, end.outcome.has_open_job) = (true, true);
-            end.error = Some(message);
-        } else if is_abridged && !is_stored {
-            let message = format!("its result {TOO_LARGE}, and was not kept. {SHRINK_IT}");
-            end.error.get_or_insert(message);
-        }
-        let failure = end
-            .outcome
-            .failure
-            .as_mut()
-            .map(|failure| &mut failure.message);
-        let texts = (end.error.iter_mut().chain(&mut end.job_id)).chain(failure);
-        texts.for_each(|text| self.tidy(text));
-        let is_abridged = is_abridged && is_stored;
-        AttemptEnd::Ran { end, is_abridged }
-    }
 }

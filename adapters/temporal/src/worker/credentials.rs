@@ -7,6 +7,7 @@ use stepgraph_live::{Runner, internal};
 use stepgraph_schema::mask::{Masker, Matcher};
 
 use crate::ids;
+use crate::messages::RowId;
 
 pub(super) struct Credentials {
     secrets: Vec<String>,
@@ -14,9 +15,12 @@ pub(super) struct Credentials {
 }
 
 impl Credentials {
-    /// As they are now, since a login's token changes. `salt` makes the placeholders a row's own.
-    pub(super) fn of(runner: &Runner, salt: &str) -> Self {
-        Self::new(internal::credentials(runner), salt)
+    /// As they are now, since a login's token changes. Each row has placeholders of its own.
+    pub(super) fn of(runner: &Runner, row: &RowId) -> Self {
+        Self::new(
+            internal::credentials(runner),
+            &ids::row(&row.batch, &row.key),
+        )
     }
 
     fn new(secrets: Vec<String>, salt: &str) -> Self {

@@ -6,6 +6,7 @@ mod credentials;
 mod heartbeat;
 mod journal;
 mod known_batches;
+mod open_row;
 mod rates;
 
 use std::fmt;
