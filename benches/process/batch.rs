@@ -40,7 +40,7 @@ impl Sheet {
         Self { scratch, rows }
     }
 
-    pub(crate) fn stepgraph(&self, api: &JobApi, options: &str) -> Command {
+    pub(crate) fn write_envelope(&self, api: &JobApi) {
         let mut poll = json!({"url": "/jobs/${step.0.id}", "pollUntilField": "status",
             "pollUntilValue": "done", "pollIntervalSec": 1});
         if api.job_seconds > 0.0 {
@@ -50,6 +50,10 @@ impl Sheet {
         let job = json!({"flags": {"name": {}}, "pipeline": [submit, poll]});
         let envelope = json!({"apis": {"bench": {"url": api.url}}, "toolOverrides": {"job": job}});
         self.scratch.write("job.json", &envelope);
+    }
+
+    pub(crate) fn stepgraph(&self, api: &JobApi, options: &str) -> Command {
+        self.write_envelope(api);
         let words = format!("batch --rows rows.csv --key name {options} job.json");
         let mut command = self.scratch.stepgraph(&words);
         command.stderr(Stdio::null());

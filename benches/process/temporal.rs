@@ -32,17 +32,19 @@ struct Temporal<'a> {
 }
 
 impl<'a> Temporal<'a> {
-    /// A server with its database on disk, and workers for `job.json`.
-    fn start(scratch: &'a Scratch, workers: usize) -> Self {
+    /// A server with its database in `store`, and workers for `job.json`.
+    fn start(scratch: &'a Scratch, store: &Scratch, workers: usize) -> Self {
         let free = TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr());
         let mut temporal = Self {
             scratch,
             address: free.unwrap(),
             processes: Vec::new(),
         };
+        let database = store.path("db").display().to_string();
         let (address, port) = (temporal.address, temporal.address.port());
-        let words =
-            format!("server start-dev --headless --ip 127.0.0.1 --port {port} --db-filename db");
+        let words = format!(
+            "server start-dev --headless --ip 127.0.0.1 --port {port} --db-filename {database}"
+        );
         temporal.spawn("temporal", &words);
         let describe = format!("operator namespace describe -n default --address {address}");
         while !(temporal.command("temporal", &describe).status().unwrap()).success() {
@@ -83,20 +85,20 @@ impl<'a> Temporal<'a> {
 }
 
 pub(crate) fn rows_and_polls() {
-    for workers in [0, 1, 2] {
-        let (sheet, api) = (Sheet::new(ROWS), JobApi::start(0.0, None));
-        let mut local = sheet.stepgraph(&api, &format!("--jobs {JOBS}"));
-        let (label, seconds) = match workers {
-            0 => ("a local batch".into(), sheet.time(&api, &mut local)),
-            _ => {
-                let temporal = Temporal::start(&sheet.scratch, workers);
-                (
-                    format!("workers: {workers}"),
-                    sheet.time(&api, &mut temporal.batch()),
-                )
-            }
-        };
-        println!("  {label}: {:.0} rows/s", ROWS as f64 / seconds);
+    let (sheet, api) = (Sheet::new(ROWS), JobApi::start(0.0, None));
+    let seconds = sheet.time(&api, &mut sheet.stepgraph(&api, &format!("--jobs {JOBS}")));
+    println!("  a local batch: {:.0} rows/s", ROWS as f64 / seconds);
+    for (place, store) in [
+        ("on disk", Scratch::on_disk as fn() -> Scratch),
+        ("in memory", Scratch::in_memory),
+    ] {
+        for workers in [1, 2] {
+            let (sheet, api, store) = (Sheet::new(ROWS), JobApi::start(0.0, None), store());
+            sheet.write_envelope(&api);
+            let temporal = Temporal::start(&sheet.scratch, &store, workers);
+            let rate = ROWS as f64 / sheet.time(&api, &mut temporal.batch());
+            println!("  database {place}, workers: {workers}: {rate:.1} rows/s");
+        }
     }
     day_of_polls();
 }
@@ -109,7 +111,7 @@ fn day_of_polls() {
     let job = json!({"flags": {"name": {}}, "pipeline": [submit, poll]});
     let envelope = json!({"apis": {"bench": {"url": api.url}}, "commands": {"job": job}});
     sheet.scratch.write("job.json", &envelope);
-    let temporal = Temporal::start(&sheet.scratch, 1);
+    let temporal = Temporal::start(&sheet.scratch, &sheet.scratch, 1);
     time(&mut temporal.batch());
     let words = format!(
         "workflow describe -w stepgraph/b/row-0 -o json --address {}",
